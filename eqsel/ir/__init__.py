@@ -1,0 +1,1 @@
+"""LLVM modules as editable text, and their pure instructions as typed terms."""

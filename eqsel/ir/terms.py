@@ -1,0 +1,149 @@
+"""Typed expression DAGs. Terms are hash-consed, so `is` compares them and sharing is explicit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
+
+from eqsel.ir.types import I1, Type, int_type
+
+# A lane of a constant: its unsigned bit pattern, or one of the two non-values.
+ConstantLane = int | Literal["undef", "poison"]
+
+
+class Input(NamedTuple):
+    """A value that a term reads but does not compute."""
+
+    name: str  # as an operand is written, such as `%x` or `@table`
+    noundef: bool = False  # neither undef nor poison
+
+
+class Term:
+    """An operator applied to terms. `detail` is the part that is neither flag nor operand:
+
+    | `op`                      | `detail`                                    |
+    |---------------------------|---------------------------------------------|
+    | input                     | an `Input`                                  |
+    | const                     | a `ConstantLane` for each lane              |
+    | icmp, fcmp                | the predicate                               |
+    | is.fpclass                | the class mask                              |
+    | shufflevector             | the lanes to take, with -1 for poison       |
+    | extractvalue, insertvalue | the indices                                 |
+    | freeze                    | a name, since no two freezes are the same   |
+    """
+
+    __slots__ = ("__weakref__", "args", "detail", "flags", "op", "type")
+    op: str
+    type: Type
+    args: tuple[Term, ...]
+    flags: int
+    detail: Any
+
+    def __new__(
+        cls, op: str, type: Type, args: tuple[Term, ...] = (), flags: int = 0, detail: Any = None
+    ) -> Term:
+        key = (op, type, args, flags, detail)
+        term = _interned.get(key)
+        if term is None:
+            term = _interned[key] = super().__new__(cls)
+            term.op, term.type, term.args, term.flags, term.detail = key
+        return term
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Term, (self.op, self.type, self.args, self.flags, self.detail)
+
+    def __repr__(self) -> str:
+        from eqsel.ir.render import show
+
+        return show(self)
+
+    def with_args(self, args: Iterable[Term]) -> Term:
+        return Term(self.op, self.type, tuple(args), self.flags, self.detail)
+
+    def with_flags(self, flags: int) -> Term:
+        return Term(self.op, self.type, self.args, flags, self.detail)
+
+    @property
+    def splat(self) -> int | None:
+        """The bit pattern of a constant whose lanes are all the same defined value."""
+        if self.op != "const" or self.type.fields:
+            return None
+        first = self.detail[0]
+        uniform = isinstance(first, int) and self.detail.count(first) == len(self.detail)
+        return first if uniform else None
+
+
+_interned: WeakValueDictionary[tuple[Any, ...], Term] = WeakValueDictionary()
+
+
+def variable(name: str, type: Type, noundef: bool = False) -> Term:
+    return Term("input", type, detail=Input(name, noundef))
+
+
+def constant(type: Type, value: ConstantLane) -> Term:
+    """The constant with `value` in every lane."""
+    if type.fields:
+        return Term("const", type, detail=(value,) * len(type.lane_types))
+    lane = value & type.mask if isinstance(value, int) else value
+    return Term("const", type, detail=(lane,) * (type.lanes or 1))
+
+
+def constant_lanes(type: Type, lanes: Sequence[ConstantLane]) -> Term:
+    return Term("const", type, detail=tuple(lanes))
+
+
+def apply(op: str, *args: Term, flags: int = 0) -> Term:
+    """An operator whose result has the type of its last operand."""
+    return Term(op, args[-1].type, args, flags)
+
+
+def compare(op: str, predicate: int, left: Term, right: Term, flags: int = 0) -> Term:
+    return Term(op, int_type(1, left.type.lanes), (left, right), flags, predicate)
+
+
+def negation(condition: Term) -> Term:
+    return apply("xor", condition, constant(condition.type, -1))
+
+
+def postorder(roots: Iterable[Term]) -> list[Term]:
+    """Each distinct subterm once, operands before their users."""
+    order: list[Term] = []
+    seen: set[Term] = set()
+    for root in roots:
+        stack = [(root, False)]
+        while stack:
+            term, finished = stack.pop()
+            if finished:
+                order.append(term)
+            elif term not in seen:
+                seen.add(term)
+                stack.append((term, True))
+                stack.extend((arg, False) for arg in reversed(term.args))
+    return order
+
+
+def inputs_of(roots: Iterable[Term]) -> list[Term]:
+    return [term for term in postorder(roots) if term.op == "input"]
+
+
+def transform(roots: Sequence[Term], step: Callable[[Term], Term]) -> list[Term]:
+    """Rebuild bottom-up, passing each term to `step` once its operands are rebuilt."""
+    new: dict[Term, Term] = {}
+    for term in postorder(roots):
+        args = tuple(new[arg] for arg in term.args)
+        new[term] = step(term if args == term.args else term.with_args(args))
+    return [new[root] for root in roots]
+
+
+def substitute(roots: Sequence[Term], replacements: Mapping[Term, Term]) -> list[Term]:
+    """Replace whole subterms, all at once."""
+    new = dict(replacements)
+    for term in postorder(roots):
+        if term not in new:
+            args = tuple(new[arg] for arg in term.args)
+            new[term] = term if args == term.args else term.with_args(args)
+    return [new[root] for root in roots]
+
+
+TRUE, FALSE = constant(I1, 1), constant(I1, 0)

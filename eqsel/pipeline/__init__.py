@@ -1,0 +1,1 @@
+"""One module through all the steps."""
