@@ -1,0 +1,54 @@
+"""The control-flow graph of a function, by block name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from eqsel.ir.module import Function
+
+
+class Cfg:
+    """Every block is a key of both maps, reachable or not. Parallel edges are listed once."""
+
+    def __init__(self, function: Function) -> None:
+        self.entry = function.blocks[0].name
+        self.successors = {
+            block.name: list(dict.fromkeys(block.successors)) for block in function.blocks
+        }
+        self.predecessors: dict[str, list[str]] = {name: [] for name in self.successors}
+        for name, successors in self.successors.items():
+            for successor in successors:
+                self.predecessors[successor].append(name)
+
+    @cached_property
+    def order(self) -> list[str]:
+        """The reachable blocks in reverse postorder."""
+        finished, seen = [], {self.entry}
+        stack = [(self.entry, iter(self.successors[self.entry]))]
+        while stack:
+            for successor in stack[-1][1]:
+                if successor not in seen:
+                    seen.add(successor)
+                    stack.append((successor, iter(self.successors[successor])))
+                    break
+            else:
+                finished.append(stack.pop()[0])
+        return finished[::-1]
+
+    def connect(self, block: str, successors: Iterable[str]) -> None:
+        """Give a block these successors. Blocks not seen before are added."""
+        self.__dict__.pop("order", None)
+        for old in self.successors.get(block, ()):
+            self.predecessors[old].remove(block)
+        self.successors[block] = list(dict.fromkeys(successors))
+        self.predecessors.setdefault(block, [])
+        for new in self.successors[block]:
+            self.successors.setdefault(new, [])
+            self.predecessors.setdefault(new, []).append(block)
+
+    def remove(self, block: str) -> None:
+        """Forget a block that nothing leads to any more."""
+        assert not self.predecessors[block], block
+        self.connect(block, ())
+        del self.successors[block], self.predecessors[block]
