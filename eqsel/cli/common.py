@@ -1,0 +1,145 @@
+"""Flags and helpers that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Callable
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from eqsel.files import display_name, read_bytes
+from eqsel.options import Options
+
+if TYPE_CHECKING:
+    from eqsel.ir.module import Module
+
+_DEFAULTS = Options()
+
+
+def load_module(path: str) -> Module:
+    """The verified module in a text or bitcode file, or on standard input for `-`."""
+    from eqsel.ir.reader import read_module
+
+    return read_module(read_bytes(path), display_name(path))
+
+
+def say(message: str) -> None:
+    """Tell the user something, away from the output."""
+    click.echo(f"eqsel: {message}", err=True)
+
+
+def _split_rules(_: click.Context, __: click.Parameter, lists: tuple[str, ...]) -> tuple[str, ...]:
+    specs = tuple(spec for text in lists for spec in text.split(",") if spec)
+    if lists and not specs:
+        raise click.BadParameter("name at least one rule set or file")
+    return specs or _DEFAULTS.rules
+
+
+def _check_pattern(_: click.Context, __: click.Parameter, pattern: str | None) -> str | None:
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise click.BadParameter(f"not a regular expression: {error}") from None
+    return pattern
+
+
+def reject_nan(_: click.Context, __: click.Parameter, number: float) -> float:
+    if math.isnan(number):
+        raise click.BadParameter("not a number")
+    return number
+
+
+output_option = click.option(
+    "-o", "--output", metavar="OUTPUT", help="Where to write.  [default: standard output]"
+)
+
+# One flag for each field of Options, under the field's name.
+FLAGS = {
+    "cpu": click.option(
+        "--cpu",
+        metavar="NAME",
+        help="Cost model: a CPU, a model file, or 'canonical'.  [default: each function's own]",
+    ),
+    "rules": click.option(
+        "--rules",
+        metavar="SET_OR_FILE,...",
+        multiple=True,
+        callback=_split_rules,
+        help="Rule sets and files; -NAME leaves one out.  [default: default]",
+    ),
+    "objective": click.option(
+        "--objective",
+        type=click.Choice(["speed", "latency", "size"]),
+        help="What to minimize.  [default: speed, or size for optsize functions]",
+    ),
+    "extractor": click.option(
+        "--extractor",
+        type=click.Choice(["greedy", "ilp"]),
+        default=_DEFAULTS.extractor,
+        show_default=True,
+        help="How to pick the cheapest form.",
+    ),
+    "effort": click.option(
+        "--effort",
+        type=click.Choice(["normal", "high"]),
+        default=_DEFAULTS.effort,
+        show_default=True,
+        help="How far to search, and how long to try each proof.",
+    ),
+    "keep_cfg": click.option(
+        "--keep-cfg", is_flag=True, help="Never turn selects into branches, or back."
+    ),
+    "backend_check": click.option(
+        "--no-backend-check",
+        "backend_check",
+        is_flag=True,
+        callback=lambda _, __, given: not given,
+        help="Trust the cost model: do not compile changes to see whether they win.",
+    ),
+    "mispredict_rate": click.option(
+        "--mispredict-rate",
+        type=click.FloatRange(0, 1),
+        metavar="RATE",
+        default=_DEFAULTS.mispredict_rate,
+        show_default=True,
+        callback=reject_nan,
+        help="How often a branch with no profile is assumed to be mispredicted.",
+    ),
+    "profile": click.option(
+        "--profile", metavar="FILE", help="A profile written by an instrumented program."
+    ),
+    "function": click.option(
+        "--function",
+        metavar="REGEX",
+        callback=_check_pattern,
+        help="Work only on functions whose name matches.",
+    ),
+    "rewrite_limit": click.option(
+        "--rewrite-limit",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Stop after N rewrites in each module, to bisect a problem.",
+    ),
+}
+
+
+def optimizer_options(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Give a command the flags for these fields of Options (or all), as one `options` argument."""
+    chosen = names or tuple(field.name for field in fields(Options))
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def gather(*arguments: Any, **values: Any) -> Any:
+            options = Options(**{name: values.pop(name) for name in chosen})
+            return command(*arguments, options=options, **values)
+
+        decorated: Callable[..., Any] = gather
+        for name in reversed(chosen):
+            decorated = FLAGS[name](decorated)
+        return decorated
+
+    return decorate

@@ -1,0 +1,67 @@
+"""Reading and writing whole files, with errors fit for people. `-` is a standard stream."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from eqsel.errors import InputError
+
+STREAM = "-"
+
+
+def display_name(path: str | Path) -> str:
+    return "<stdin>" if str(path) == STREAM else str(path)
+
+
+def read_bytes(path: str | Path) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if str(path) == STREAM else Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read: {error.strerror}", display_name(path)) from None
+
+
+def write_output(path: str | Path | None, content: str | bytes) -> None:
+    """Write to standard output, or replace a file so that it is never seen half written."""
+    data = content.encode() if isinstance(content, str) else content
+    to_stream = path is None or str(path) == STREAM
+    try:
+        if path is None or to_stream:
+            sys.stdout.flush()
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+        else:
+            replace_file(Path(path), data)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        name = "<stdout>" if to_stream else str(path)
+        raise InputError(f"cannot write: {error.strerror}", name) from None
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """All of `data` or none of it. An existing file keeps its mode, and links to it stay links."""
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        mode = None
+    if mode is not None and not stat.S_ISREG(mode):  # a device or a pipe must not be replaced
+        path.write_bytes(data)
+        return
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".eqsel-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            file.write(data)
+            if mode is not None:
+                os.fchmod(file.fileno(), stat.S_IMODE(mode))
+                file.flush()
+                os.fsync(file.fileno())  # the old content is about to go
+        os.replace(temporary, target)
+    except BaseException:
+        with suppress(OSError):
+            temporary.unlink()
+        raise

@@ -1,0 +1,14 @@
+"""Where eqsel keeps things between runs."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+
+def cache_directory() -> Path:
+    """The folder for results that can be computed again. It may not exist, or be writable."""
+    if chosen := os.environ.get("EQSEL_CACHE_DIR"):
+        return Path(chosen)
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache")) / "eqsel"

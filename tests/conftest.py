@@ -1,0 +1,10 @@
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's cache, and ignore the user's build flags."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EQSEL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("EQSEL_FLAGS", raising=False)
+        yield
