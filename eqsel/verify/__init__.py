@@ -1,0 +1,1 @@
+"""Refinement proofs: may one term, or one function, stand in for another?"""

@@ -1,0 +1,112 @@
+"""Find inputs on which a formula holds whatever the source chooses.
+
+The source's choices are first guessed from the target's. Each time the solver beats the guesses,
+the choice that would have saved the source becomes one more guess.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from eqsel.verify.execution import Choice
+from eqsel.verify.nodes import Model, Node, reachable, run
+from eqsel.verify.satisfy import satisfy
+from eqsel.verify.smt import Smt
+from eqsel.verify.verdict import Undecided
+
+Guess = dict[Node, Node]
+
+_MOST_ROUNDS = 200
+_ROUNDS_BEFORE_QUANTIFIER = 8
+_UNITS_PER_NODE = 100
+
+
+def imitate(source: Sequence[Choice], target: Sequence[Choice]) -> Guess:
+    """Let each choice follow the most similar one of the target's, in order, or else be zero."""
+
+    def keys(choice: Choice) -> list[tuple[object, ...]]:
+        term, place = choice.term, (choice.position, choice.variable.bits)
+        if term.op == "input":
+            return [(term, place)]
+        return [(term, place), (term.op, term.detail, term.flags, place), (term.op, place)]
+
+    offers: dict[tuple[object, ...], list[Node]] = {}
+    for choice in target:
+        for key in keys(choice):
+            offers.setdefault(key, []).append(choice.variable)
+    guess = {}
+    for choice in source:
+        variable = choice.variable
+        found = next((offers[key] for key in keys(choice) if key in offers), None)
+        if found:
+            guess[variable] = found[0]
+            found.append(found.pop(0))
+        else:
+            guess[variable] = variable.formulas.const(variable.bits, choice.position == "relax")
+    return guess
+
+
+def defeat(
+    smt: Smt, failure: Node, guess: Guess, hints: Sequence[Node], quantify: bool
+) -> Model | None:
+    """A model in which `failure` holds for all values of the variables that `guess` replaces.
+
+    `hints` are the words, free of those variables, that a choice is likely to have to equal.
+    """
+    if not guess:
+        return satisfy(smt, failure)
+    formulas, order = failure.formulas, reachable([failure])
+    free = [node for node in order if node in guess]
+    fixed = [node for node in order if node.op == "var" and node not in guess]
+    beaten = formulas.true
+    for attempt in range(_MOST_ROUNDS):
+        smt.spend(len(order) * _UNITS_PER_NODE)
+        beaten &= formulas.rebuild(order, guess)
+        model = satisfy(smt, beaten)
+        if model is None or not free:
+            return model
+        known = {node: formulas.const(node.bits, model.get(node, 0)) for node in fixed}
+        guess = _rescue(smt, ~formulas.rebuild(order, known), free, hints, model)
+        if not guess:
+            return model
+        if attempt == _ROUNDS_BEFORE_QUANTIFIER and quantify and any(n.bits > 4 for n in free):
+            try:
+                model = smt.solve(order, for_all=set(free), share=0.5)
+            except Undecided:
+                continue
+            if model is None:
+                return None
+            known = {node: formulas.const(node.bits, model.get(node, 0)) for node in fixed}
+            if satisfy(smt, ~formulas.rebuild(order, known)) is None:
+                return model
+    raise Undecided("the source has too many free choices")
+
+
+def _rescue(
+    smt: Smt, success: Node, free: Sequence[Node], hints: Sequence[Node], model: Model
+) -> Guess:
+    """Choices that make `success` true, as hints where possible; empty if there are none."""
+    formulas = success.formulas
+    wide = [node for node in free if node.bits > 1]
+    named: dict[int, dict[int, Node]] = {node.bits: {} for node in wide}
+    values = run(reachable(hints), model) if wide else {}
+    for hint in hints:
+        if hint.bits in named:
+            named[hint.bits].setdefault(values[hint], hint)
+    hinted = formulas.all(
+        formulas.any(
+            formulas.apply("eq", 0, (node, formulas.const(node.bits, value)))
+            for value in (*named[node.bits], 0, -1)
+        )
+        for node in wide
+    )
+    found = satisfy(smt, success & hinted)
+    if found is None and wide:
+        found = satisfy(smt, success)
+    if found is None:
+        return {}
+    chosen = {node: found.get(node, 0) for node in free}
+    return {
+        node: named.get(node.bits, {}).get(value) or formulas.const(node.bits, value)
+        for node, value in chosen.items()
+    }

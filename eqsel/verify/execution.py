@@ -1,0 +1,154 @@
+"""Run a program symbolically, with a variable for each free choice and each use of undef."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eqsel.ir.domain import Lane
+from eqsel.ir.evaluate import evaluate, step, traps
+from eqsel.ir.lane_meaning import Value
+from eqsel.ir.operators import can_trap
+from eqsel.ir.terms import Term
+from eqsel.ir.types import Type
+from eqsel.verify.formulas import Formulas
+from eqsel.verify.nodes import Node
+from eqsel.verify.programs import DEFINED, FORBID, PROMISE, SETTLING, repeats, subject
+from eqsel.verify.symbolic import Symbolic
+from eqsel.verify.verdict import Undecided
+
+_MOST_NODES = 200_000
+_MOST_REPEATED_STEPS = 2_000
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    variable: Node
+    term: Term  # the operation that makes it, or the input or constant that is undef
+    position: Any  # which of that term's choices
+    settled: bool  # made once, where an undef in the result is chosen anew at each use
+
+
+class Execution(Symbolic):
+    """One side of a proof. A term in `varying` is evaluated afresh for each use."""
+
+    def __init__(
+        self,
+        formulas: Formulas,
+        big_endian: bool,
+        varying: Collection[Term],
+        read: Callable[[Execution, Term], Value],
+    ) -> None:
+        super().__init__(formulas, big_endian)
+        self.varying, self.read = varying, read
+        self.values: dict[Term, Value] = {}
+        self.choices: list[Choice] = []
+        self.undefined: list[Node] = []  # each a cause of undefined behaviour
+        self.relaxations: list[int] = []  # the sets of fast-math flags met
+        # Set on the source's side, whose `pinned` terms make the choices that the target's do.
+        self.target: Execution | None = None
+        self.pinned: Collection[Term] = ()
+        self._made: dict[tuple[Term, int], Node] = {}
+        self._term: Term
+        self._position = self._settling = self._repeated = 0
+
+    def new_choice(self, term: Term, position: Any, bits: int) -> Node:
+        node = self.formulas.variable(bits)
+        settled = self._settling > 0 or term.op == "freeze"
+        self.choices.append(Choice(node, term, position, settled))
+        return node
+
+    def choose(self, bits: int) -> Node:
+        key = term, position = self._term, self._position
+        self._position += 1
+        if term.op == "const":
+            return self.new_choice(term, position, bits)
+        owner = self.target if self.target and term in self.pinned else self
+        if key not in owner._made:
+            owner._made[key] = owner.new_choice(term, position, bits)
+        return owner._made[key]
+
+    def relax(self, flags: int, type: Type, a: Node) -> Node:
+        if flags not in self.relaxations:
+            self.relaxations.append(flags)
+        if not self.target or self._term in self.pinned:
+            return super().relax(flags, type, a)
+        # The source may be exact, or take any liberty of the target's that its own flags allow.
+        result = a
+        for taken in self.target.relaxations:
+            if not taken & ~flags:
+                coin = self.new_choice(self._term, "relax", 0)
+                result = self.pick(coin, super().relax(taken, type, a), result)
+        return result
+
+    def run(self, terms: Sequence[Term]) -> None:
+        """Evaluate what does not vary among `terms`, which lists operands first."""
+        for term in terms:
+            if term not in self.varying:
+                self.value(term)
+
+    def value(self, term: Term) -> Value:
+        """What one use of `term` sees."""
+        if term in self.values:
+            return self.values[term]
+        if len(self.formulas.table) > _MOST_NODES:
+            raise Undecided("the code is too large")
+        if term not in self.varying:
+            self.values[term] = self._evaluate(term)
+            return self.values[term]
+        self._repeated += 1
+        if self._repeated > _MOST_REPEATED_STEPS:
+            raise Undecided("undef reaches the result by too many paths")
+        return self._evaluate(term)
+
+    def _evaluate(self, term: Term) -> Value:
+        if term.op == "input":
+            return self.read(self, term)
+        if term.op == "freeze" and self.target and term in self.pinned:
+            return self.target.value(term)
+        if term.op == "shufflevector" and term in self.varying:
+            return self._shuffle(term)
+        self._settling += term.op in SETTLING
+        operands = [self.value(arg) for arg in term.args]
+        if term.op == DEFINED:
+            operands.append(self.value(term.args[1]))
+        self._settling -= term.op in SETTLING
+        if term.op in (DEFINED, FORBID, PROMISE):
+            return self._check(term, operands)
+        self._term, self._position = term, 0
+        if can_trap(term):
+            self.undefined.append(traps(self, term, operands))
+        return step(self, term, operands)
+
+    def _shuffle(self, term: Term) -> Value:
+        readings = [
+            step(self, term, [self.value(arg) for arg in term.args]) for _ in range(repeats(term))
+        ]
+        seen: Counter[int] = Counter()
+        result = []
+        for index, lane in enumerate(term.detail):
+            result.append(readings[seen[lane]][index])
+            seen[lane] += lane >= 0
+        return result
+
+    def _check(self, term: Term, operands: Sequence[Value]) -> Value:
+        formulas = self.formulas
+        if term.op == PROMISE:
+            values = {subject(term.type): operands[0]}
+            evaluate(self, [term.detail], values)
+            return [
+                Lane(lane.word, lane.poison | ~formulas.is_set(test.word))
+                for lane, test in zip(operands[0], values[term.detail], strict=True)
+            ]
+        condition = formulas.is_set(operands[0][0].word)
+        if term.op == FORBID:
+            self.undefined.append(condition)
+            return operands[0]
+        flaws = [
+            first.poison | ~formulas.apply("eq", 0, (first.word, second.word))
+            for first, second in zip(*operands[1:], strict=True)
+        ]
+        self.undefined.append(condition & formulas.any(flaws))
+        return [Lane(lane.word, formulas.false) for lane in operands[1]]

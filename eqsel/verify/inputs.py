@@ -1,0 +1,78 @@
+"""The variables that stand for a claim's inputs, and what each use of an undef input sees."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from eqsel.ir.domain import Lane
+from eqsel.ir.lane_meaning import Value
+from eqsel.ir.terms import ConstantLane, Term, constant_lanes
+from eqsel.verify.execution import Execution
+from eqsel.verify.formulas import Formulas
+from eqsel.verify.nodes import Model, Node
+
+
+class Inputs:
+    """Each lane is poison or a value. A lane of an input in `undef` may also be a set of values.
+
+    When `partly`, that is any set. The hardest one for the source holds only what the target's
+    uses saw, so the source chooses among those. Otherwise it is the set of all values.
+    """
+
+    def __init__(self, formulas: Formulas, undef: Collection[Term], partly: bool) -> None:
+        self.formulas, self.undef, self.partly = formulas, undef, partly
+        self.bound: dict[Term, Value] = {}  # overrides, while an assumption is instantiated
+        self._plain: dict[Term, Value] = {}
+        self._seen: dict[Term, list[Value]] = {}
+        self._is_undef: dict[Term, list[Node]] = {}
+
+    def plain(self, term: Term) -> Value:
+        if term not in self._plain:
+            new, never = self.formulas.variable, self.formulas.false
+            self._plain[term] = [
+                Lane(new(type.bits), never if term.detail.noundef else new(0))
+                for type in term.type.lane_types
+            ]
+            if term in self.undef and not self.partly:
+                self._is_undef[term] = [new(0) for _ in self._plain[term]]
+        return self._plain[term]
+
+    def seen(self, term: Term) -> list[Value]:
+        """The values that the target's uses of an input saw, or any one value if it has none."""
+        return self._seen.get(term) or [self.plain(term)]
+
+    def read(self, side: Execution, term: Term) -> Value:
+        if term in self.bound:
+            return self.bound[term]
+        if term not in self.undef:
+            return self.plain(term)
+        value = [
+            Lane(self._use(side, term, index, lane.word), lane.poison)
+            for index, lane in enumerate(self.plain(term))
+        ]
+        if not side.target:
+            self._seen.setdefault(term, []).append(value)
+        return value
+
+    def _use(self, side: Execution, term: Term, lane: int, word: Node) -> Node:
+        if not self.partly:
+            anything = side.new_choice(term, lane, word.bits)
+            return side.pick(self._is_undef[term][lane], anything, word)
+        if not side.target:
+            return side.new_choice(term, lane, word.bits)
+        word, *others = [value[lane].word for value in self.seen(term)]
+        for number, other in enumerate(others, 1):
+            word = side.pick(side.new_choice(term, ("use", number), 0), other, word)
+        return word
+
+    def constant(self, term: Term, model: Model) -> Term:
+        """The input's value in a model."""
+        lanes: list[ConstantLane] = []
+        for index, lane in enumerate(self.plain(term)):
+            if term in self._is_undef:
+                undef, word = bool(model.get(self._is_undef[term][index])), model.get(lane.word, 0)
+            else:
+                word, *others = [model.get(value[index].word, 0) for value in self.seen(term)]
+                undef = any(other != word for other in others)
+            lanes.append("poison" if model.get(lane.poison) else "undef" if undef else word)
+        return constant_lanes(term.type, lanes)

@@ -1,0 +1,97 @@
+"""What a proof compares: two programs made of terms, and what is known of their inputs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from eqsel.ir.terms import Term, postorder, variable
+from eqsel.ir.types import Type
+
+# Operators that only proofs use.
+# (DEFINED reached value): the value, which when `reached` must be neither undef nor poison.
+DEFINED = "defined"
+# (FORBID condition): undefined behaviour when the condition is true.
+FORBID = "forbid"
+# (PROMISE value), with a test of `subject` as its detail: poison in the lanes that fail the test.
+PROMISE = "promise"
+
+SETTLING = ("freeze", DEFINED)  # every use of these sees the same value
+
+
+def subject(type: Type) -> Term:
+    return variable("subject", type)
+
+
+@dataclass(frozen=True)
+class Program:
+    result: Term
+    effects: tuple[Term, ...] = ()  # these run too, and may be undefined behaviour
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return postorder([self.result, *self.effects])
+
+
+@dataclass(frozen=True)
+class Claim:
+    """That `target` refines `source`. `Prover.refines` describes the other fields."""
+
+    source: Program
+    target: Program
+    facts: tuple[Term, ...] = ()
+    executed: tuple[Term, ...] = ()
+    poison_implies: tuple[tuple[Term, Term], ...] = ()
+
+    @cached_property
+    def context(self) -> list[Term]:
+        """The terms that the assumptions mention."""
+        pairs = [term for pair in self.poison_implies for term in pair]
+        return postorder([*self.facts, *self.executed, *pairs])
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return list(dict.fromkeys([*self.source.terms, *self.target.terms, *self.context]))
+
+    @cached_property
+    def inputs(self) -> list[Term]:
+        return [term for term in self.terms if term.op == "input"]
+
+
+def repeats(shuffle: Term) -> int:
+    """How often a shuffle reads its most-read lane. Each reading of an undef lane may differ."""
+    return max(Counter(lane for lane in shuffle.detail if lane >= 0).values(), default=1)
+
+
+def varying_terms(terms: Sequence[Term], undef_inputs: Collection[Term]) -> set[Term]:
+    """Those of `terms`, listed operands first, that may differ from one use to the next."""
+    varying = set(undef_inputs)
+    for term in terms:
+        if term.op == "const":
+            if "undef" in term.detail:
+                varying.add(term)
+        elif varying and term.op not in SETTLING and not varying.isdisjoint(term.args):
+            varying.add(term)
+    return varying
+
+
+def undef_sensitive_inputs(claim: Claim) -> list[Term]:
+    """The inputs for which a proof with poison does not cover undef.
+
+    When the target reads an input once, each use in the source may see that same value, unless
+    a freeze there has already settled on another.
+    """
+    uses = Counter([claim.target.result, *claim.target.effects])
+    for term in reversed(claim.target.terms):
+        times = 1 if term.op == "freeze" else 2 if term.op == DEFINED else uses[term]
+        for arg in term.args:
+            uses[arg] += min(times, 2) * (repeats(term) if term.op == "shufflevector" else 1)
+    freezes = [term for term in (*claim.source.terms, *claim.context) if term.op == "freeze"]
+    frozen = set(postorder(freezes))
+    return [
+        term
+        for term in claim.inputs
+        if not term.detail.noundef and (uses[term] > 1 or term in frozen)
+    ]

@@ -1,0 +1,112 @@
+"""Prove that one term may replace another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from eqsel.ir.operators import can_trap
+from eqsel.ir.terms import Term, constant, postorder
+from eqsel.verify.lanes import lane_input, single_lanes
+from eqsel.verify.programs import Claim, Program, undef_sensitive_inputs
+from eqsel.verify.refinement import decide
+from eqsel.verify.smt import Smt
+from eqsel.verify.verdict import PROVED, Verdict
+
+__all__ = ["Prover", "Verdict"]
+
+_BUDGET = 600_000  # Z3's resource units at effort 1
+_THOROUGH_EFFORT = 4  # from here on, quantifiers are worth their cost
+_MOST_REMEMBERED = 50_000
+
+
+class Prover:
+    """Holds a Z3 context and past verdicts. The same calls in the same order answer the same."""
+
+    def __init__(self, big_endian: bool = False) -> None:
+        self.big_endian = big_endian
+        self._smt = Smt()
+        self._verdicts: dict[tuple[object, ...], Verdict] = {}
+
+    def refines(
+        self,
+        source: Term,
+        target: Term,
+        facts: Iterable[Term] = (),
+        *,
+        executed: Iterable[Term] = (),
+        poison_implies: Iterable[tuple[Term, Term]] = (),
+        undef: bool = True,
+        effort: float = 1,
+    ) -> Verdict:
+        """Whether `target` does only what `source` may do.
+
+        Inputs that are not `noundef` may be poison or, when `undef`, partly undef. Each lane of
+        each of `facts` is true or poison, whichever value an undef input takes. `executed` terms
+        also ran, so they did not trap. For (a, b) in `poison_implies`, b is poison when a is.
+
+        A freeze that both sides have, or that an assumption mentions, is one instruction. Any
+        other freeze in the source is taken to have no users outside it.
+        """
+        if source.type is not target.type:
+            return Verdict("refuted", f"the types differ: {source.type} and {target.type}")
+        if source is target:
+            return PROVED
+        trapping = tuple(filter(can_trap, postorder(executed)))
+        claim = Claim(
+            Program(source), Program(target), tuple(facts), trapping, tuple(poison_implies)
+        )
+        verdict = self.decide(claim, effort=effort)
+        if not verdict.proved or not undef:
+            return verdict
+        return self._with_undef(claim, effort)
+
+    def _with_undef(self, claim: Claim, effort: float) -> Verdict:
+        sensitive = undef_sensitive_inputs(claim)
+        verdict = self.decide(claim, sensitive, effort=effort / 2) if sensitive else PROVED
+        if verdict.proved:
+            return verdict
+        harmless: list[Term] = []
+        for term in sensitive:
+            tried = [*harmless, term]
+            if tried != sensitive and self.decide(claim, tried, effort=effort / 4).proved:
+                harmless = tried
+        return replace(verdict, undef_inputs=tuple(t for t in sensitive if t not in harmless))
+
+    def decide(
+        self, claim: Claim, undef: Sequence[Term] = (), partly: bool = True, effort: float = 1
+    ) -> Verdict:
+        """Decide a claim where only these inputs may be undef: `partly`, or in whole lanes."""
+        key = (claim, tuple(undef), partly, effort)
+        if key not in self._verdicts:
+            if len(self._verdicts) >= _MOST_REMEMBERED:
+                self._verdicts.clear()
+            self._smt.budget = int(_BUDGET * effort)
+            self._verdicts[key] = self._by_lanes(claim, undef, partly, effort >= _THOROUGH_EFFORT)
+        return self._verdicts[key]
+
+    def _by_lanes(
+        self, claim: Claim, undef: Sequence[Term], partly: bool, thorough: bool
+    ) -> Verdict:
+        lanes = single_lanes(claim, undef)
+        lane_undef = [lane_input(term) for term in undef]
+        for lane in lanes:
+            verdict = decide(self._smt, lane, self.big_endian, lane_undef, partly, thorough)
+            if verdict.proved:
+                continue
+            if len(lanes) == 1 and len(lanes[0].poison_implies) == len(claim.poison_implies):
+                return _in_every_lane(verdict, claim)
+            break  # another lane may trap on the same input, or contradict a fact
+        else:
+            if lanes:
+                return PROVED
+        return decide(self._smt, claim, self.big_endian, undef, partly, thorough)
+
+
+def _in_every_lane(verdict: Verdict, claim: Claim) -> Verdict:
+    if verdict.results[0] is None:
+        return verdict
+    found, type = verdict.counterexample, claim.source.result.type
+    inputs = {t: constant(t.type, found[lane_input(t)].detail[0]) for t in claim.inputs}
+    before, after = (result and constant(type, result.detail[0]) for result in verdict.results)
+    return replace(verdict, counterexample=inputs, results=(before, after))

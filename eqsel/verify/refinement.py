@@ -1,0 +1,181 @@
+"""Decide one claim: whatever the target does, the source could have done too, or is undefined."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from itertools import islice, product
+
+from eqsel.ir.evaluate import lane_refines
+from eqsel.ir.lane_meaning import Value
+from eqsel.ir.terms import ConstantLane, Term, constant_lanes, inputs_of, postorder
+from eqsel.verify.choices import Guess, defeat, imitate
+from eqsel.verify.execution import Execution
+from eqsel.verify.formulas import Formulas
+from eqsel.verify.inputs import Inputs
+from eqsel.verify.nodes import Model, Node, reachable, run
+from eqsel.verify.programs import Claim, Program, varying_terms
+from eqsel.verify.smt import Smt
+from eqsel.verify.verdict import PROVED, Undecided, Verdict
+
+_MOST_BITS = 4096
+_MOST_LANES = 1024
+_MOST_INSTANCES = 16  # of one assumption, over the uses of undef inputs
+
+
+def decide(
+    smt: Smt,
+    claim: Claim,
+    big_endian: bool,
+    undef: Collection[Term] = (),
+    partly: bool = True,
+    thorough: bool = False,
+) -> Verdict:
+    """The inputs in `undef` may be undef, as `Inputs` describes; the others, at worst poison."""
+    formulas = Formulas()
+    try:
+        for term in claim.terms:
+            _check_size(term)
+        inputs = Inputs(formulas, undef, partly)
+        return _Comparison(claim, inputs, big_endian).decide(smt, thorough)
+    except Undecided as limit:
+        return Verdict("undecided", str(limit))
+    except RecursionError:
+        return Verdict("undecided", "undef reaches the result by too long a path")
+    finally:
+        formulas.table.clear()  # breaks the cycles, so that the nodes go at once
+
+
+def _check_size(term: Term) -> None:
+    for type in term.type.fields or (term.type,):
+        if type.kind == "opaque":
+            raise Undecided(f"the type {type} is not modelled")
+        if type.bits > _MOST_BITS or type.lanes > _MOST_LANES:
+            raise Undecided(f"{type} is past the limit of {_MOST_BITS} bits or {_MOST_LANES} lanes")
+
+
+class _Comparison:
+    def __init__(self, claim: Claim, inputs: Inputs, big_endian: bool) -> None:
+        self.claim, self.inputs, self.formulas = claim, inputs, inputs.formulas
+        varying = varying_terms(claim.terms, inputs.undef)
+        self.target = Execution(self.formulas, big_endian, varying, inputs.read)
+        self.source = Execution(self.formulas, big_endian, varying, inputs.read)
+        freezes = [term for term in claim.source.terms if term.op == "freeze"]
+        shared = [term for term in freezes if term in claim.target.terms]
+        self.source.target = self.target
+        self.source.pinned = {*claim.context, *postorder(shared)}
+        # A freeze that only the source has must pick one value for all uses of the result.
+        self.unfreezes = claim.target.result in varying and not self.source.pinned >= {*freezes}
+        self.target_results, self.target_undefined = self._observe(self.target, claim.target)
+        self.assumed = self.formulas.all(self._assumptions())
+        self.source_results, self.source_undefined = self._observe(self.source, claim.source)
+
+    def _observe(self, side: Execution, program: Program) -> tuple[list[Value], Node]:
+        side.run(program.terms)
+        for effect in program.effects:
+            side.value(effect)
+        results = [side.value(program.result) for _ in range(1 + self.unfreezes)]
+        return results, self.formulas.any(side.undefined)
+
+    def _assumptions(self) -> Iterator[Node]:
+        claim, side = self.claim, self.target
+        side.undefined = []
+        side.run(claim.context)
+        for fact in claim.facts:
+            for value in self._instances(fact):
+                yield from (lane.poison | self.formulas.is_set(lane.word) for lane in value)
+        for term in claim.executed:
+            list(self._instances(term))
+        yield ~self.formulas.any(side.undefined)
+        for cause, effect in claim.poison_implies:
+            if all(t.op == "input" or t not in side.varying for t in (cause, effect)):
+                yield from self._implications(cause, effect)
+
+    def _implications(self, cause: Term, effect: Term) -> Iterator[Node]:
+        causes, effects = (
+            [
+                lane.poison
+                for lane in (
+                    self.inputs.plain(t) if not t.args and t.op == "input" else self.target.value(t)
+                )
+            ]
+            for t in (cause, effect)
+        )
+        if len(causes) == len(effects):
+            yield from (~a | b for a, b in zip(causes, effects, strict=True))
+        else:
+            yield ~self.formulas.all(causes) | self.formulas.any(effects)
+
+    def _instances(self, term: Term) -> Iterator[Value]:
+        """An assumption holds whichever of its values an undef input takes."""
+        undef = [each for each in inputs_of([term]) if each in self.inputs.undef]
+        for values in islice(product(*map(self.inputs.seen, undef)), _MOST_INSTANCES):
+            self.inputs.bound = dict(zip(undef, values, strict=True))
+            yield self.target.value(term)
+        self.inputs.bound = {}
+
+    def _failure(self, observations: int) -> Node:
+        types = self.claim.source.result.type.lane_types
+        agree = self.formulas.all(
+            lane_refines(self.source, *lanes)
+            for results in islice(
+                zip(self.source_results, self.target_results, strict=True), observations
+            )
+            for lanes in zip(types, *results, strict=True)
+        )
+        return self.assumed & ~self.source_undefined & (self.target_undefined | ~agree)
+
+    def _hints(self) -> list[Node]:
+        if all(choice.variable.bits <= 1 for choice in self.source.choices):
+            return []
+        values = [*self.target_results, *self.target.values.values()]
+        values += map(self.inputs.plain, self.claim.inputs)
+        words = [lane.word for value in values for lane in value]
+        return [choice.variable for choice in self.target.choices] + words
+
+    def decide(self, smt: Smt, thorough: bool) -> Verdict:
+        guess, hints = imitate(self.source.choices, self.target.choices), self._hints()
+        model = defeat(smt, self._failure(2), guess, hints, thorough)
+        if model is not None:
+            return self._refutation(model, guess)
+        if self.unfreezes and self.claim.source.result in self.source.varying:
+            # Two uses do not show that one frozen value serves for all, so name that value.
+            settled = [choice for choice in self.source.choices if choice.settled]
+            frozen = imitate(settled, [choice for choice in self.target.choices if choice.settled])
+            rest = {variable: node for variable, node in guess.items() if variable not in frozen}
+            failure = self.formulas.substitute(self._failure(1), frozen)
+            if defeat(smt, failure, rest, hints, thorough) is not None:
+                raise Undecided("a freeze in the source has no counterpart in the target")
+        return PROVED
+
+    def _refutation(self, model: Model, guess: Guess) -> Verdict:
+        guessed = run(reachable(guess.values()), model)
+        model = model | {variable: guessed[node] for variable, node in guess.items()}
+        results = (*self.source_results, *self.target_results)
+        nodes = [node for value in results for lane in value for node in lane]
+        values = run(reachable([self.target_undefined, *nodes]), model)
+
+        def shown(observed: list[Value]) -> Term:
+            lanes: list[ConstantLane] = []
+            for uses in zip(*observed, strict=True):
+                words = {values[lane.word] for lane in uses}
+                poison = any(values[lane.poison] for lane in uses)
+                lanes.append("poison" if poison else "undef" if len(words) > 1 else words.pop())
+            return constant_lanes(self.claim.source.result.type, lanes)
+
+        before, after = shown(self.source_results), shown(self.target_results)
+        inputs = {term: self.inputs.constant(term, model) for term in self.claim.inputs}
+        verdict = Verdict("refuted", "the results differ", inputs, results=(before, after))
+        if values[self.target_undefined]:
+            reason = "the target has undefined behaviour where the source has none"
+            return replace(verdict, reason=reason, results=(before, None))
+        for flaw in ("poison", "undef"):
+            if any(
+                b == flaw and a not in (flaw, "poison")
+                for a, b in zip(before.detail, after.detail, strict=True)
+            ):
+                return replace(verdict, reason=f"the target is {flaw} where the source is not")
+        if self.source.relaxations:
+            reason = "the results differ, but the source's fast-math flags may allow that"
+            return replace(verdict, status="undecided", reason=reason)
+        return verdict
