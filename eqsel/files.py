@@ -5,23 +5,35 @@ from __future__ import annotations
 import os
 import stat
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from eqsel.errors import InputError
 
 STREAM = "-"
+MAX_FILE_BYTES = 256 << 20
 
 
 def display_name(path: str | Path) -> str:
     return "<stdin>" if str(path) == STREAM else str(path)
 
 
+def is_bitcode(source: str | bytes) -> bool:
+    return isinstance(source, bytes) and source.startswith((b"BC\xc0\xde", b"\xde\xc0\x17\x0b"))
+
+
 def read_bytes(path: str | Path) -> bytes:
     try:
-        return sys.stdin.buffer.read() if str(path) == STREAM else Path(path).read_bytes()
+        with nullcontext(sys.stdin.buffer) if str(path) == STREAM else open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read: {error.strerror}", display_name(path)) from None
+    if len(data) > MAX_FILE_BYTES:
+        cause = (
+            f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB; llvm-split can divide a module"
+        )
+        raise InputError(cause, display_name(path))
+    return data
 
 
 def write_output(path: str | Path | None, content: str | bytes) -> None:

@@ -5,12 +5,16 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Callable
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from eqsel.batch.jobs import Job, Limits
 from eqsel.files import display_name, read_bytes
 from eqsel.options import Options
 
@@ -22,9 +26,14 @@ _DEFAULTS = Options()
 
 def load_module(path: str) -> Module:
     """The verified module in a text or bitcode file, or on standard input for `-`."""
-    from eqsel.ir.reader import read_module
+    from eqsel.batch.runner import run_one
+    from eqsel.ir.module import Module
 
-    return read_module(read_bytes(path), display_name(path))
+    # A worker reads it, because damaged bitcode and deep nesting can crash LLVM.
+    outcome = run_one(Job(display_name(path), read_bytes(path), action="copy"), use_cache=False)
+    if outcome.error:
+        raise outcome.error
+    return Module(outcome.output.decode(), display_name(path))
 
 
 def say(message: str) -> None:
@@ -143,3 +152,42 @@ def optimizer_options(*names: str) -> Callable[[Callable[..., Any]], Callable[..
         return decorated
 
     return decorate
+
+
+def worker_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command the arguments `no_cache` and `limits`."""
+
+    @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of modules.")
+    @click.option(
+        "--timeout",
+        type=click.FloatRange(0.001, 1e6),
+        metavar="SECONDS",
+        default=Limits.seconds,
+        callback=reject_nan,
+        help=f"CPU time after which a module is passed through.  [default: {Limits.seconds}]",
+    )
+    @click.option(
+        "--memory-limit",
+        type=click.IntRange(min=1),
+        metavar="MB",
+        default=Limits.megabytes,
+        help=f"The same for a worker's memory.  [default: {Limits.megabytes}]",
+    )
+    @functools.wraps(command)
+    def gather(*arguments: Any, timeout: float, memory_limit: int, **values: Any) -> Any:
+        return command(*arguments, limits=Limits(timeout, memory_limit), **values)
+
+    return gather
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Make `kill` remove temporary files, as Ctrl-C does. Only for code that waits on others."""
+    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

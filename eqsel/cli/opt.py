@@ -2,36 +2,127 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import os
+import sys
+from contextlib import closing
 
 import click
 
-from eqsel.cli.common import load_module, optimizer_options, output_option, say
-from eqsel.files import write_output
+from eqsel.batch.jobs import Executor, Format, Job, Limits, Outcome
+from eqsel.batch.plan import Plan, Task, plan
+from eqsel.batch.pool import usable_cores
+from eqsel.batch.runner import Runner, local_executor
+from eqsel.batch.tasks import make_parent, run_plan
+from eqsel.cli.common import (
+    optimizer_options,
+    output_option,
+    say,
+    unwinding_on_signals,
+    worker_options,
+)
+from eqsel.errors import InputError
+from eqsel.files import STREAM, display_name, write_output
 from eqsel.options import Options
+from eqsel.report.document import FileReport, file_report, report_text
+from eqsel.report.summary import describe, describe_batch, print_table, progress_bar
 
 
 @click.command("opt")
-@click.argument("source", metavar="INPUT")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @output_option
+@click.option(
+    "--emit",
+    type=click.Choice(["ll", "bc", "asm", "obj"]),
+    help="What to write.  [default: by the output's name, else ll]",
+)
 @optimizer_options()
-@click.option("--print-loops", is_flag=True)
-@click.option("-j", "--jobs", type=int)
-@click.option("--no-cache", is_flag=True)
+@click.option("--report", metavar="FILE.json", help="Write what happened to each function.")
+@click.option("--dry-run", is_flag=True, help="Do the work and report, but write no module.")
+@click.option("--print-loops", is_flag=True, help="Print the final loops on standard error.")
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Worker processes.  [default: all cores]",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@worker_options
 def command(
-    source: str, output: str | None, options: Options, print_loops: bool, jobs: int, no_cache: bool
+    inputs: tuple[str, ...],
+    output: str | None,
+    emit: Format | None,
+    options: Options,
+    report: str | None,
+    dry_run: bool,
+    print_loops: bool,
+    jobs: int | None,
+    scheduler: str | None,
+    no_cache: bool,
+    limits: Limits,
 ) -> None:
-    """Optimize LLVM IR: a file, standard input or a folder."""
-    from eqsel.ir.reader import normalize
-    from eqsel.pipeline.driver import optimize_module
+    """Optimize LLVM IR.
 
-    pairs = [(source, output)]
-    if output and Path(source).is_dir():
-        Path(output).mkdir(parents=True, exist_ok=True)
-        pairs = [(str(p), str(Path(output, p.name))) for p in sorted(Path(source).glob("*.ll"))]
-    for path, destination in pairs:
-        module = load_module(path)
-        result = optimize_module(module, options, print_loops)
-        write_output(destination, normalize(module.text()))
-        click.echo(result.loops, err=True, nl=False)
-        say(f"{path}: {sum(f.changed for f in result.functions)} functions changed")
+    INPUT is a text or bitcode file, - for standard input, or a folder. With a folder or several
+    inputs, OUTPUT is a folder that gets the same file names. It may be the input itself.
+    """
+    work = plan(inputs, output, emit, dry_run)
+    _check_destinations(work, report, dry_run)
+    template = Job("", b"", options, print_loops=print_loops, limits=limits)
+    runner = Runner(_executor(scheduler, jobs, options), use_cache=not no_cache)
+    with unwinding_on_signals(), closing(runner), progress_bar(len(work.tasks)) as advance:
+        outcomes = run_plan(work, template, runner, not dry_run, advance)
+    files = [
+        file_report(task.source, None if dry_run else task.destination, outcome)
+        for task, outcome in outcomes.items()
+    ]
+    _tell(work, outcomes, files)
+    if report:
+        write_output(report, report_text(files, options))
+    if any(outcome.failed for outcome in outcomes.values()):
+        sys.exit(2 if not work.is_batch and files[0]["status"] == "error" else 1)
+
+
+def _executor(scheduler: str | None, jobs: int | None, options: Options) -> Executor:
+    if scheduler is None:
+        return local_executor(jobs or usable_cores())
+    from eqsel.batch.cluster import Cluster
+
+    return Cluster(scheduler, options)
+
+
+def _check_destinations(work: Plan, report: str | None, dry_run: bool) -> None:
+    """Refuse before the work what would fail, or do harm, after it."""
+    written = [] if dry_run else work.tasks
+    for task in written:
+        if task.destination == STREAM and task.emit in ("bc", "obj") and sys.stdout.isatty():
+            raise InputError(f"--emit {task.emit} is binary: give -o FILE, or redirect the output")
+    if report is None:
+        return
+    if report == STREAM and any(task.destination == STREAM for task in written):
+        raise InputError("the module and the report cannot both go to standard output")
+    if report != STREAM:
+        modules = [task.source for task in work.tasks] + [task.destination for task in written]
+        if os.path.realpath(report) in map(os.path.realpath, modules):
+            raise InputError("the report would overwrite a module", report)
+        if not report or os.path.isdir(report):
+            raise InputError("--report needs the name of a file", report)
+        make_parent(report)
+
+
+def _tell(work: Plan, outcomes: dict[Task, Outcome], files: list[FileReport]) -> None:
+    notes: dict[str, list[str]] = {}
+    for task, outcome in outcomes.items():
+        click.echo(outcome.result.loops, err=True, nl=False)
+        for note in dict.fromkeys(outcome.result.notes):
+            notes.setdefault(note, []).append(display_name(task.source))
+    for note, (first, *others) in notes.items():
+        say(f"note: {first}{f' and {len(others)} more' if others else ''}: {note}")
+    for outcome in outcomes.values():
+        if outcome.error:
+            say(f"{'error' if outcome.status == 'error' else 'warning'}: {outcome.error}")
+    if work.is_batch:
+        print_table(files)
+        say(describe_batch(files, sum(outcome.cached for outcome in outcomes.values())))
+    elif not files[0]["problem"]:
+        say(f"{display_name(files[0]['input'])}: {describe(files[0]['functions'])}")

@@ -1,0 +1,1 @@
+"""Many modules, safely: supervised workers, the cache, clusters and compiler commands."""

@@ -1,0 +1,103 @@
+"""Finished jobs on disk. Any trouble with the cache is a miss, never an error."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import zlib
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from eqsel.batch.jobs import Job, Outcome
+from eqsel.batch.settings import settings_digest
+from eqsel.files import replace_file
+from eqsel.options import Options
+from eqsel.paths import cache_directory
+from eqsel.pipeline.results import FunctionResult, ModuleResult, Rewrite
+
+_MAX_BYTES = 2 << 30
+_BUCKETS = 256  # each is trimmed on its own, so that no write has to list the whole cache
+
+
+@cache
+def program_digest() -> str:
+    """A hash of eqsel's code and CPU models, which tells two builds of one version apart."""
+    package = Path(__file__).parent.parent
+    digest = hashlib.sha256()
+    for folder, subfolders, names in os.walk(package):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__", "rulesets"})
+        for name in sorted(names):
+            with suppress(FileNotFoundError), open(os.path.join(folder, name), "rb") as file:
+                digest.update(name.encode() + file.read())
+    return digest.hexdigest()
+
+
+@cache
+def _library_stamps() -> str:
+    """Changes when a library is reinstalled. Asking for versions would take 50 times as long."""
+    specs = [find_spec(name) for name in ("egglog", "highspy", "llvmlite", "z3")]
+    stats = [os.stat(spec.origin) for spec in specs if spec and spec.origin]
+    return repr([(stat.st_size, stat.st_mtime_ns) for stat in stats])
+
+
+class Cache:
+    """An entry is one file, written atomically: a checksum, then the compressed outcome."""
+
+    def __init__(self) -> None:
+        self._folder = cache_directory() / "modules"
+        self._settings: dict[Options, str] = {}
+
+    def key(self, job: Job) -> str:
+        if job.options not in self._settings:
+            self._settings[job.options] = settings_digest(job.options)
+        context = (program_digest(), _library_stamps(), self._settings[job.options])
+        digest = hashlib.sha256(repr((context, job.action, job.emit, job.print_loops)).encode())
+        digest.update(job.source)
+        return digest.hexdigest()
+
+    def get(self, key: str) -> Outcome | None:
+        try:
+            entry = self._path(key).read_bytes()
+        except OSError:
+            return None
+        if entry[:32] != _checksum(key, entry[32:]):
+            return None
+        with suppress(OSError):
+            os.utime(self._path(key))
+        header, _, output = zlib.decompress(entry[32:]).partition(b"\n")
+        status, fields = json.loads(header)
+        for function in fields["functions"]:
+            function["rewrites"] = [Rewrite(**rewrite) for rewrite in function["rewrites"]]
+        fields["functions"] = [FunctionResult(**function) for function in fields["functions"]]
+        return Outcome(status, output, ModuleResult(**fields), cached=True)
+
+    def put(self, key: str, outcome: Outcome) -> None:
+        header = json.dumps([outcome.status, asdict(outcome.result)]).encode()
+        body = zlib.compress(header + b"\n" + outcome.output, 1)
+        path = self._path(key)
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(path, _checksum(key, body) + body)
+            _trim(path.parent)
+
+    def _path(self, key: str) -> Path:
+        return self._folder / key[:2] / key[2:]
+
+
+def _checksum(key: str, body: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + body).digest()
+
+
+def _trim(bucket: Path) -> None:
+    """Drop the least recently used entries that exceed the bucket's share, but never the last."""
+    with os.scandir(bucket) as listing:
+        entries = sorted(listing, key=lambda entry: -entry.stat().st_mtime_ns)
+    total = 0
+    for entry in entries:
+        total += entry.stat().st_size
+        if total > _MAX_BYTES // _BUCKETS and entry is not entries[0]:
+            os.unlink(entry)

@@ -1,0 +1,114 @@
+"""From the names on a command line to the files to read and write."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from eqsel.batch.jobs import Format
+from eqsel.errors import InputError
+from eqsel.files import STREAM, is_bitcode
+
+_SUFFIXES: dict[Format, str] = {"ll": ".ll", "bc": ".bc", "asm": ".s", "obj": ".o"}
+_FORMATS = {suffix: format for format, suffix in _SUFFIXES.items()}
+
+
+@dataclass(frozen=True)
+class Task:
+    source: str
+    destination: str
+    emit: Format | None  # None: the same as the source
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: list[Task]
+    is_batch: bool
+
+
+def plan(inputs: Sequence[str], output: str | None, emit: Format | None, dry_run: bool) -> Plan:
+    if output == "":
+        raise InputError("the name after -o is empty")
+    if len(inputs) == 1 and (inputs[0] == STREAM or not os.path.isdir(inputs[0])):
+        return Plan([_single_task(inputs[0], output or STREAM, emit)], is_batch=False)
+    if STREAM in inputs:
+        raise InputError("standard input cannot be one of several inputs")
+    if output in (None, STREAM) and not dry_run:
+        raise InputError("a folder or several files need -o FOLDER, or --dry-run")
+    if output and os.path.exists(output) and not os.path.isdir(output):
+        raise InputError("not a folder, but there are several modules to write", output)
+    tasks = []
+    for name in inputs:
+        if not os.path.exists(name):
+            raise InputError("cannot read: No such file or directory", name)
+        for source, relative in _modules_under(name, output, alone=len(inputs) == 1):
+            tasks.append(_task_in_folder(source, os.path.join(output or "", relative), emit))
+    if output:
+        _refuse_clashes(tasks)
+    return Plan(tasks, is_batch=True)
+
+
+def _single_task(source: str, output: str, emit: Format | None) -> Task:
+    if output != STREAM and source != STREAM:
+        if os.path.isdir(output) or output.endswith(os.sep):
+            return _task_in_folder(source, os.path.join(output, Path(source).name), emit)
+        if os.path.realpath(source) == os.path.realpath(output) and not emit:
+            return _task_in_folder(source, output, None)
+    return Task(source, output, emit or _FORMATS.get(Path(output).suffix, "ll"))
+
+
+def _task_in_folder(source: str, destination: str, emit: Format | None) -> Task:
+    stem, suffix = os.path.splitext(destination)
+    if emit:
+        return Task(source, stem + _SUFFIXES[emit], emit)
+    return Task(source, destination, _FORMATS[suffix] if suffix in (".ll", ".bc") else None)
+
+
+def _modules_under(name: str, output: str | None, alone: bool) -> Iterator[tuple[str, str]]:
+    """Each module's path, and its path within the output folder."""
+    base = os.path.basename(os.path.abspath(name))
+    if not os.path.isdir(name):
+        yield name, base
+        return
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot read: {error.strerror}", error.filename)
+
+    earlier_output = os.path.realpath(output) if output else None
+    for folder, subfolders, files in os.walk(name, onerror=refuse):
+        subfolders[:] = sorted(
+            subfolder
+            for subfolder in subfolders
+            if not subfolder.startswith(".")
+            and os.path.realpath(os.path.join(folder, subfolder)) != earlier_output
+        )
+        for file in sorted(files):
+            path = os.path.join(folder, file)
+            if not file.startswith(".") and _is_module(path):
+                yield path, os.path.join("" if alone else base, os.path.relpath(path, name))
+
+
+def _is_module(path: str) -> bool:
+    if os.path.exists(path) and not os.path.isfile(path):  # reading a pipe could wait for ever
+        return False
+    if path.lower().endswith((".ll", ".bc")):
+        return True
+    try:
+        with open(path, "rb") as file:
+            return is_bitcode(file.read(4))
+    except OSError:
+        return False
+
+
+def _refuse_clashes(tasks: list[Task]) -> None:
+    writers: dict[str, Task] = {}
+    readers = {os.path.abspath(task.source): task for task in tasks}
+    for task in tasks:
+        place = os.path.abspath(task.destination)
+        if (other := writers.setdefault(place, task)) is not task:
+            cause = f"both {other.source} and {task.source} would be written here"
+            raise InputError(cause, task.destination)
+        if readers.get(place, task) is not task:
+            raise InputError(f"an input, which {task.source} would overwrite", task.destination)

@@ -1,0 +1,62 @@
+"""Carry out a plan: read each file, run its job, write what comes back."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from eqsel.batch.jobs import Executor, Job, Outcome
+from eqsel.batch.plan import Plan, Task
+from eqsel.errors import InputError
+from eqsel.files import STREAM, display_name, is_bitcode, read_bytes, write_output
+
+
+def run_plan(
+    plan: Plan, template: Job, executor: Executor, write: bool, on_done: Callable[[], None]
+) -> dict[Task, Outcome]:
+    """The outcomes in the plan's order, without their output. `template` lacks only a module."""
+    outcomes: dict[Task, Outcome] = {}
+
+    def receive(task: Task, outcome: Outcome) -> None:
+        if write and outcome.status != "error":
+            try:
+                _write(task, outcome.output)
+            except InputError as error:
+                outcome = Outcome("error", error=error)
+        outcomes[task] = replace(outcome, output=b"")
+        on_done()
+
+    # Largest first, so that no worker is left with a long job at the end.
+    for task in sorted(plan.tasks, key=_size, reverse=True):
+        try:
+            source = read_bytes(task.source)
+        except InputError as error:
+            receive(task, Outcome("error", error=error))
+            continue
+        emit = task.emit or ("bc" if is_bitcode(source) else "ll")
+        job = replace(template, name=display_name(task.source), source=source, emit=emit)
+        executor.submit(job, partial(receive, task))
+    executor.finish()
+    return {task: outcomes[task] for task in plan.tasks}
+
+
+def _size(task: Task) -> int:
+    try:
+        return os.path.getsize(task.source)
+    except OSError:
+        return 0
+
+
+def _write(task: Task, output: bytes) -> None:
+    if task.destination != STREAM:
+        make_parent(task.destination)
+    write_output(task.destination, output)
+
+
+def make_parent(path: str) -> None:
+    try:
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make its folder: {error.strerror}", path) from None

@@ -1,0 +1,79 @@
+"""Do one job in this process. It may crash, so the callers are workers."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from eqsel.batch.jobs import Job, Outcome
+from eqsel.batch.settings import check_options
+from eqsel.errors import InputError
+from eqsel.ir.module import Module
+from eqsel.ir.reader import normalize, parse
+from eqsel.pipeline.results import ModuleResult
+
+_check_once = cache(check_options)
+
+
+class BrokenOutputError(Exception):
+    """eqsel made a module that LLVM rejects, which is never the input's fault."""
+
+
+def run_job(job: Job) -> Outcome:
+    try:
+        if job.action != "copy":
+            _check_once(job.options)
+    except InputError as error:
+        return Outcome("error", error=error, fatal=True)
+    try:
+        original = normalize(job.source, job.name)
+        text, result = _transform(original, job)
+        output = _encode(text, job)
+    except InputError as error:
+        error.args = (error.cause, error.file or job.name, error.line, error.column)
+        return Outcome("error", error=type(error)(*error.args))
+    return Outcome("unchanged" if text == original else "changed", output, result)
+
+
+def _transform(original: str, job: Job) -> tuple[str, ModuleResult]:
+    if job.action == "copy":
+        return original, ModuleResult()
+    module, result = Module(original, job.name), ModuleResult()
+    if job.action == "instrument":
+        from eqsel.profile.instrument import instrument_module
+
+        instrument_module(module)
+        return _verified(module.text()), result
+
+    from eqsel.pipeline.driver import optimize_module
+
+    result = optimize_module(module, job.options, job.print_loops)
+    if not any(function.changed for function in result.functions):
+        return original, result
+    if job.action == "recompile":
+        from eqsel.batch.use_lists import keep_compilers_own
+
+        text = keep_compilers_own(module, Module(original), job, result)
+        if not any(function.changed for function in result.functions):
+            return original, result
+        _verified(text)  # printing it again would lose the orders
+        return text, result
+    return _verified(module.text()), result
+
+
+def _verified(text: str) -> str:
+    try:
+        return normalize(text)
+    except InputError as error:
+        raise BrokenOutputError(error.cause) from None
+
+
+def _encode(text: str, job: Job) -> bytes:
+    if job.emit == "ll":
+        return text.encode()
+    if job.emit == "bc":
+        return bytes(parse(text, job.name).as_bitcode())
+
+    from eqsel.backend.emit import emit
+
+    code = emit(text, job.emit, job.options.cpu)
+    return code.encode() if isinstance(code, str) else code

@@ -1,0 +1,116 @@
+"""The JSON report. Its fields are listed here one by one because they are promised."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, TypedDict
+
+from eqsel import __version__
+from eqsel.batch.jobs import Outcome, Status
+from eqsel.options import Options
+from eqsel.pipeline.results import FunctionResult
+
+VERSION = 1
+
+
+class RewriteReport(TypedDict):
+    value: str
+    before: str
+    after: str
+
+
+class FunctionReport(TypedDict):
+    name: str
+    cpu: str
+    changed: bool
+    skipped: str | None
+    slices: int
+    unproved: int
+    no_gain: int
+    ir_before: int | None
+    ir_after: int | None
+    machine_before: int | None
+    machine_after: int | None
+    rewrites: list[RewriteReport]
+    sites: list[dict[str, Any]]
+
+
+class Problem(TypedDict):
+    cause: str
+    line: int | None
+    column: int | None
+
+
+class FileReport(TypedDict):
+    input: str
+    output: str | None
+    status: Status
+    problem: Problem | None
+    notes: list[str]
+    functions: list[FunctionReport]
+
+
+def file_report(source: str, destination: str | None, outcome: Outcome) -> FileReport:
+    error = outcome.error
+    return {
+        "input": source,
+        "output": None if outcome.status == "error" else destination,
+        "status": outcome.status,
+        "problem": (
+            {"cause": error.cause, "line": error.line or None, "column": error.column or None}
+            if error
+            else None
+        ),
+        "notes": outcome.result.notes,
+        "functions": [_function_report(function) for function in outcome.result.functions],
+    }
+
+
+def _function_report(function: FunctionResult) -> FunctionReport:
+    return {
+        "name": function.name,
+        "cpu": function.cpu,
+        "changed": function.changed,
+        "skipped": function.skipped or None,
+        "slices": function.slices,
+        "unproved": function.unproved,
+        "no_gain": function.no_gain,
+        "ir_before": function.ir_before if function.changed else None,
+        "ir_after": function.ir_after if function.changed else None,
+        "machine_before": function.machine_before if function.changed else None,
+        "machine_after": function.machine_after if function.changed else None,
+        "rewrites": [
+            {"value": rewrite.value, "before": rewrite.before, "after": rewrite.after}
+            for rewrite in function.rewrites
+        ],
+        "sites": function.sites,
+    }
+
+
+def totals(files: Sequence[FileReport]) -> dict[str, int]:
+    statuses = [file["status"] for file in files]
+    functions = [function for file in files for function in file["functions"]]
+    return {
+        "files": len(files),
+        "changed": statuses.count("changed"),
+        "unchanged": statuses.count("unchanged"),
+        "passed_through": statuses.count("passed-through"),
+        "errors": statuses.count("error"),
+        "functions": len(functions),
+        "functions_changed": sum(function["changed"] for function in functions),
+        "rewrites": sum(len(function["rewrites"]) for function in functions),
+    }
+
+
+def report_text(files: Sequence[FileReport], options: Options) -> str:
+    report = {
+        "format": "eqsel-report",
+        "version": VERSION,
+        "eqsel": __version__,
+        "options": asdict(options),
+        "totals": totals(files),
+        "files": files,
+    }
+    return json.dumps(report, indent=2) + "\n"
