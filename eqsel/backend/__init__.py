@@ -1,0 +1,1 @@
+"""Compile with LLVM's code generator, and measure the result."""

@@ -1,0 +1,57 @@
+"""Direct calls into LLVM's code generator. Any of them may kill the process; see `worker`."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, NamedTuple
+
+
+class Machine(NamedTuple):
+    triple: str
+    cpu: str
+    position_independent: bool = False
+
+
+@cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    return llvm
+
+
+@cache
+def _target_machine(machine: Machine, verbose: bool) -> Any:
+    # These settings give the same code as `llc -O2`.
+    target = _llvm().Target.from_triple(machine.triple)
+    relocation = "pic" if machine.position_independent else "default"
+    created = target.create_target_machine(machine.cpu, opt=2, reloc=relocation, codemodel="small")
+    created.set_asm_verbosity(verbose)
+    return created
+
+
+def generate(text: str, machine: Machine, kind: str = "bare") -> bytes:
+    """An object file ("obj"), or assembly with comments ("asm") or without ("bare")."""
+    llvm, target = _llvm(), _target_machine(machine, kind == "asm")
+    if "target datalayout" not in text:
+        text = f'target datalayout = "{target.target_data}"\n{text}'
+    if "target triple" not in text:
+        text = f'target triple = "{machine.triple}"\n{text}'
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.verify()
+        output = target.emit_object(module) if kind == "obj" else target.emit_assembly(module)
+    return output if isinstance(output, bytes) else str(output).encode()
+
+
+def combine(text: str) -> bytes:
+    """The module after LLVM's InstCombine, run with no knowledge of the CPU."""
+    llvm = _llvm()
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        target = _target_machine(Machine(module.triple or llvm.get_process_triple(), ""), False)
+        builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options())
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_instruction_combine_pass()
+        passes.run(module, builder)
+        return str(module).encode()

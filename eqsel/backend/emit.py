@@ -1,0 +1,26 @@
+"""Compile a whole module to assembly or an object file."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from eqsel.backend.codegen import Machine, generate
+from eqsel.backend.worker import BackEndError, isolated
+from eqsel.errors import InputError
+from eqsel.ir.module import Module
+from eqsel.targets.model import architecture_of
+from eqsel.targets.select import load_model
+
+
+def emit(module_text: str, kind: Literal["asm", "obj"], cpu: str | None = None) -> bytes:
+    """What `llc -O2` gives. `cpu` applies to the functions that name none of their own."""
+    triple, model = Module(module_text).triple, load_model(cpu or "canonical")
+    if triple and model.triple and architecture_of(triple) != model.architecture:
+        raise InputError(f"cannot compile a module for {triple} with --cpu {cpu}")
+    if not (triple := triple or model.triple):
+        raise InputError("cannot compile a module that has no target triple; name a CPU with --cpu")
+    machine = Machine(triple, model.cpu, '!"PIC Level"' in module_text)
+    try:
+        return isolated(generate, module_text, machine, kind)
+    except BackEndError as error:
+        raise InputError(f"cannot compile for {triple}: {error}") from None

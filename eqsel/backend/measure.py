@@ -1,0 +1,159 @@
+"""Compile functions or terms in batches, measure the code, and judge a change."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Literal
+from weakref import WeakKeyDictionary
+
+from eqsel.backend.codegen import Machine, generate
+from eqsel.backend.excerpt import Excerpts
+from eqsel.backend.schedule import estimate_cycles
+from eqsel.backend.worker import BackEndError, isolated
+from eqsel.ir.module import Function, Module
+from eqsel.ir.render import render_body
+from eqsel.ir.terms import Term, inputs_of
+from eqsel.targets.model import CpuModel, architecture_of
+
+Verdict = Literal["better", "same", "worse"]
+
+_NAME = "eqsel.measured."  # each function's index follows
+_LABEL = re.compile(rf"^\S*{re.escape(_NAME)}(\d+):.*$", re.M)
+_INSTRUCTION = re.compile(r"^\t[^.\s].*", re.M)
+_CPU_ATTRIBUTES = ("target-cpu", "target-features", "tune-cpu")
+_CODE_ATTRIBUTES = re.compile(r"optsize|minsize|.*-vector-width|.*-fp-math.*|use-soft-float")
+# Small enough that finding the function that crashed a batch does not repeat much work.
+_BATCH = 256
+
+_excerpts: WeakKeyDictionary[Module, dict[bool, Excerpts]] = WeakKeyDictionary()
+
+
+class Measurement:
+    """The machine code of one function."""
+
+    def __init__(self, assembly: Sequence[str], model: CpuModel) -> None:
+        self.assembly = assembly  # one instruction a line, without labels or directives
+        self.instructions = len(assembly)
+        self._model = model
+
+    def __repr__(self) -> str:
+        return f"<{self.instructions} instructions, {self.cycles} cycles>"
+
+    @cached_property
+    def cycles(self) -> int:
+        """An estimate of the cycles for one pass through all the instructions."""
+        return estimate_cycles(self.assembly, self._model)
+
+    @cached_property
+    def divides(self) -> int:
+        return sum("div" in line.split(None, 1)[0] for line in self.assembly)
+
+
+def judge(before: Measurement, after: Measurement, objective: str = "speed") -> Verdict:
+    """Whether `after` should replace `before`. The margins allow for the error in `cycles`."""
+    if after.assembly == before.assembly:
+        return "same"
+    growth, delay = after.instructions - before.instructions, after.cycles - before.cycles
+    if growth > 0:
+        allowed = objective == "latency" or (
+            objective == "speed" and after.divides < before.divides
+        )
+        return "better" if allowed and -delay >= max(2, before.cycles / 8) else "worse"
+    if delay <= 0:
+        return "better" if growth or delay else "same"
+    if not growth or objective == "latency" or after.cycles > 1.4 * before.cycles + 1:
+        return "worse"
+    return "worse" if after.divides > before.divides and objective != "size" else "better"
+
+
+def measure_variants(
+    module: Module, variants: Sequence[Function], model: CpuModel
+) -> list[Measurement | None]:
+    """Compile bodies of the module's functions as they would compile inside it."""
+    if model.is_canonical or not variants:
+        return [None] * len(variants)
+    foreign = architecture_of(module.triple) != model.architecture
+    known = _excerpts.setdefault(module, {})
+    if foreign not in known:
+        known[foreign] = Excerpts(module, foreign)
+    excerpts = known[foreign]
+    triple = model.triple if foreign else module.triple
+    # llvmlite can parse inline assembly only for the machine it runs on.
+    host = os.uname().machine if hasattr(os, "uname") else ""
+    keep_asm = not foreign and architecture_of(host) == model.architecture
+    bodies = [excerpts.body(variant, _NAME, keep_asm) for variant in variants]
+    machine = Machine(triple, model.cpu, excerpts.position_independent)
+    return _measure(bodies, excerpts.module, machine, model)
+
+
+def measure_terms(
+    programs: Sequence[Sequence[Term]], model: CpuModel, attributes: Mapping[str, str] = {}
+) -> list[Measurement | None]:
+    """Compile each program as a function that takes its inputs, by name, and returns its roots."""
+    if model.is_canonical:
+        return [None] * len(programs)
+    kept = ["nounwind", '"nooutline"']
+    for key, value in attributes.items():
+        if _CODE_ATTRIBUTES.fullmatch(key) or (
+            key in _CPU_ATTRIBUTES and _suits(attributes, model)
+        ):
+            kept.append(f'"{key}"="{value}"' if "-" in key else key)
+
+    def assemble(bodies: Sequence[str]) -> str:
+        return f"{''.join(bodies)}attributes #0 = {{ {' '.join(kept)} }}\n"
+
+    bodies = [_function_of(roots) for roots in programs]
+    return _measure(bodies, assemble, Machine(model.triple, model.cpu), model)
+
+
+def _suits(attributes: Mapping[str, str], model: CpuModel) -> bool:
+    """Whether a function's CPU and features are for the model's architecture."""
+    from eqsel.targets.select import describes_architecture
+
+    return describes_architecture(attributes, model.architecture)
+
+
+def _function_of(roots: Sequence[Term]) -> str:
+    inputs = sorted(inputs_of(roots), key=lambda term: (len(term.detail.name), term.detail.name))
+    names = {term: f"%a{index}" for index, term in enumerate(inputs)}
+    parameters = ", ".join(
+        f"{term.type}{' noundef' if term.detail.noundef else ''} {names[term]}" for term in inputs
+    )
+    lines, results = render_body(roots, names)
+    if len(roots) == 1:
+        type, result = roots[0].type.text, results[0]
+    else:
+        type, result = f"{{ {', '.join(root.type.text for root in roots)} }}", "poison"
+        for index, (root, value) in enumerate(zip(roots, results, strict=True)):
+            lines.append(f"%r{index} = insertvalue {type} {result}, {root.type} {value}, {index}")
+            result = f"%r{index}"
+    body = "\n".join([*lines, f"ret {type} {result}"])
+    return f"define {type} @{_NAME}({parameters}) #0 {{\n{body}\n}}\n"
+
+
+def _measure(
+    bodies: Sequence[str],
+    assemble: Callable[[Sequence[str]], str],
+    machine: Machine,
+    model: CpuModel,
+) -> list[Measurement | None]:
+    measured: dict[str, Measurement] = {}
+    distinct = list(dict.fromkeys(bodies))
+    batches = [distinct[start : start + _BATCH] for start in range(0, len(distinct), _BATCH)]
+    while batches:
+        batch = batches.pop()
+        named = [body.replace(_NAME, f"{_NAME}{index}") for index, body in enumerate(batch)]
+        try:
+            text = isolated(generate, assemble(named), machine).decode()
+        except BackEndError:
+            if len(batch) > 1:
+                batches += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+            continue
+        parts = _LABEL.split(text)
+        for index, code in zip(parts[1::2], parts[2::2], strict=True):
+            lines = _INSTRUCTION.findall(code.partition("\n.Lfunc_end")[0])
+            measured[batch[int(index)]] = Measurement(lines, model)
+    return [measured.get(body) for body in bodies]

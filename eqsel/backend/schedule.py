@@ -1,0 +1,69 @@
+"""Estimate the total cycles that `llvm-mca -iterations=1` reports for a run of instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from eqsel.backend.syntax import read_steps
+from eqsel.targets.model import CpuModel
+
+CALL_LATENCY = 100  # llvm-mca's stand-in for a callee that it cannot see
+
+
+class _Pipes:
+    """Which pipes are taken in which cycle."""
+
+    def __init__(self) -> None:
+        self._busy: dict[int, int] = {}
+        self._untried: dict[int, int] = {}
+
+    def reserve(self, uses: tuple[tuple[int, int], ...], cycle: int) -> int:
+        """Take a pipe for each use in the first cycle from `cycle` that has them all."""
+        busy = self._busy
+        while any(not pipes & ~busy.get(cycle, 0) for pipes, _ in uses):
+            cycle += 1
+        for pipes, held in uses:
+            free = pipes & ~busy.get(cycle, 0) or pipes
+            # A unit hands out its pipes in turn, from the highest down.
+            untried = self._untried.get(pipes, 0)
+            if not untried & free:
+                untried = pipes
+            chosen = 1 << (untried & free).bit_length() - 1
+            self._untried[pipes] = untried & chosen - 1
+            for moment in range(cycle, cycle + held):
+                busy[moment] = busy.get(moment, 0) | chosen
+        return cycle
+
+
+def estimate_cycles(assembly: Iterable[str], model: CpuModel) -> int:
+    """Dispatch in order at the CPU's width; start when operands and pipes allow, oldest first."""
+    timings, width, in_order = model.timings, model.issue_width, model.in_order
+    pipes = _Pipes()
+    ready: dict[str, int] = {}
+    dispatched, slots, last = 0, 1, 1
+    for step in read_steps(assembly, model.architecture):
+        latency, register_latency, micro_ops, uses = timings[step.key]
+        if slots + min(micro_ops, width) > width:
+            dispatched, slots = dispatched + 1, 0
+        start = dispatched if in_order else dispatched + 1
+        slack = latency - register_latency if step.address or ":m" in step.key else 0
+        for register in step.reads:
+            start = max(start, ready.get(register, 0) - slack)
+        for register in step.address:
+            start = max(start, ready.get(register, 0))
+        start = pipes.reserve(uses, start)
+        if in_order and start > dispatched:
+            dispatched, slots = start, 0
+        slots += micro_ops
+        while slots > width:
+            dispatched, slots = dispatched + 1, slots - width
+        done = start + (CALL_LATENCY if step.role == "call" else latency)
+        for register in step.writes:
+            if register[-1] == "!":
+                ready[register[:-1]] = start + 1
+            elif step.role == "partial":
+                ready[register] = max(done, ready.get(register, 0))
+            else:
+                ready[register] = done
+        last = max(last, done)
+    return last + (1 if in_order else 2)

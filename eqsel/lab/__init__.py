@@ -1,0 +1,1 @@
+"""Experiments on eqsel itself: comparing, calibrating and discovering."""

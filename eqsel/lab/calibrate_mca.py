@@ -1,0 +1,133 @@
+"""Ask `llvm-mca` how a CPU runs instructions."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from eqsel.backend.syntax import read_steps
+from eqsel.backend.syntax.step import Step
+from eqsel.errors import InputError
+from eqsel.targets.model import CpuModel
+
+_RESOURCE = re.compile(r"^\[\d+\] +- (\w+):(\d+) *(.*)", re.M)
+_USE = re.compile(r"(\w+)(?:\[(?:(\d+),)?(\d+)\])?")
+_ROW = re.compile(r" (\d+) +(\d+) +([\d.]+|-)? +[*U ]* (\d+) +(\S+ +)?([A-Z]\w*) +[a-z]")
+
+
+def run_tool(tool: str, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    path = shutil.which(f"{tool}-22") or shutil.which(tool)
+    if not path:
+        raise InputError(f"this needs {tool} from LLVM 22, which is not on PATH")
+    return subprocess.run([path, *arguments], input=stdin, capture_output=True, text=True)
+
+
+def _mca(model: CpuModel, regions: Iterable[Sequence[str]], *options: str) -> str:
+    comment = "//" if model.architecture == "aarch64" else "#"
+    # The `nop` keeps a region in the report even if all its instructions are skipped.
+    text = "".join(
+        "\n".join([f"{comment} LLVM-MCA-BEGIN", "\tnop", *lines, f"{comment} LLVM-MCA-END\n"])
+        for lines in regions
+    )
+    target = (f"-mtriple={model.triple}", f"-mcpu={model.cpu}")
+    done = run_tool("llvm-mca", *target, "-skip-unsupported-instructions=any", *options, stdin=text)
+    if done.returncode:
+        cause = (done.stderr.strip().splitlines() or ["no message"])[0]
+        raise InputError(f"llvm-mca cannot model {model.cpu}: {cause}")
+    return done.stdout
+
+
+def total_cycles(model: CpuModel, functions: Sequence[Sequence[str]]) -> list[int]:
+    """The cycles for one pass through each function."""
+    report = _mca(model, functions, "-iterations=1", "-all-views=false", "-summary-view")
+    return [int(count) for count in re.findall(r"^Total Cycles: +(\d+)", report, re.M)]
+
+
+def pipeline_shape(model: CpuModel) -> tuple[int, bool]:
+    """The issue width, and whether the CPU runs in order."""
+    report = _mca(model, [[]], "-iterations=1", "-all-views=false", "-summary-view", "-timeline")
+    width = re.search(r"Dispatch Width: +(\d+)", report)
+    assert width, report
+    # Only an out-of-order pipeline has a retire stage.
+    return int(width[1]), not re.search(r"^\[0,0\] +D\S*R", report, re.M)
+
+
+@dataclass
+class InstructionTable:
+    units: dict[str, str] = field(default_factory=dict)
+    timings: dict[str, str] = field(default_factory=dict)  # by instruction key
+    throughputs: dict[str, float] = field(default_factory=dict)
+
+    def grouped(self) -> dict[str, str]:
+        """As a model's `[instructions]`."""
+        groups: dict[str, list[str]] = {}
+        for key, timing in sorted(self.timings.items()):
+            groups.setdefault(timing, []).append(key)
+        order = sorted(groups, key=lambda timing: (int(re.split("[ /]", timing)[0]), timing))
+        return {timing: " ".join(groups[timing]) for timing in order}
+
+
+def instruction_table(model: CpuModel, functions: Iterable[Sequence[str]]) -> InstructionTable:
+    """The timing of each kind of instruction that occurs in `functions`."""
+    examples: dict[str, Step] = {}
+    for lines in functions:
+        for step in read_steps(lines, model.architecture):
+            examples.setdefault(step.key, step)
+    regions = [_in_context(step) for step in examples.values()]
+    options = ("-instruction-tables=full", "-resource-pressure=false")
+    reports = _mca(model, regions, *options).split("Code Region")[1:]
+    pipes = _pipes(reports[0])
+    table = InstructionTable()
+    for key, region, report in zip(examples, regions, reports, strict=True):
+        rows = [row for line in report.splitlines() if (row := _ROW.match(line))]
+        if len(rows) <= len(region):
+            continue  # the CPU does not have this instruction
+        micro_ops, latency, throughput, bypass, resources, _ = rows[-1].groups()
+        uses = _own_uses(resources or "", pipes)
+        late = f"/{bypass}" if bypass != latency and "m" in re.split("[:,]", key)[1:] else ""
+        held = [name if cycles == 1 else f"{name}*{cycles}" for name, cycles in uses.items()]
+        table.timings[key] = " ".join([latency + late, micro_ops, *held])
+        table.throughputs[key] = float((throughput or "-").replace("-", "0"))
+        table.units |= {name: " ".join(map(str, sorted(pipes[name]))) for name in uses}
+    table.units = dict(sorted(table.units.items()))
+    return table
+
+
+def _in_context(step: Step) -> list[str]:
+    if "vtype" in step.address:
+        return [f"\tvsetvli\ta0, zero, {step.key.partition(':')[2]}, ta, ma", step.text]
+    return [step.text]
+
+
+def _pipes(report: str) -> dict[str, frozenset[int]]:
+    """Number every pipe, and find those behind each resource or group of resources."""
+    resources = _RESOURCE.findall(report)
+    pipes: dict[str, frozenset[int]] = {}
+    total = 0
+    for name, count, members in resources:
+        if not members:
+            pipes[name] = frozenset(range(total, total + int(count)))
+            total += int(count)
+    for name, _, members in resources:
+        if members:
+            pipes[name] = frozenset().union(*(pipes[member] for member in members.split(", ")))
+    return pipes
+
+
+def _own_uses(resources: str, pipes: dict[str, frozenset[int]]) -> dict[str, int]:
+    """LLVM charges a group for the use of its members too; leave each only its own cycles."""
+    listed = {
+        name: int(release or 1) - int(acquire or 0)
+        for name, acquire, release in _USE.findall(resources)
+    }
+    own: dict[str, int] = {}
+    for name in sorted(listed, key=lambda name: len(pipes[name])):
+        cycles = listed[name] - sum(
+            held for part, held in own.items() if pipes[part] <= pipes[name]
+        )
+        if cycles > 0:
+            own[name] = cycles
+    return own

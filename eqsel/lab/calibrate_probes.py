@@ -1,0 +1,326 @@
+"""The forms that a model prices, and a small program that shows each at each type."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from itertools import count, product
+
+from eqsel.ir import flags as F
+from eqsel.ir import softfloat
+from eqsel.ir.operators import OPERATORS, Operator
+from eqsel.ir.terms import Term, apply, compare, constant, constant_lanes, negation, variable
+from eqsel.ir.types import Type, int_type, parse_type, struct_type, vector_type
+from eqsel.targets.forms import ALWAYS_FREE, COMPARISONS, CONSTANT_WORDS, VARIANTS, operand_words
+from eqsel.targets.rows import Signature, parse_signature
+
+
+def _types(names: str) -> list[Signature]:
+    return [parse_signature(name) for name in names.split()]
+
+
+WORDS = _types("i8 i16 i32 i64")
+COMMON_INTS = WORDS + _types("v2i8 v16i8 v8i16 v4i32 v2i64")
+INTS = COMMON_INTS + _types("i24 i128 v2i32 v32i8 v16i16 v8i32 v4i64")
+BOOLS = _types("i1 v2i1 v4i1 v16i1")
+COMMON_FLOATS = _types("f32 f64 v4f32 v2f64")
+FLOATS = COMMON_FLOATS + _types("f16 f128 v2f16 v2f32 v8f32 v4f64")
+VECTORS = [signature for signature in INTS + BOOLS + FLOATS if signature[0].lanes]
+
+_SAMPLES = {
+    **{"0": 0, "1": 1, "-1": -1, "pow2": 16, "mask": 15, "run": 28, "small": 42, "c": 5},
+    **{"bigrun": 0x3FFC0, "big": 0x12345, "hugerun": 0xFFF << 40, "huge": 0x123456789AB},
+}
+_ANY_SIZE = "small big bigrun lanes"
+
+
+def _forms(heads: str, *operands: str) -> list[str]:
+    return [" ".join(words) for words in product(heads.split(), *map(str.split, operands))]
+
+
+def _conversions(operator: Operator) -> list[Signature]:
+    scalars = {"int": _types("i1 i8 i16 i24 i32 i64 i128"), "float": _types("f16 f32 f64")}
+    pairs: list[Signature] = []
+    for (source,), (target,) in product(
+        scalars[operator.operand_kind], scalars[operator.result_kind]
+    ):
+        widths = {source.bits, target.bits}
+        if operator.name in ("scmp", "ucmp"):
+            valid = target.bits in (8, 32) and source.bits > 1
+        elif source.kind == target.kind:
+            valid = len(widths) == 2 and (source.bits < target.bits) == ("ext" in operator.name)
+        else:
+            valid = not widths & {24, 128}
+        if valid:
+            rare = widths & {24, 128} or "half" in (source.text, target.text)
+            filling = {128 // bits for bits in widths if bits > 1}
+            lanes = [] if rare else sorted(n for n in {2, *filling} if n * max(widths) <= 512)
+            pairs += [(vector_type(source, n), vector_type(target, n)) for n in (0, *lanes)]
+    return pairs
+
+
+def _mask_conversions(sources: list[Signature]) -> list[Signature]:
+    return [
+        (source, int_type(bits, source.lanes))
+        for (source,), bits in product(sources, (8, 16, 32, 64))
+        if bits * source.lanes <= 512
+    ]
+
+
+def comparison_forms() -> Iterator[tuple[str, list[Signature]]]:
+    for predicate in F.ICMP:
+        head = f"icmp.{predicate}"
+        yield f"{head} x x", INTS + BOOLS
+        yield from ((form, INTS) for form in _forms(head, "x", "0 small"))
+        yield from ((form, COMMON_INTS) for form in _forms(head, "x", "1 -1 big bigrun"))
+        yield from ((form, WORDS) for form in _forms(head, "add", "x small"))
+        if predicate in ("eq", "ne", "slt"):
+            yield from ((form, COMMON_INTS) for form in _forms(head, "and sub add", "0"))
+        if predicate in ("eq", "ne"):
+            yield f"{head} masked 0", COMMON_INTS
+    for predicate in list(F.FCMP)[1:-1]:
+        yield f"fcmp.{predicate} x x", FLOATS
+        yield f"fcmp.{predicate} x 0", COMMON_FLOATS
+
+
+def _plain_forms() -> Iterator[tuple[str, list[Signature]]]:
+    for name, operator in OPERATORS.items():
+        if name in (*ALWAYS_FREE, *COMPARISONS, "bitcast", "select"):
+            continue
+        types = {"int": INTS, "float": FLOATS, "any": VECTORS}[operator.operand_kind]
+        if operator.shape == "convert":
+            types = _conversions(operator)
+        elif operator.shape == "reduce":
+            types = [t for t in types + (BOOLS if types is INTS else []) if t[0].lanes]
+        elif name in ("and", "or", "xor", "add", "sub", "mul"):
+            types = INTS + BOOLS
+        elif name == "bswap":
+            types = [t for t in INTS if t[0].bits % 16 == 0]
+        elif operator.traps or "mul." in name or "shl." in name:
+            types = [t for t in types if t[0].lanes <= 8]  # long, and alike but for the lane count
+        for head in (name, *(f"{name}.{case}" for case in VARIANTS.get(name, ()))):
+            yield " ".join([head, *["x"] * operator.arity]), types
+    yield (
+        "bitcast x",
+        _types(
+            "i16>f16 f16>i16 i32>f32 f32>i32 i64>f64 f64>i64 v4i32>v4f32 v4f32>v4i32 v4i32>v2i64"
+            " v4f32>v2f64 v2i32>i64 i64>v2i32 v2f32>i64 i64>v2f32 v2i32>f64 f64>v2i32 v2f32>f64"
+            " f64>v2f32 v4i8>i32 i32>v4i8 v4i32>i128 i128>v4i32 v4i1>i4 v16i1>i16 i4>v4i1 i16>v16i1"
+        ),
+    )
+
+
+def _constant_forms() -> Iterator[tuple[list[str], list[Signature]]]:
+    yield _forms("add", "x", f"1 -1 {_ANY_SIZE}") + _forms("sub", "0 small big", "x"), INTS
+    yield _forms("sub", "x", "small big"), COMMON_INTS
+    yield _forms("and or xor", "x", f"pow2 mask run hugerun {_ANY_SIZE}"), COMMON_INTS
+    yield _forms("and or xor", "x", "-1"), INTS + BOOLS
+    yield _forms("shl lshr ashr", "x", "1 c lanes") + _forms("shl lshr", "1 -1", "x"), INTS
+    yield _forms("mul", "x", "-1 pow2 small big"), COMMON_INTS
+    yield _forms("udiv sdiv urem srem", "x", "pow2 c"), COMMON_INTS
+    yield _forms("smin smax umin umax", "x", "0 1 -1 small big"), COMMON_INTS
+    yield _forms("uadd.sat usub.sat sadd.sat ssub.sat", "x", "1 small"), COMMON_INTS
+    yield _forms("fshl fshr fshl.rotate fshr.rotate", "x", "x", "c"), COMMON_INTS
+    yield _forms("fadd fsub fmul fdiv minnum maxnum copysign", "x", "c"), FLOATS
+    yield _forms("copysign", "c", "x"), FLOATS
+    yield _forms("extractelement", "x", "0 c") + _forms("insertelement", "x", "x", "0 c"), VECTORS
+
+
+def _select_forms() -> Iterator[tuple[list[str], list[Signature]]]:
+    yield _forms("select", "x icmp", "x", "x"), INTS + BOOLS + FLOATS
+    yield _forms("select", "fcmp", "x", "x"), COMMON_INTS + FLOATS
+    yield _forms("select.whole", "x icmp", "x", "x"), VECTORS
+    yield _forms("select.minmax", "icmp", "x", "x"), INTS
+    yield _forms("select.minmax", "fcmp", "x", "x c 0"), FLOATS
+    yield _forms("select.minmax", "fcmp", "c 0", "x"), FLOATS
+    conditions = "x icmp fcmp"
+    yield _forms("select", conditions, "x icmp fcmp", "0 -1"), BOOLS
+    yield _forms("select", conditions, "0 -1", "x icmp fcmp"), BOOLS
+    yield _forms("select", "x icmp", "x 0 1 -1 small", "x 0 1 -1 small")[1:], COMMON_INTS
+    yield _forms("select", "x icmp", "pow2", "0") + _forms("select", "x icmp", "0", "pow2"), WORDS
+    yield _forms("select.step", "x icmp", "small", "small"), COMMON_INTS
+    yield _forms("select", conditions, "x 0 c", "x 0 c"), COMMON_FLOATS
+    yield _forms("select", "icmp", "inc neg not", "x"), COMMON_INTS
+    yield _forms("select", "icmp", "x", "inc neg not"), COMMON_INTS
+    yield _forms("select", "icmps fcmps not carry", "x", "x"), COMMON_INTS
+
+
+def _fused_forms() -> Iterator[tuple[list[str], list[Signature]]]:
+    yield _forms("zext sext", "icmp"), _mask_conversions(COMMON_INTS + _types("v8i32 v4i64"))
+    yield _forms("zext sext", "fcmp"), _mask_conversions(COMMON_FLOATS)
+    yield [f"{op} {test} {test}" for op in ("and", "or", "xor") for test in COMPARISONS], BOOLS
+    yield _forms("xor", "icmp fcmp", "-1"), BOOLS
+    yield _forms("and or xor", "x", "not"), COMMON_INTS + BOOLS
+    yield _forms("add sub and or xor", "x", "scaled shl lshr ashr bit smear"), COMMON_INTS
+    yield _forms("add sub", "x", "mul zext sext neg"), COMMON_INTS
+    yield _forms("add", "add scaled bit smear", "small") + _forms("add", "x", "offset"), WORDS
+    yield _forms("and", "lshr ashr shl zext", "mask") + _forms("lshr ashr", "shl", "c"), WORDS
+    yield _forms("shl", "zext sext masked bit", "c") + _forms("sub", "0", "bit mul"), WORDS
+    yield _forms("mul", "zext", "zext") + _forms("mul", "sext", "sext"), COMMON_INTS
+    yield _forms("fadd fmul", "x", "fneg"), COMMON_FLOATS
+
+
+def operation_forms() -> Iterator[tuple[str, list[Signature]]]:
+    """All forms but the comparisons, each after those that its operands need."""
+    yield from _plain_forms()
+    for forms, signatures in (*_constant_forms(), *_select_forms(), *_fused_forms()):
+        yield from ((form, signatures) for form in forms)
+
+
+def constant_forms() -> Iterator[tuple[str, list[Signature]]]:
+    yield from ((f"const {word}", INTS + BOOLS + FLOATS) for word in CONSTANT_WORDS)
+
+
+class NoSuchProbe(Exception):
+    """The form cannot occur at the type, as `big` cannot at i8."""
+
+
+class ProbeBuilder:
+    """Builds one probe, with inputs named in the order that it takes them."""
+
+    def __init__(self) -> None:
+        self._numbers = count()
+        self._constants = 0
+
+    def input(self, type: Type) -> Term:
+        return variable(f"%{next(self._numbers)}", type)
+
+    def build(self, form: str, signature: Signature) -> Term:
+        head, *words = form.split()
+        type = signature[0]
+        if head == "const":
+            return self.operand(words[0], type)
+        op, _, case = (head, "", "") if head in OPERATORS else head.rpartition(".")
+        shape = OPERATORS[op].shape
+        if len(signature) == 2:
+            args = [
+                self._test(word, type) if word in COMPARISONS else self.operand(word, type)
+                for word in words
+            ]
+            return Term(op, signature[1], tuple(args))
+        if op == "select":
+            return self._select(case, words, type)
+        if op.endswith(("element", "vector")):
+            return self._lane_operation(op, case, words, type)
+        if shape == "reduce":
+            start = [self.input(type.scalar) for _ in words[1:]]
+            return Term(op, type.scalar, (*start, self.input(type)))
+        args = [self.operand(word, type) for word in words]
+        if case == "rotate":
+            args[1] = args[0]
+        bools = int_type(1, type.lanes)
+        if shape == "test":
+            detail = F.PREDICATES[op][case] if case else 0x207 if op == "is.fpclass" else None
+            return Term(op, bools, tuple(args), 0, detail)
+        result = struct_type(type, bools) if shape == "other" else type
+        return Term(op, result, tuple(args), {"edge": F.EDGE, "nnan": F.NNAN}.get(case, 0))
+
+    def _select(self, case: str, words: list[str], type: Type) -> Term:
+        if case == "whole":
+            condition = self._condition(words[0], int_type(32))
+        elif case != "minmax":
+            condition = self._condition(words[0], type)
+        yes, no = (self.operand(word, type) for word in words[1:])
+        if case == "minmax":
+            less = F.LESS | (F.SIGNED if words[0] == "icmp" else 0)
+            condition = compare(words[0], less, yes, no)
+        elif case == "step":
+            yes, no = constant(type, 43), constant(type, 42)
+        if yes is no:
+            raise NoSuchProbe
+        return Term("select", type, (condition, yes, no))
+
+    def _lane_operation(self, op: str, case: str, words: list[str], type: Type) -> Term:
+        vector, lanes = self.input(type), range(type.lanes)
+        if op == "shufflevector":
+            mask = {
+                "prefix": list(lanes),
+                "splat": [0 for _ in lanes],
+                "blend": [lane + lane % 2 * type.lanes for lane in lanes],
+                "permute": [lane ^ 1 for lane in lanes],
+                "": [(lane ^ 1) + lane % 2 * type.lanes for lane in lanes],
+            }[case]
+            return Term(op, type, (vector, self.input(type)), 0, tuple(mask))
+        values = [self.input(type.scalar) for _ in words[2:]]
+        word = int_type(64)
+        index = self.input(word) if words[-1] == "x" else constant(word, words[-1] != "0")
+        return Term(op, type if values else type.scalar, (vector, *values, index))
+
+    def _test(self, op: str, type: Type) -> Term:
+        return compare(
+            op, F.GREATER | (F.SIGNED if op == "icmp" else 0), self.input(type), self.input(type)
+        )
+
+    def _condition(self, word: str, like: Type) -> Term:
+        """A condition that compares values shaped like those it chooses between."""
+        bits = (
+            like.bits if like.bits > 1 and like.lanes else 128 // like.lanes if like.lanes else 64
+        )
+        if word in ("fcmp", "fcmps"):
+            if like.kind != "float" and bits not in (32, 64):
+                raise NoSuchProbe
+            scalar = parse_type("float" if bits == 32 else "double")
+            compared = like if like.kind == "float" else like.shaped(scalar)
+        else:
+            compared = int_type(bits, like.lanes)
+        bools = int_type(1, like.lanes)
+        if word in ("icmps", "fcmps"):
+            return apply("and", self._test(word[:-1], compared), self._test(word[:-1], compared))
+        if word == "carry":
+            return Term("uadd.overflow", bools, (self.input(compared), self.input(compared)))
+        if word == "not":
+            return negation(self.input(bools))
+        return self.input(bools) if word == "x" else self._test(word, compared)
+
+    def operand(self, word: str, type: Type) -> Term:
+        if word == "x":
+            return self.input(type)
+        if word in CONSTANT_WORDS:
+            term = self._constant(word, type)
+        elif word in COMPARISONS:
+            term = self._condition(word, type)
+        elif word in ("bit", "smear"):
+            test = compare(
+                "icmp", F.LESS, *(self.input(type if type.lanes else int_type(64)) for _ in "ab")
+            )
+            term = Term("zext" if word == "bit" else "sext", type, (test,))
+        elif word in ("zext", "sext"):
+            if type.bits < 16 or type.bits * (type.lanes or 2) < 32:
+                raise NoSuchProbe
+            term = Term(word, type, (self.input(int_type(type.bits // 2, type.lanes)),))
+        elif word == "neg":
+            term = apply("sub", constant(type, 0), self.input(type))
+        elif word in _WITH_CONSTANT:
+            op, value = _WITH_CONSTANT[word]
+            term = apply(op, self.input(type), constant(type, value))
+        else:
+            term = apply(word, *(self.input(type) for _ in range(OPERATORS[word].arity)))
+        if word not in operand_words(term):
+            raise NoSuchProbe
+        return term
+
+    def _constant(self, word: str, type: Type) -> Term:
+        if word == "lanes":
+            lanes = [(1 + lane % 5) & type.mask for lane in range(type.lanes or 1)]
+            return constant_lanes(type, lanes)
+        value = _SAMPLES[word]
+        if word in ("small", "c"):  # two constants in one probe must differ
+            value, self._constants = value - 31 * self._constants, self._constants + 1
+        if type.kind == "float":
+            if word not in ("0", "c"):
+                raise NoSuchProbe
+            double = int.from_bytes(struct.pack(">d", value))
+            return constant(type, softfloat.convert(parse_type("double"), type, double))
+        return constant(type, value % 6 + 1 if word == "c" and value < 0 else value)
+
+
+_WITH_CONSTANT = {
+    "not": ("xor", -1),
+    "inc": ("add", 1),
+    "offset": ("add", 21),
+    "masked": ("and", 60),
+    "scaled": ("shl", 2),
+    "shl": ("shl", 4),
+    "lshr": ("lshr", 3),
+    "ashr": ("ashr", 3),
+}

@@ -1,0 +1,200 @@
+"""The words in which a model names what it prices.
+
+A form is an operator and one word for each operand: `add x small` is an addition of a small
+constant, and `and x not` an `and` with a complement. `x` stands for any operand.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from eqsel.ir import flags as F
+from eqsel.ir.operators import OPERATORS
+from eqsel.ir.terms import Term
+from eqsel.ir.types import signed
+
+Words = tuple[str, ...]  # those that describe one operand, most exact first; `x` is implied
+
+CONSTANT_WORDS = {
+    "0": "zero",
+    "1": "one",
+    "-1": "all ones",
+    "pow2": "a power of two",
+    "mask": "ones in the low bits only",
+    "run": "one run of ones or zeros, from -2048 to 2047",
+    "small": "from -2048 to 2047",
+    "bigrun": "one run of ones or zeros, within 32 bits",
+    "big": "within 32 bits",
+    "hugerun": "one run of ones or zeros, beyond 32 bits",
+    "huge": "beyond 32 bits",
+    "lanes": "a vector whose lanes differ",
+    "c": "any constant",
+}
+COMPUTED_WORDS = {
+    "icmp": "an integer comparison",
+    "fcmp": "a float comparison",
+    "icmps": "`and` or `or` of two integer comparisons",
+    "fcmps": "`and` or `or` of two float comparisons",
+    "carry": "an overflow bit",
+    "bit": "`zext` of a comparison",
+    "smear": "`sext` of a comparison",
+    "not": "a complement",
+    "neg": "a negation",
+    "inc": "an addition of one",
+    "offset": "an addition of a constant",
+    "masked": "`and` with a constant",
+    "scaled": "a left shift by 1, 2 or 3",
+    "shl": "a left shift by a constant",
+    "lshr": "a logical right shift by a constant",
+    "ashr": "an arithmetic right shift by a constant",
+    **{op: f"the result of `{op}`" for op in ("add", "sub", "mul", "and", "zext", "sext", "fneg")},
+}
+COMPARISONS = ("icmp", "fcmp")
+_PLAIN = {op: (op,) for op in ("mul", "fneg", *COMPARISONS)}
+_PLAIN.update({name: ("carry",) for name, op in OPERATORS.items() if ".overflow" in name})
+_NAN_SENSITIVE = ("minnum", "maxnum", "minimum", "maximum", "minimumnum", "maximumnum")
+
+# Operators that are priced apart in special cases, and the suffixes of those cases.
+VARIANTS = {
+    "icmp": tuple(F.ICMP),
+    "fcmp": tuple(F.FCMP),
+    "select": ("whole", "minmax", "step"),
+    "shufflevector": ("prefix", "splat", "blend", "permute"),
+    **dict.fromkeys(("fshl", "fshr"), ("rotate",)),
+    **dict.fromkeys(("ctlz", "cttz"), ("edge",)),
+    **dict.fromkeys(_NAN_SENSITIVE, ("nnan",)),
+}
+
+
+def operator_word(term: Term) -> str:
+    """The first word of the term's form, such as `icmp.slt` or `fshl.rotate`."""
+    op = term.op
+    if op not in VARIANTS:
+        return op
+    if op in COMPARISONS:
+        return f"{op}.{F.PREDICATE_NAMES[op][term.detail]}"
+    if op == "select":
+        return _select_word(term)
+    if op == "shufflevector":
+        return _shuffle_word(term)
+    if op in _NAN_SENSITIVE:
+        special = bool(term.flags & F.NNAN)
+    else:
+        special = term.args[0] is term.args[1] if op[0] == "f" else bool(term.flags)
+    return f"{op}.{VARIANTS[op][0]}" if special else op
+
+
+def _select_word(term: Term) -> str:
+    condition, yes, no = term.args
+    if term.type.lanes != condition.type.lanes:
+        return "select.whole"
+    if condition.op in COMPARISONS and condition.args in ((yes, no), (no, yes)):
+        ordering = condition.detail & (F.LESS | F.GREATER) in (F.LESS, F.GREATER)
+        return "select.minmax" if ordering else "select"
+    if yes.op == no.op == "const" and term.type.kind == "int":
+        first, second = yes.splat, no.splat
+        if first and second and abs(first - second) == 1:
+            return "select.step"
+    return "select"
+
+
+def _shuffle_word(term: Term) -> str:
+    width = term.args[0].type.lanes
+    taken = [(position, lane) for position, lane in enumerate(term.detail) if lane >= 0]
+    one_source = len({lane // width for _, lane in taken}) <= 1
+    if all(lane % width == position for position, lane in taken):
+        return "shufflevector.prefix" if one_source else "shufflevector.blend"
+    if len({lane for _, lane in taken}) == 1:
+        return "shufflevector.splat"
+    return "shufflevector.permute" if one_source else "shufflevector"
+
+
+def operand_words(term: Term) -> Words:
+    op = term.op
+    if op == "const":
+        return _constant_words(term)
+    if op not in _FUSIBLE:
+        return _PLAIN.get(op, ())
+    first, last = term.args[0], term.args[-1]
+    if op in ("zext", "sext"):
+        if first.op in COMPARISONS:
+            return ("bit",) if op == "zext" else ("smear",)
+        return () if first.type.bits == 1 else (op,)
+    if op == "sub":
+        return ("neg", "sub") if first.splat == 0 else ("sub",)
+    if first.op in COMPARISONS and op in ("and", "or", "select"):
+        other = term.args[1] if last.op == "const" else last
+        return (f"{first.op}s",) if other.op == first.op else ()
+    value = last.splat
+    if value is None and op in ("add", "and", "xor"):
+        value = first.splat
+    if value is None:
+        return (op,) if op in ("add", "and") else ()
+    if op == "xor":
+        return ("not",) if value == term.type.mask else ()
+    if op == "add":
+        return ("inc", "offset") if value == 1 else ("offset",)
+    if op == "shl" and value <= 3:
+        return ("scaled", "shl")
+    return _WITH_CONSTANT.get(op, ())
+
+
+_FUSIBLE = {"zext", "sext", "sub", "add", "and", "or", "xor", "shl", "lshr", "ashr", "select"}
+_WITH_CONSTANT = {"and": ("masked", "and"), "shl": ("shl",), "lshr": ("lshr",), "ashr": ("ashr",)}
+
+
+@lru_cache(maxsize=1 << 14)
+def _constant_words(term: Term) -> Words:
+    type = term.type
+    values = {lane for lane in term.detail if isinstance(lane, int)}
+    if not values or type.fields:
+        return ()
+    if len(values) > 1:
+        return ("lanes", "c")
+    (value,) = values
+    if value == 0:
+        return ("0", "small", "c")
+    if type.kind == "float":
+        return ("c",)
+    if value == type.mask:
+        return ("-1", "small", "c")
+    if value == 1:
+        return ("1", "mask", "run", "small", "c")
+    shape = ("pow2",) if not value & value - 1 else ("mask",) if not value & value + 1 else ()
+    is_run = _is_run(value) or _is_run(value ^ type.mask)
+    number = signed(value, type.bits)
+    if -2048 <= number < 2048:
+        return (*shape, *(("run",) if is_run else ()), "small", "c")
+    size = "big" if -(1 << 31) <= number < 1 << 31 else "huge"
+    return (*((f"{size}run",) if is_run else ()), *shape, size, "c")
+
+
+def _is_run(value: int) -> bool:
+    return not value + (value & -value) & value
+
+
+def form_mistake(form: str) -> str:
+    """Why `form` can never match an operation, or "" if it can."""
+    from eqsel.errors import near_names
+
+    head, *words = form.split(" ")
+    arities = {name: operator.arity for name, operator in OPERATORS.items()}
+    arities |= {f"{op}.{case}": arities[op] for op, cases in VARIANTS.items() for case in cases}
+    arities |= {f"value.{name}": 2 for name in arities if name.startswith(("icmp.", "fcmp."))}
+    arities["const"] = 1
+    for name in (*COMPARISONS, *ALWAYS_FREE):
+        del arities[name]
+    if head in ALWAYS_FREE:
+        return f"`{head}` is always free"
+    if head not in arities:
+        return f"unknown operator `{head}`; {near_names(head, arities)}"
+    if len(words) != arities[head]:
+        example = " ".join([head, *["x"] * arities[head]])
+        return f"`{head}` takes {arities[head]} operand word(s), as in `{example}`"
+    known = ["x", *CONSTANT_WORDS, *COMPUTED_WORDS]
+    unknown = next((word for word in words if word not in known), None)
+    return "" if unknown is None else f"unknown operand `{unknown}`; {near_names(unknown, known)}"
+
+
+# These only rename registers.
+ALWAYS_FREE = ("freeze", "extractvalue", "insertvalue")

@@ -1,0 +1,140 @@
+"""Find the form that describes an operation best, and so its price."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from itertools import product
+
+from eqsel.ir import flags as F
+from eqsel.ir.operators import OPERATORS
+from eqsel.ir.terms import Term
+from eqsel.ir.types import Type, int_type
+from eqsel.targets.cost import FREE, Cost
+from eqsel.targets.forms import ALWAYS_FREE, COMPARISONS, Words, operand_words, operator_word
+from eqsel.targets.rows import Row, Signature, look_up, parse_row
+
+_ONE_INSTRUCTION = Cost(1, 1, 0.5)
+
+
+class PriceList:
+    """A model's `[operations]`. Rows are parsed, and prices worked out, on first use."""
+
+    def __init__(self, texts: Mapping[str, str], vector_bits: int) -> None:
+        self.texts = texts
+        self.vector_bits = vector_bits
+        self.rows: dict[str, Row] = {}
+        self._known: dict[Hashable, Cost] = {}
+
+    def price(self, term: Term) -> Cost:
+        args = term.args
+        if not args:
+            return FREE
+        key = (operator_word(term), term.type, args[0].type, args[-1].type, *map(_describe, args))
+        cost = self._known.get(key)
+        if cost is None:
+            cost = self._known[key] = self.work_out(term)
+        return cost
+
+    def in_register(self, term: Term) -> Cost:
+        """What it takes to put a constant, or the outcome of a comparison, in a register."""
+        if term.op == "const":
+            signature = (_priced_as(term.type),)
+            costs = (self._entry(f"const {word}", signature) for word in operand_words(term))
+            return next((cost for cost in costs if cost), FREE)._replace(latency=0)
+        if term.op in COMPARISONS:
+            head, operands = _oriented(term)
+            found = self._best(f"value.{head}", operands, signature_of(term), charge=False)
+            return found or FREE
+        return FREE
+
+    def work_out(self, term: Term) -> Cost:
+        if term.op in ALWAYS_FREE:
+            return FREE
+        if term.type.fields and term.op == "select":
+            lanes = [(_priced_as(type),) for type in term.type.lane_types]
+            costs = [self._entry("select x x x", lane) or _ONE_INSTRUCTION for lane in lanes]
+            return max(costs).repeated(len(costs))
+        head, operands = _oriented(term)
+        signature = signature_of(term)
+        cost = self._best(head, operands, signature)
+        if cost is None and head != term.op:
+            cost = self._best(term.op, operands, signature)
+        if cost is None:
+            return self._improvise(term, signature)
+        return cost.plus(self._mask_resize(term)) if term.op == "select" else cost
+
+    def _best(
+        self, head: str, operands: tuple[Term, ...], signature: Signature, charge: bool = True
+    ) -> Cost | None:
+        """The price under the form that names the most operands, and names them most exactly."""
+        operator = OPERATORS.get(head)
+        orders = [operands, operands[::-1]] if operator and operator.commutative else [operands]
+        matches = []
+        for order in orders:
+            for choice in product(*(enumerate((*operand_words(arg), "x")) for arg in order)):
+                words = [word for _, word in choice]
+                typed = signature
+                if len(typed) == 2 and words[0] in COMPARISONS:
+                    typed = (_priced_as(order[0].args[0].type), typed[1])
+                cost = self._entry(" ".join([head, *words]), typed)
+                if cost is None:
+                    continue
+                for arg, word in zip(order, words, strict=True):
+                    if word == "x" and charge:
+                        cost = cost.plus(self.in_register(arg))
+                vagueness = sum(rank for rank, word in choice if word != "x")
+                matches.append((words.count("x"), vagueness, cost))
+        return min(matches)[2] if matches else None
+
+    def _entry(self, form: str, signature: Signature) -> Cost | None:
+        if form not in self.rows:
+            if form not in self.texts:
+                return None
+            self.rows[form] = parse_row(self.texts[form])
+        return look_up(self.rows[form], signature, self.vector_bits)
+
+    def _mask_resize(self, select: Term) -> Cost:
+        """A vector comparison's lanes are as wide as its operands, not as the select's arms."""
+        condition = select.args[0]
+        if not condition.type.lanes or condition.op not in COMPARISONS:
+            return FREE
+        lanes, compared = select.type.lanes, condition.args[0].type.bits
+        if select.type.bits in (1, compared):
+            return FREE
+        tested, chosen = int_type(compared, lanes), int_type(select.type.bits, lanes)
+        resized = self._entry("sext icmp", (tested, chosen)) or FREE
+        return resized.beyond(self._entry("sext icmp", (tested, tested)) or FREE)
+
+    def _improvise(self, term: Term, signature: Signature) -> Cost:
+        """For a type unlike any that was measured: as on bytes, or else an instruction a lane."""
+        widened = tuple(int_type(8, type.lanes) if type.bits == 1 else type for type in signature)
+        cost = self._best(operator_word(term), term.args, widened)
+        return cost or _ONE_INSTRUCTION.repeated(max(1, *(type.lanes for type in signature)))
+
+
+def signature_of(term: Term) -> Signature:
+    """The types by which an operation is filed."""
+    shape = OPERATORS[term.op].shape
+    if shape == "convert" or term.op == "bitcast":
+        return _priced_as(term.args[0].type), _priced_as(term.type)
+    return (_priced_as(term.args[-1 if shape in ("select", "reduce") else 0].type),)
+
+
+def _priced_as(type: Type) -> Type:
+    return int_type(64, type.lanes) if type.kind == "ptr" else type
+
+
+def _oriented(term: Term) -> tuple[str, tuple[Term, ...]]:
+    """The operator's word and its operands, with a compared constant on the right."""
+    if term.op in COMPARISONS and term.args[0].op == "const":
+        predicate = F.PREDICATE_NAMES[term.op][F.swapped(term.detail)]
+        return f"{term.op}.{predicate}", term.args[::-1]
+    return operator_word(term), term.args
+
+
+def _describe(operand: Term) -> Words | tuple[Hashable, ...]:
+    """All that the price of its user can depend on."""
+    if operand.op in COMPARISONS:
+        left, right = operand.args
+        return operand.detail, left.type, left.op, operand_words(left), operand_words(right)
+    return operand_words(operand)
