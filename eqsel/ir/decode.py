@@ -61,7 +61,7 @@ def _checked(operation: Operation) -> Operation | None:
     return None if pointers and operation.op == "bitcast" else operation
 
 
-def _take_flags(text: str) -> tuple[int, str]:
+def take_flags(text: str) -> tuple[int, str]:
     flags = 0
     while (word := text.partition(" ")[0]) in _FLAG_WORDS:
         flags, text = flags | _FLAG_WORDS[word], text[len(word) + 1 :]
@@ -71,7 +71,7 @@ def _take_flags(text: str) -> tuple[int, str]:
 @lru_cache(maxsize=1 << 16)
 def _decode_instruction(text: str) -> Operation | None:
     op, _, text = text.partition(" ")
-    flags, text = _take_flags(text)
+    flags, text = take_flags(text)
     detail: Any = None
     if op in F.PREDICATES:
         predicate, _, text = text.partition(" ")
@@ -119,7 +119,7 @@ def _decode_call(text: str) -> Operation | None:
     operator = call and INTRINSICS.get(_TYPE_SUFFIX.sub("", call[2]))
     if not call or not operator:
         return None
-    flags, head = _take_flags(call[1])
+    flags, head = take_flags(call[1])
     result_attributes, head = take_attributes(head)
     attributes, operands = [result_attributes], []
     for part in split_commas(call[3]):

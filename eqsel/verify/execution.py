@@ -15,7 +15,7 @@ from eqsel.ir.terms import Term
 from eqsel.ir.types import Type
 from eqsel.verify.formulas import Formulas
 from eqsel.verify.nodes import Node
-from eqsel.verify.programs import DEFINED, FORBID, PROMISE, SETTLING, repeats, subject
+from eqsel.verify.programs import DEFINED, FORBID, MATCH, PROMISE, SETTLING, repeats, subject
 from eqsel.verify.symbolic import Symbolic
 from eqsel.verify.verdict import Undecided
 
@@ -115,7 +115,7 @@ class Execution(Symbolic):
         if term.op == DEFINED:
             operands.append(self.value(term.args[1]))
         self._settling -= term.op in SETTLING
-        if term.op in (DEFINED, FORBID, PROMISE):
+        if term.op in (DEFINED, FORBID, MATCH, PROMISE):
             return self._check(term, operands)
         self._term, self._position = term, 0
         if can_trap(term):
@@ -145,6 +145,13 @@ class Execution(Symbolic):
         condition = formulas.is_set(operands[0][0].word)
         if term.op == FORBID:
             self.undefined.append(condition)
+            return operands[0]
+        if term.op == MATCH:
+            differences = [
+                a.poison ^ b.poison | ~a.poison & ~formulas.apply("eq", 0, (a.word, b.word))
+                for a, b in zip(*operands[1:], strict=True)
+            ]
+            self.undefined.append(condition & formulas.any(differences))
             return operands[0]
         flaws = [
             first.poison | ~formulas.apply("eq", 0, (first.word, second.word))

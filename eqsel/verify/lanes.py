@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, constant_lanes, variable
-from eqsel.verify.programs import Claim, Program
+from eqsel.verify.programs import Claim, Program, makes_choices
 
 
 def lane_input(term: Term) -> Term:
@@ -23,9 +22,7 @@ def _keeps_lanes_apart(term: Term, lanes: int, undef: Collection[Term]) -> bool:
     if not term.args:  # all lanes must agree on a scalar, so it may hold no choice
         return bool(term.type.lanes) or not (term in undef or term.detail == ("undef",))
     operator = OPERATORS.get(term.op)
-    if not operator or (
-        not term.type.lanes and (operator.hazard == "choice" or term.flags & F.NSZ)
-    ):
+    if not operator or (not term.type.lanes and makes_choices(term)):
         return False
     if term.op == "bitcast":
         return term.args[0].type.lanes == term.type.lanes
@@ -56,9 +53,7 @@ def _project(claim: Claim, lane: int) -> Claim | None:
             args = tuple(new[arg] for arg in term.args)
             new[term] = Term(term.op, term.type.scalar, args, term.flags, term.detail)
     # Operations that differ only in another lane must not come to share their choices.
-    choosers = [
-        t for t in claim.terms if t.args and (OPERATORS[t.op].hazard == "choice" or t.flags & F.NSZ)
-    ]
+    choosers = list(filter(makes_choices, claim.terms))
     if len({new[term] for term in choosers}) < len(choosers):
         return None
     source, target = (

@@ -7,6 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from eqsel.ir import flags as F
+from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, postorder, variable
 from eqsel.ir.types import Type
 
@@ -15,6 +17,8 @@ from eqsel.ir.types import Type
 DEFINED = "defined"
 # (FORBID condition): undefined behaviour when the condition is true.
 FORBID = "forbid"
+# (MATCH reached a b): undefined behaviour when `reached`, unless a and b are the same.
+MATCH = "match"
 # (PROMISE value), with a test of `subject` as its detail: poison in the lanes that fail the test.
 PROMISE = "promise"
 
@@ -60,6 +64,14 @@ class Claim:
         return [term for term in self.terms if term.op == "input"]
 
 
+def makes_choices(term: Term) -> bool:
+    """Whether this one operation may give any of several results."""
+    operator = OPERATORS.get(term.op)
+    if not operator or term.op == "fcmp":
+        return False
+    return operator.hazard == "choice" or bool(term.flags & F.NSZ)
+
+
 def repeats(shuffle: Term) -> int:
     """How often a shuffle reads its most-read lane. Each reading of an undef lane may differ."""
     return max(Counter(lane for lane in shuffle.detail if lane >= 0).values(), default=1)
@@ -90,6 +102,9 @@ def undef_sensitive_inputs(claim: Claim) -> list[Term]:
             uses[arg] += min(times, 2) * (repeats(term) if term.op == "shufflevector" else 1)
     freezes = [term for term in (*claim.source.terms, *claim.context) if term.op == "freeze"]
     frozen = set(postorder(freezes))
+    if any(term not in uses for term in freezes if term not in claim.context):
+        # The proof may have matched a frozen value to an input, which as undef has no one value.
+        frozen.update(postorder([claim.target.result]))
     return [
         term
         for term in claim.inputs

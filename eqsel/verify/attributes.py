@@ -1,0 +1,88 @@
+"""What attributes and metadata promise. Any that is not listed here makes a proof undecided."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import reduce
+
+from eqsel.ir import flags as F
+from eqsel.ir.terms import Term, apply, compare, constant, negation
+from eqsel.ir.types import Type, int_type
+from eqsel.verify.programs import DEFINED, PROMISE, subject
+from eqsel.verify.verdict import Undecided
+
+# How a value is passed, which both functions must agree on.
+PASSING = ("zeroext", "signext", "inreg", "noext")
+
+# These hold for all code that has no loops, calls or memory, or only guide the compiler.
+_HARMLESS = re.compile(
+    "alwaysinline|cold|convergent|hot|inlinehint|memory|minsize|mustprogress|nobuiltin|nocallback"
+    "|nocf_check|noduplicate|nofree|noimplicitfloat|noinline|nomerge|nonlazybind|noprofile"
+    "|norecurse|noredzone|nosync|nounwind|null_pointer_is_valid|optdebug|optnone|optsize"
+    "|safestack|sanitize_\\w+|shadowcallstack|ssp|sspreq|sspstrong|uwtable|vscale_range|willreturn"
+)
+_HARMLESS_METADATA = ("annotation", "dbg", "nosanitize", "prof", "srcloc", "unpredictable")
+_ATTRIBUTE = re.compile(r'"([^"]*)"(?:="([^"]*)")?|(\w+)(?:\([^)]*\))?')
+_USUAL_FLOAT_SETTINGS = ("false", "ieee", "ieee,ieee")
+_CLASSES = {
+    **{"snan": 1, "qnan": 2, "ninf": 4, "nnorm": 8, "nsub": 16, "nzero": 32, "pzero": 64},
+    **{"psub": 128, "pnorm": 256, "pinf": 512},
+    **{"nan": 3, "inf": 516, "norm": 264, "sub": 144, "zero": 96, "all": 1023},
+}
+
+
+def check_function_attributes(group: str, has_floats: bool, also: Iterable[str] = ()) -> None:
+    """Refuse the attributes of a function or a call that could change what it computes."""
+    for key, value, word in _ATTRIBUTE.findall(group):
+        if word == "strictfp" or ("fp-math" in key and value not in _USUAL_FLOAT_SETTINGS):
+            if has_floats:
+                setting = word or f'"{key}"="{value}"'
+                raise Undecided(f"floating point under {setting} is not modelled")
+        elif word and word not in also and not _HARMLESS.fullmatch(word):
+            raise Undecided(f"the attribute {word} is not modelled")
+
+
+def metadata_attributes(
+    attachments: dict[str, str], nodes: dict[str, str], call: bool
+) -> list[str]:
+    """An instruction's metadata, written as the attributes that say the same."""
+    attributes = []
+    for kind, node in attachments.items():
+        if call and kind == "range":
+            attributes.append(f"range({nodes[node].removeprefix('distinct ')[2:-1]})")
+        elif call and kind == "noundef":
+            attributes.append(kind)
+        elif kind not in _HARMLESS_METADATA:
+            raise Undecided(f"the metadata !{kind} is not modelled")
+    return attributes
+
+
+def promised(value: Term, attributes: Iterable[str], reached: Term) -> Term:
+    """`value` under its attributes. A `DEFINED` result must be run even if nothing uses it."""
+    defined = False
+    for attribute in attributes:
+        if attribute == "noundef":
+            defined = True
+        elif attribute not in PASSING:
+            value = Term(PROMISE, value.type, (value,), detail=_test(attribute, value.type))
+    return Term(DEFINED, value.type, (reached, value)) if defined else value
+
+
+def _test(attribute: str, type: Type) -> Term:
+    name, _, arguments = attribute.removesuffix(")").partition("(")
+    value = subject(type)
+    if name == "nonnull":
+        return compare("icmp", F.ICMP["ne"], value, constant(type, 0))
+    if name == "nofpclass" and type.kind == "float":
+        mask = reduce(int.__or__, [_CLASSES[word] for word in arguments.split()])
+        return negation(Term("is.fpclass", int_type(1, type.lanes), (value,), detail=mask))
+    if name != "range":
+        raise Undecided(f"the attribute {attribute} is not modelled")
+    words = [part.split()[-1] for part in arguments.split(", ")]
+    bounds = [int({"true": "1", "false": "0"}.get(word, word)) for word in words]
+    tests = []
+    for low, high in zip(bounds[::2], bounds[1::2], strict=True):
+        offset = apply("sub", value, constant(type, low))
+        tests.append(compare("icmp", F.ICMP["ult"], offset, constant(type, high - low)))
+    return reduce(lambda a, b: apply("or", a, b), tests)
