@@ -54,7 +54,7 @@ def optimize(
         rules = rules.split(",") if isinstance(rules, str) else [rules]
     options = Options(
         cpu=None if cpu is None else os.fspath(cpu),
-        rules=tuple(map(os.fspath, rules)),
+        rules=tuple(os.fspath(spec) for spec in rules),
         objective=objective,
         extractor=extractor,
         effort=effort,

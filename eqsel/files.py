@@ -22,6 +22,14 @@ def is_bitcode(source: str | bytes) -> bool:
     return isinstance(source, bytes) and source.startswith((b"BC\xc0\xde", b"\xde\xc0\x17\x0b"))
 
 
+def file_size(path: str) -> int:
+    """0 for a file that cannot be read: reading it will say why."""
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0
+
+
 def read_bytes(path: str | Path) -> bytes:
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == STREAM else open(path, "rb") as file:

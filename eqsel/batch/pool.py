@@ -9,11 +9,14 @@ import signal
 from dataclasses import dataclass, replace
 
 from eqsel.batch.jobs import Job, Limits, Outcome, Receiver
+from eqsel.batch.usage import Usage, usage_by_group, usage_of
 from eqsel.batch.worker import Worker
 from eqsel.errors import InputError
 from eqsel.files import is_bitcode
 
 _TICK_SECONDS = 0.05
+_ROUNDS_PER_CENSUS = 20  # reading all of /proc is too slow to do on each tick
+_STALLED = "stopped making progress"
 _STALL_FACTOR = 20  # a job that is stuck without using the CPU gets this many times its limit
 _LAST_WORDS = re.compile(r"LLVM ERROR: .*|.*Assertion .* failed|memory allocation of .*")
 
@@ -29,6 +32,22 @@ class _Attempt:
     job: Job
     receiver: Receiver
     ticks: int = 0  # counted, not read from a clock, which would run on under Ctrl-Z
+    first_seen: float | None = None  # the group's CPU time when it was first added up
+
+    def excess(self, worker: Usage, group: Usage | None) -> str:
+        """The limit that the job has passed, if any. A worker times only itself."""
+        limits = self.job.limits
+        if (group or worker).megabytes > limits.megabytes:
+            return f"needed over {limits.megabytes} MB (see --memory-limit)"
+        if group:
+            self.first_seen = group.seconds if self.first_seen is None else self.first_seen
+            if group.seconds - self.first_seen > limits.seconds:
+                return _too_slow(limits)
+        return _STALLED if self.ticks * _TICK_SECONDS > _STALL_FACTOR * limits.seconds else ""
+
+
+def _too_slow(limits: Limits) -> str:
+    return f"took over {limits.seconds:g} s of CPU time (see --timeout)"
 
 
 class Pool:
@@ -38,6 +57,7 @@ class Pool:
         self._size, self._may_fork = size, may_fork
         self._idle: list[Worker] = []
         self._busy: dict[Worker, _Attempt] = {}
+        self._rounds = 0
 
     def submit(self, job: Job, receiver: Receiver) -> None:
         while len(self._busy) >= self._size:
@@ -49,8 +69,12 @@ class Pool:
             self._watch()
 
     def close(self) -> None:
+        busy = set(self._busy)
         for worker in self._release():
-            worker.stop()
+            if worker in busy:
+                worker.stop()
+            else:
+                worker.retire()
 
     def disown(self) -> None:
         """Forget the workers in the child of a fork, leaving them to the parent."""
@@ -77,17 +101,16 @@ class Pool:
                 selector.register(worker.results, selectors.EVENT_READ)
                 selector.register(worker.log, selectors.EVENT_READ)
             ready = {key.fd for key, _ in selector.select(_TICK_SECONDS)}
+        self._rounds += 1
+        groups = usage_by_group() if self._rounds % _ROUNDS_PER_CENSUS == 0 else {}
         for worker, attempt in list(self._busy.items()):
-            limits = attempt.job.limits
             attempt.ticks += not ready
             if worker.log in ready:
                 worker.read_log()
             if worker.results in ready:
                 self._collect(worker)
-            elif worker.megabytes() > limits.megabytes:
-                self._fail(worker, f"needed over {limits.megabytes} MB (see --memory-limit)")
-            elif attempt.ticks * _TICK_SECONDS > _STALL_FACTOR * limits.seconds:
-                self._fail(worker, "stopped making progress", retry=False)
+            elif excess := attempt.excess(usage_of(worker.pid), groups.get(worker.pid)):
+                self._fail(worker, excess)
 
     def _collect(self, worker: Worker) -> None:
         answer = worker.receive()
@@ -97,20 +120,21 @@ class Pool:
         if "ignoring debug info" in worker.read_log():
             answer.result.notes.append("its debug info is invalid, and was dropped")
         attempt = self._busy.pop(worker)
-        if worker.megabytes() > attempt.job.limits.megabytes // 4:
-            worker.stop()
+        if usage_of(worker.pid).megabytes > attempt.job.limits.megabytes // 4:
+            worker.retire()
         else:
             self._idle.append(worker)
         attempt.receiver(answer)
 
-    def _fail(self, worker: Worker, reason: str | None, retry: bool = True) -> None:
+    def _fail(self, worker: Worker, reason: str | None) -> None:
         attempt = self._busy.pop(worker)
         job, log, was_warm = attempt.job, worker.read_log(), worker.was_warm
         code = worker.stop()
         if code == -signal.SIGPROF:
-            reason, retry = f"took over {job.limits.seconds:g} s of CPU time (see --timeout)", False
+            reason = _too_slow(job.limits)
         reason = reason or _describe_death(code, log)
-        if retry and was_warm:  # what earlier jobs left behind must not decide this one's fate
+        if was_warm and reason not in (_STALLED, _too_slow(job.limits)):
+            # What earlier jobs left behind must not decide this one's fate.
             self._start(job, attempt.receiver)
         elif job.action == "copy":
             attempt.receiver(Outcome("error", error=_unreadable(job, reason)))

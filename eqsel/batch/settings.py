@@ -19,7 +19,9 @@ def check_options(options: Options) -> None:
 
         load_model(options.cpu)
     if options.profile is not None:
-        read_bytes(options.profile)
+        from eqsel.profile.reader import read_profile
+
+        read_profile(options.profile)
 
 
 def named_files(options: Options) -> dict[str, bytes]:

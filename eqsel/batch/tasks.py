@@ -10,7 +10,7 @@ from functools import partial
 from eqsel.batch.jobs import Executor, Job, Outcome
 from eqsel.batch.plan import Plan, Task
 from eqsel.errors import InputError
-from eqsel.files import STREAM, display_name, is_bitcode, read_bytes, write_output
+from eqsel.files import STREAM, display_name, file_size, is_bitcode, read_bytes, write_output
 
 
 def run_plan(
@@ -29,7 +29,7 @@ def run_plan(
         on_done()
 
     # Largest first, so that no worker is left with a long job at the end.
-    for task in sorted(plan.tasks, key=_size, reverse=True):
+    for task in sorted(plan.tasks, key=lambda task: file_size(task.source), reverse=True):
         try:
             source = read_bytes(task.source)
         except InputError as error:
@@ -40,13 +40,6 @@ def run_plan(
         executor.submit(job, partial(receive, task))
     executor.finish()
     return {task: outcomes[task] for task in plan.tasks}
-
-
-def _size(task: Task) -> int:
-    try:
-        return os.path.getsize(task.source)
-    except OSError:
-        return 0
 
 
 def _write(task: Task, output: bytes) -> None:

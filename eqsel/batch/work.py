@@ -75,5 +75,4 @@ def _encode(text: str, job: Job) -> bytes:
 
     from eqsel.backend.emit import emit
 
-    code = emit(text, job.emit, job.options.cpu)
-    return code.encode() if isinstance(code, str) else code
+    return emit(text, job.emit, job.options.cpu)

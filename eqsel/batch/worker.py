@@ -6,6 +6,7 @@ import fcntl
 import gc
 import os
 import pickle
+import select
 import signal
 import sys
 from contextlib import suppress
@@ -64,13 +65,14 @@ class Worker:
             self._printed = (self._printed + os.read(self.log, 1 << 20))[-_LOG_BYTES:]
         return self._printed.decode(errors="replace")
 
-    def megabytes(self) -> int:
-        """Resident memory, or 0 where the system does not tell."""
-        try:
-            with open(f"/proc/{self.pid}/statm") as statm:
-                return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
-        except (OSError, IndexError):
-            return 0
+    def retire(self) -> None:
+        """Stop an idle child, first letting it wait for its own so that their time is counted."""
+        with suppress(BrokenPipeError):
+            _send(self._requests, None)
+        leaving = select.poll()
+        leaving.register(self.results)
+        leaving.poll(1000)
+        self.stop()
 
     def stop(self) -> int:
         """End the child and its own children. Returns its exit code, or minus its signal."""
@@ -156,6 +158,11 @@ def serve(requests: int, results: int) -> NoReturn:
         answer = _attempt(job)
         signal.setitimer(signal.ITIMER_PROF, 0)
         _send(results, answer)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.killpg(os.getpid(), signal.SIGTERM)
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
     os._exit(0)
 
 

@@ -1,0 +1,40 @@
+# Each target makes the virtual environment that it needs. All it takes is Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint clean
+
+demo: $(VENV)/.has-demo
+	@mkdir -p build
+	$(BIN)/eqsel opt examples/demo.ll -o build/demo.ll --report build/demo.json
+	@$(BIN)/python examples/show_report.py build/demo.json
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest -n auto -ra $(TESTS)
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "eqsel needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-demo: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.has-test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[test,dask]'
+	@$(BIN)/python -m compileall -q eqsel
+	@touch $@
+
+$(VENV)/.has-lint: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[test,dask,lint]'
+	@touch $@

@@ -1,0 +1,114 @@
+"""What a clang command would do, as its driver tells with `-###`, and the parts of that."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+LLVM_MAJOR = 22
+
+_WORD = re.compile(r'"((?:[^"\\]|\\.)*)"', re.S)
+_STEP = re.compile(r'^(?: "(?:[^"\\]|\\.)*")+$', re.M | re.S)
+_LINKER = re.compile(r"(^|-)(ld|lld|mold|collect2)([.\d]|$)")
+# Flags followed by a file that clang writes. Products depend on the code; records do not.
+_PRODUCTS = ("-o", "-split-dwarf-output", "-stack-usage-file")
+_RECORDS = (
+    "-dependency-file",
+    "-diagnostic-log-file",
+    "-header-include-file",
+    "-opt-record-file",
+    "-serialize-diagnostic-file",
+)
+_DROPPED = ("-ftime-trace", "-stats-file=")
+_UNSUPPORTED = {
+    "-flto": "LTO generates code at link time",
+    "-fthinlto-index": "LTO generates code at link time",
+    "-fembed-bitcode": "the embedded bitcode would not match the code",
+    "-fmodule-output": "it also writes a C++ module",
+    "-fcuda-is-device": "it is code for a device",
+    "-fopenmp-is-target-device": "it is code for a device",
+    "-fcuda-include-gpubinary": "it embeds code for a device",
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One program that the driver runs. A compile ends in `-o OUTPUT -x LANGUAGE SOURCE`."""
+
+    words: tuple[str, ...]
+
+    @property
+    def is_compile(self) -> bool:
+        return self.words[1:2] == ("-cc1",) and self.words[-3:-2] == ("-x",)
+
+    @property
+    def is_link(self) -> bool:
+        return bool(_LINKER.search(os.path.basename(self.words[0])))
+
+    @property
+    def source(self) -> str:
+        return self.words[-1]
+
+    @property
+    def output(self) -> str:
+        return self.products().get("-o", "")
+
+    @property
+    def optimizes(self) -> bool:
+        """Whether it turns a source file into optimized code, now or through LTO."""
+        levels = [word for word in self.words if re.fullmatch(r"-O(\d*|[sz]|fast|g)", word)]
+        makes_code = {"-emit-obj", "-S"} & set(self.words) or self._has("-flto")
+        return (
+            self.is_compile
+            and bool(makes_code)
+            and levels[-1:] not in ([], ["-O0"])
+            and not self.words[-2].startswith("assembler")
+            and not {"-disable-llvm-passes", "-E", "-fsyntax-only"} & set(self.words)
+        )
+
+    @property
+    def obstacle(self) -> str:
+        """Why eqsel cannot come between this compile's optimizer and back end, if it cannot."""
+        if self.source == "-" or not os.path.isfile(self.source):
+            return "its source can be read only once"
+        return next((why for flag, why in _UNSUPPORTED.items() if self._has(flag)), "")
+
+    def products(self) -> dict[str, str]:
+        return {flag: file for flag, file in pairwise(self.words) if flag in _PRODUCTS}
+
+    def writing_to(self, stem: str) -> Step:
+        """The same step, with every file that it writes named after `stem`."""
+        words = [word for word in self.words if not word.startswith(_DROPPED)]
+        for index, flag in enumerate(words[:-1]):
+            if flag in _PRODUCTS or flag in _RECORDS:
+                words[index + 1] = stem + flag
+        return Step(tuple(words))
+
+    def up_to_ir(self) -> Step:
+        """Stop after the optimizer. The order of use lists steers the back end, so it is kept."""
+        words = [word for word in self.words[:-3] if word not in ("-emit-obj", "-S")]
+        return Step((*words, "-emit-llvm", "-emit-llvm-uselists", *self.words[-3:]))
+
+    def from_ir(self, module: str) -> Step:
+        """Run only the back end."""
+        words = [word for word in self.words[:-3] if word != "-discard-value-names"]
+        return Step((*words, "-disable-llvm-passes", "-x", "ir", module))
+
+    def _has(self, flag: str) -> bool:
+        return any(word.partition("=")[0] == flag for word in self.words)
+
+
+def ask_driver(command: Sequence[str]) -> tuple[int | None, list[Step]]:
+    """clang's major version (None for another compiler), and its steps (none if it refuses)."""
+    asked = subprocess.run([*command, "-###"], stdin=subprocess.DEVNULL, capture_output=True)
+    text = os.fsdecode(asked.stderr)
+    version = re.search(r"clang version (\d+)", text)
+    steps = [
+        Step(tuple(re.sub(r"\\(.)", r"\1", word, flags=re.S) for word in _WORD.findall(line)))
+        for line in _STEP.findall(text)
+    ]
+    return int(version[1]) if version else None, [] if asked.returncode else steps

@@ -1,0 +1,63 @@
+"""Keep the compiler's own code for each function that eqsel does not really improve.
+
+LLVM's back end is steered by the order of each value's uses, which printing a module loses. clang
+can write that order down, and a function that gets its directives back compiles exactly as it would
+have. A rewritten function cannot get them back, so it has to beat that code, not just its input.
+"""
+
+from __future__ import annotations
+
+import re
+
+from eqsel.batch.jobs import Job
+from eqsel.ir.lexing import NAME
+from eqsel.ir.module import Function, Module
+from eqsel.options import Options
+from eqsel.pipeline.results import FunctionResult, ModuleResult
+
+# Only locals: the uses of a global change when any function does.
+_DIRECTIVE = re.compile(rf"^  uselistorder .* %{NAME}, \{{[\d, ]+\}}\n", re.M)
+
+
+def keep_compilers_own(edited: Module, original: Module, job: Job, result: ModuleResult) -> str:
+    """The text to compile. `result` is corrected for each function that is put back."""
+    written = Module(job.source.decode(errors="replace")).functions
+    own = [
+        Function(
+            plain.source.removesuffix("}\n") + "".join(_DIRECTIVE.findall(theirs.source)) + "}\n"
+        )
+        for plain, theirs in zip(original.functions, written, strict=True)
+    ]
+    for index, record in enumerate(result.functions):
+        if record.changed and not _wins(edited, own[index], index, record, job.options):
+            result.functions[index] = record = FunctionResult(
+                record.name,
+                record.cpu,
+                slices=record.slices,
+                unproved=record.unproved,
+                no_gain=record.no_gain + max(len(record.rewrites), 1),
+            )
+        if not record.changed:
+            edited.functions[index] = own[index]
+    return edited.text()
+
+
+def _wins(
+    module: Module, own: Function, index: int, record: FunctionResult, options: Options
+) -> bool:
+    """Also puts the two real instruction counts in `record`."""
+    # A branch is longer than a select on purpose, and has been confirmed in the assembly.
+    if not options.backend_check or any(site["changed"] for site in record.sites):
+        return True
+
+    from eqsel.backend.measure import judge, measure_variants
+    from eqsel.targets.select import model_for
+
+    attributes = module.attributes(own)
+    model, _ = model_for(options.cpu, module.triple, attributes)
+    before, after = measure_variants(module, [own, module.functions[index]], model)
+    if before is None or after is None:
+        return False
+    record.machine_before, record.machine_after = before.instructions, after.instructions
+    for_size = "optsize" in attributes or "minsize" in attributes
+    return judge(before, after, options.objective or ("size" if for_size else "speed")) == "better"

@@ -1,0 +1,113 @@
+"""`eqsel cc`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NoReturn
+
+import click
+
+from eqsel.batch.jobs import Job, Limits, Outcome
+from eqsel.batch.launcher import Improver, StepError, steps_to_improve
+from eqsel.batch.runner import Runner, local_executor
+from eqsel.cli.common import optimizer_options, say, unwinding_on_signals, worker_options
+from eqsel.errors import InputError
+from eqsel.options import Options
+from eqsel.report.document import file_report
+from eqsel.report.summary import describe
+
+
+@dataclass(frozen=True)
+class _Settings:
+    template: Job
+    use_cache: bool
+    verbose: bool
+
+    def tell(self, source: str, outcome: Outcome) -> None:
+        if outcome.error:
+            say(f"warning: kept the compiler's output: {source}: {outcome.error.cause}")
+        # Notes on the profile matter to whoever asked for it; the rest would flood a build's log.
+        if self.verbose or self.template.options.profile:
+            for note in outcome.result.notes:
+                say(f"note: {source}: {note}")
+        if self.verbose and not outcome.error:
+            functions = file_report(source, None, outcome)["functions"]
+            if self.template.action == "instrument":
+                say(f"{source}: {'instrumented' if outcome.status == 'changed' else 'no sites'}")
+            else:
+                say(f"{source}: {describe(functions)}")
+
+
+@click.command("EQSEL_FLAGS", add_help_option=False)
+@optimizer_options()
+@click.option("--instrument", is_flag=True)
+@click.option("-v", "--verbose", is_flag=True)
+@worker_options
+def _flags(
+    options: Options, instrument: bool, verbose: bool, no_cache: bool, limits: Limits
+) -> _Settings:
+    if instrument and options.profile:
+        raise click.UsageError("--instrument and --profile belong to different builds")
+    job = Job("", b"", options, "instrument" if instrument else "recompile", limits=limits)
+    return _Settings(job, not no_cache, verbose)
+
+
+def _read_settings() -> _Settings:
+    try:
+        words = shlex.split(os.environ.get("EQSEL_FLAGS", ""))
+        settings: _Settings = _flags.invoke(_flags.make_context("EQSEL_FLAGS", words))
+    except click.UsageError as error:
+        raise InputError(error.format_message(), "EQSEL_FLAGS") from None
+    except ValueError as error:
+        raise InputError(str(error), "EQSEL_FLAGS") from None
+    return settings
+
+
+@click.command("cc", context_settings={"allow_interspersed_args": False})
+@click.argument("compiler", metavar="CLANG [ARGUMENT]...", nargs=-1, required=True)
+def command(compiler: tuple[str, ...]) -> None:
+    """Run a clang 22 command, with eqsel between its optimizer and back end.
+
+    \b
+        make CC="eqsel cc clang-22"
+        cmake -DCMAKE_C_COMPILER=clang-22 -DCMAKE_C_COMPILER_LAUNCHER="eqsel;cc" ..
+
+    $EQSEL_FLAGS may hold the flags of `eqsel opt` that steer the optimizer, --instrument for a
+    training build, and --verbose for a line on each file.
+    """
+    settings = _read_settings()
+    try:
+        steps, note = steps_to_improve(compiler)
+        if not steps:
+            if note:
+                say(f"note: not optimized by eqsel: {note}")
+            _become(compiler)
+    except OSError as error:
+        raise InputError(f"cannot run the compiler: {error.strerror}", compiler[0]) from None
+
+    with unwinding_on_signals():
+        if code := subprocess.call(compiler, close_fds=False):
+            sys.exit(code if code > 0 else 128 - code)
+        try:
+            with closing(Runner(local_executor(1), settings.use_cache)) as runner:
+                Improver(settings.template, runner, settings.tell).improve(steps)
+        except (StepError, OSError) as error:
+            say(f"warning: kept the compiler's output: {error}")
+        except BaseException:
+            # Left in place, the outputs would look up to date and never be optimized.
+            for step in steps:
+                if os.path.isfile(step.output):
+                    os.unlink(step.output)
+            raise
+
+
+def _become(compiler: tuple[str, ...]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execvp(compiler[0], compiler)
