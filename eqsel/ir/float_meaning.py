@@ -39,13 +39,18 @@ class Floats:
     def is_zero(self, a: Word) -> Truth:
         return self.n.eq(self.magnitude(a), self.n.const(0))
 
-    def rank(self, a: Word) -> Word:
-        """A signed integer that orders like the float, with both zeros equal."""
-        size = self.magnitude(a)
-        return self.d.pick(is_negative(self.n, a), self.n.sub(self.n.const(0), size), size)
-
     def less(self, a: Word, b: Word) -> Truth:
-        return self.n.slt(self.rank(a), self.rank(b))
+        """For operands that are not NaN. A solver finds magnitudes easier than negations."""
+        d, n, left, right = self.d, self.n, self.magnitude(a), self.magnitude(b)
+        across = d.not_(self.is_zero(a) & self.is_zero(b))
+        return d.pick(
+            is_negative(n, a),
+            d.pick(is_negative(n, b), n.ult(right, left), across),
+            d.not_(is_negative(n, b)) & n.ult(left, right),
+        )
+
+    def equal(self, a: Word, b: Word) -> Truth:
+        return self.n.eq(a, b) | self.is_zero(a) & self.is_zero(b)
 
     def coin(self) -> Truth:
         return self.d.words(1).eq(self.d.choose(1), self.d.words(1).const(1))
@@ -61,11 +66,17 @@ class Floats:
         d, n, type = self.d, self.n, self.type
         preferred = payload = n.const(type.quiet_bit)
         grow = type.fraction_bits - source.type.fraction_bits
+        offers = []
         for operand in operands:
             fraction = source.n.and_(operand, source.n.const(2 * source.type.quiet_bit - 1))
             fraction = source.n.lshr(fraction, source.n.const(max(-grow, 0)))
             fraction = n.shl(source.n.resize(fraction, n.bits), n.const(max(grow, 0)))
-            payload = d.pick(source.is_nan(operand) & self.coin(), fraction, payload)
+            offers.append(d.pick(source.is_nan(operand), fraction, preferred))
+        if len(offers) > 1:  # so that the same choices give the same NaN when operands commute
+            a, b = offers[:2]
+            offers[:2] = d.pick(n.ult(a, b), a, b), d.pick(n.ult(a, b), b, a)
+        for offer in offers:
+            payload = d.pick(self.coin(), offer, payload)
         quieted = n.or_(payload, preferred)
         if not quiet:
             quieted = d.pick(self.coin() & d.not_(n.eq(payload, n.const(0))), payload, quieted)
@@ -78,7 +89,9 @@ def _with_flags(compute: Callable[..., Word], makes_nans: bool) -> Meaning:
 
     def meaning(d: Domain, term: Term, *words: Word) -> Outcome:
         source, target = Floats(d, term.args[0].type), Floats(d, term.type)
-        loose = [source.any_zero(word) for word in words] if term.flags & F.NSZ else words
+        # Elsewhere the sign of a zero operand decides no more than the sign of a zero result.
+        signs_matter = term.flags & F.NSZ and term.op in ("fdiv", "copysign")
+        loose = [source.any_zero(word) for word in words] if signs_matter else words
         result = compute(source, term, *loose)
         poison = source.forbidden(term.flags, words) + target.forbidden(term.flags, [result])
         if term.flags & F.RELAXED and makes_nans:
@@ -112,7 +125,9 @@ convert = _with_flags(lambda f, term, a: f.d.float_to_float(f.type, term.type.sc
 def extreme(least: bool, ordered_zeros: bool, nan_wins: bool) -> Meaning:
     def compute(f: Floats, _: Term, a: Word, b: Word) -> Word:
         d, n = f.d, f.n
-        tie = (n.or_ if least else n.and_)(a, b) if ordered_zeros else d.pick(f.coin(), b, a)
+        tie = (n.or_ if least else n.and_)(a, b)
+        if not ordered_zeros:
+            tie = d.pick(f.coin(), (n.and_ if least else n.or_)(a, b), tie)
         low, high = (a, b) if least else (b, a)
         result = d.pick(f.less(a, b), low, d.pick(f.less(b, a), high, tie))
         if nan_wins:
@@ -124,11 +139,10 @@ def extreme(least: bool, ordered_zeros: bool, nan_wins: bool) -> Meaning:
 
 def fcmp(d: Domain, term: Term, a: Word, b: Word) -> Outcome:
     f = Floats(d, term.args[0].type)
-    left, right = f.rank(a), f.rank(b)
     tests: dict[int, Callable[[], Truth]] = {
-        F.EQUAL: lambda: f.n.eq(left, right),
-        F.GREATER: lambda: f.n.slt(right, left),
-        F.LESS: lambda: f.n.slt(left, right),
+        F.EQUAL: lambda: f.equal(a, b),
+        F.GREATER: lambda: f.less(b, a),
+        F.LESS: lambda: f.less(a, b),
     }
     ordered = any_of(d, [test() for outcome, test in tests.items() if term.detail & outcome])
     unordered = f.is_nan(a) | f.is_nan(b)

@@ -58,7 +58,7 @@ def defeat(
     formulas, order = failure.formulas, reachable([failure])
     free = [node for node in order if node in guess]
     fixed = [node for node in order if node.op == "var" and node not in guess]
-    beaten = formulas.true
+    beaten, first = formulas.true, {node: guess[node] for node in free}
     for attempt in range(_MOST_ROUNDS):
         smt.spend(len(order) * _UNITS_PER_NODE)
         beaten &= formulas.rebuild(order, guess)
@@ -66,12 +66,12 @@ def defeat(
         if model is None or not free:
             return model
         known = {node: formulas.const(node.bits, model.get(node, 0)) for node in fixed}
-        guess = _rescue(smt, ~formulas.rebuild(order, known), free, hints, model)
+        guess = _rescue(smt, ~formulas.rebuild(order, known), first, hints, model)
         if not guess:
             return model
         if attempt == _ROUNDS_BEFORE_QUANTIFIER and quantify and any(n.bits > 4 for n in free):
             try:
-                model = smt.solve(order, for_all=set(free), share=0.5)
+                model = smt.solve(failure, for_all=set(free), share=0.5)
             except Undecided:
                 continue
             if model is None:
@@ -82,14 +82,14 @@ def defeat(
     raise Undecided("the source has too many free choices")
 
 
-def _rescue(
-    smt: Smt, success: Node, free: Sequence[Node], hints: Sequence[Node], model: Model
-) -> Guess:
-    """Choices that make `success` true, as hints where possible; empty if there are none."""
-    formulas = success.formulas
-    wide = [node for node in free if node.bits > 1]
-    named: dict[int, dict[int, Node]] = {node.bits: {} for node in wide}
-    values = run(reachable(hints), model) if wide else {}
+def _rescue(smt: Smt, success: Node, first: Guess, hints: Sequence[Node], model: Model) -> Guess:
+    """Choices that make `success` true, or none if there are none.
+
+    To serve for other models too, each is the `first` guess if it can be, or else a hint.
+    """
+    formulas, order = success.formulas, reachable([success])
+    values = run(reachable([*hints, *first.values()]), model)
+    named: dict[int, dict[int, Node]] = {node.bits: {} for node in first if node.bits > 1}
     for hint in hints:
         if hint.bits in named:
             named[hint.bits].setdefault(values[hint], hint)
@@ -98,15 +98,22 @@ def _rescue(
             formulas.apply("eq", 0, (node, formulas.const(node.bits, value)))
             for value in (*named[node.bits], 0, -1)
         )
-        for node in wide
+        for node in order
+        if node.op == "var" and node.bits > 1
     )
     found = satisfy(smt, success & hinted)
-    if found is None and wide:
+    if found is None and hinted is not formulas.true:
         found = satisfy(smt, success)
     if found is None:
         return {}
-    chosen = {node: found.get(node, 0) for node in free}
-    return {
-        node: named.get(node.bits, {}).get(value) or formulas.const(node.bits, value)
-        for node, value in chosen.items()
-    }
+    guess = dict(first)
+    for node, usual in first.items():
+        value = found.get(node, 0)
+        if value != values[usual]:
+            found[node] = values[usual]
+            if not run(order, found)[success]:
+                found[node] = value
+                guess[node] = named.get(node.bits, {}).get(value) or formulas.const(
+                    node.bits, value
+                )
+    return guess

@@ -139,6 +139,8 @@ class Formulas:
                 return self.true if op == "eq" else self.false
             if op in ("and_", "or_", "sub", "xor"):
                 return a if op.endswith("_") else self.const(bits, 0)
+        if op in ("eq", "ult", "slt") and (narrower := self._compare_unextended(op, a, b)):
+            return narrower
         if b.op != "const":
             return None
         value, ones = b.detail, (1 << bits) - 1
@@ -164,6 +166,23 @@ class Formulas:
             return self.apply(op, bits, (a.args[0], self.apply(op, bits, (a.args[1], b))))
         return None
 
+    def _compare_unextended(self, op: str, a: Node, b: Node) -> Node | None:
+        """Compare two extended words, or one and a constant in its range, as they were before."""
+        wide = a if a.op == "resize" else b
+        if wide.op != "resize" or wide.bits < wide.args[0].bits:
+            return None
+        bits, signed, narrow = wide.args[0].bits, wide.detail, []
+        for side in (a, b):
+            short = (
+                self.apply("resize", bits, (side,), False)
+                if side.op in ("const", "resize")
+                else None
+            )
+            if not short or self.apply("resize", wide.bits, (short,), signed) is not side:
+                return None
+            narrow.append(short)
+        return self.apply("ult" if op == "slt" and not signed else op, 0, tuple(narrow))
+
     def substitute(self, root: Node, replacements: Mapping[Node, Node]) -> Node:
         return self.rebuild(reachable([root]), replacements)
 
@@ -173,16 +192,19 @@ class Formulas:
         for node in order:
             if node in new or new.keys().isdisjoint(node.args):
                 continue
-            args = tuple([new.get(arg, arg) for arg in node.args])
-            if node.op == "all":
-                new[node] = self.both(*args)
-            elif node.op == "not":
-                new[node] = self.not_(*args)
-            elif node.op == "pick":
-                new[node] = self.pick(*args)
-            else:
-                new[node] = self.apply(node.op, node.bits, args, node.detail)
+            new[node] = self.with_args(node, tuple([new.get(arg, arg) for arg in node.args]))
         return new.get(order[-1], order[-1])
+
+    def with_args(self, node: Node, args: tuple[Node, ...]) -> Node:
+        if args == node.args:
+            return node
+        if node.op == "all":
+            return self.both(*args)
+        if node.op == "not":
+            return self.not_(*args)
+        if node.op == "pick":
+            return self.pick(*args)
+        return self.apply(node.op, node.bits, args, node.detail)
 
 
 def is_hard(node: Node) -> bool:

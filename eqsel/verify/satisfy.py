@@ -12,7 +12,7 @@ from contextlib import suppress
 from random import Random
 
 from eqsel.ir.types import FLOAT_FORMATS
-from eqsel.verify.encoding import has_encoding
+from eqsel.verify.abstraction import Abstraction, by_order
 from eqsel.verify.formulas import is_hard
 from eqsel.verify.nodes import Model, Node, reachable, run
 from eqsel.verify.smt import Smt
@@ -20,6 +20,7 @@ from eqsel.verify.verdict import Undecided
 
 _MOST_SPLITS = 4
 _SAMPLES = 12
+_UNITS_PER_NODE = 100
 
 
 def satisfy(smt: Smt, claim: Node, splits: int = _MOST_SPLITS) -> Model | None:
@@ -28,43 +29,63 @@ def satisfy(smt: Smt, claim: Node, splits: int = _MOST_SPLITS) -> Model | None:
         return {} if claim.detail else None
     order = reachable([claim])
     hard = [node for node in order if is_hard(node)]
+    smt.spend(len(order) * _UNITS_PER_NODE)
+    for model in _attempts(smt, order, hard, splits):
+        if model is None or run(order, model)[claim]:
+            return model
+    raise Undecided("the solver gave a model that does not hold")
+
+
+def _attempts(
+    smt: Smt, order: Sequence[Node], hard: Sequence[Node], splits: int
+) -> Iterator[Model | None]:
+    """Likely models, the cheapest first, or None on finding that there is none."""
+    with suppress(Undecided):
+        if weaker := by_order(order):
+            yield _solve_weaker(smt, weaker)
+    first = splits == _MOST_SPLITS
+    yield from _samples(
+        order, _SAMPLES * (min(1 + smt.budget // 10**6, 40) if first and hard else 1)
+    )
+    if hard and splits and (condition := _condition_under(order, hard)):
+        yield _split(smt, order, condition, splits - 1)
     if hard:
-        smt.spend(len(order) * 10)
         with suppress(Undecided):
-            model = smt.solve(order, set(hard), share=0.3)
-            if model is None or run(order, model)[claim]:
-                return model
-        count = _SAMPLES if splits < _MOST_SPLITS else _SAMPLES * min(1 + smt.budget // 10**6, 40)
-        for sample in _samples(order, count):
-            if run(order, sample)[claim]:
-                return sample
-        if splits and (condition := _condition_under(hard)):
-            return _split(smt, order, condition, splits - 1)
-    model = smt.solve(order)
-    if model is None or run(order, model)[claim]:
-        return model
-    if all(map(has_encoding, hard)):
-        raise Undecided("the solver gave a model that does not hold")
-    raise Undecided("the result depends on frem, or on what a fast-math flag allows")
+            yield _solve_weaker(smt, Abstraction(order, set(hard)))
+    yield smt.solve(order[-1])
 
 
-def _condition_under(hard: Sequence[Node]) -> Node | None:
-    """The condition of a pick near the operands of a hard operation."""
-    below = [arg for node in hard for arg in node.args]
-    for _ in range(3):
+def _solve_weaker(smt: Smt, weaker: Abstraction) -> Model | None:
+    model = smt.solve(weaker.claim, share=0.4)
+    return None if model is None else weaker.restore(model)
+
+
+def _condition_under(order: Sequence[Node], hard: Sequence[Node]) -> Node | None:
+    """A condition that picks an operand of a hard operation, or makes one a known constant."""
+    below = operands = [arg for node in hard for arg in node.args]
+    for _ in range(2):
         for node in below:
-            if node.op == "pick":
+            if node.op == "pick" and node.args[0].op == "eq" and node.args[0].args[0].bits == 1:
                 return node.args[0]
         below = [arg for node in below for arg in node.args]
-    # Or one that gives an operand a known value.
+    for node in order:
+        if node.op == "pick" and (node in operands or _pins(node.args[0], operands)):
+            return node.args[0]
     return None
+
+
+def _pins(condition: Node, operands: Sequence[Node]) -> bool:
+    return condition.op == "eq" and condition.args[0] in operands
 
 
 def _split(smt: Smt, order: Sequence[Node], condition: Node, splits: int) -> Model | None:
     formulas = condition.formulas
-    for known, value in ((condition, formulas.true), (~condition, formulas.false)):
-        case = formulas.rebuild(order, {condition: value})
-        if (model := satisfy(smt, known & case, splits)) is not None:
+    implied = {condition: formulas.true}
+    if condition.op == "eq":
+        a, b = condition.args
+        implied.update({a: b} if b.op == "const" else {b: a})
+    for known, case in ((condition, implied), (~condition, {condition: formulas.false})):
+        if (model := satisfy(smt, known & formulas.rebuild(order, case), splits)) is not None:
             return model
     return None
 
@@ -80,7 +101,7 @@ def _samples(order: Sequence[Node], count: int) -> Iterator[Model]:
 def _sample(random: Random, bits: int, constants: Sequence[int]) -> int:
     if not bits:  # mostly whether an input is poison
         return int(random.random() < 0.1)
-    kind, top = random.randrange(6), 1 << bits - 1
+    kind, top = random.randrange(7), 1 << bits - 1
     exponents = [exponent for width, exponent in FLOAT_FORMATS.values() if width == bits]
     if kind == 0:
         value = random.choice((0, top)) + random.randint(-2, 2)
@@ -91,6 +112,8 @@ def _sample(random: Random, bits: int, constants: Sequence[int]) -> int:
     elif kind == 3 and exponents:  # a float near one
         value = (top >> 1) + random.randint(-16, 16) * (top >> exponents[0] + 2)
         value |= random.choice((0, top))
+    elif kind == 4 and exponents:  # an infinity or a NaN
+        value = -(top >> exponents[0]) ^ random.choice((0, top, random.getrandbits(8)))
     else:
         value = random.getrandbits(bits)
     return value & 2 * top - 1

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import combinations
+from collections.abc import Callable, Collection
 from typing import Any
 
 import z3
 
 from eqsel.verify.encoding import Ast, Encoder, gate_estimate, has_encoding
-from eqsel.verify.formulas import is_commutative
-from eqsel.verify.nodes import FLOAT_OPS, Model, Node
+from eqsel.verify.nodes import FLOAT_OPS, Model, Node, reachable
 from eqsel.verify.verdict import Undecided
 
 OUT_OF_BUDGET = "the solver reached its resource limit"
@@ -52,56 +50,37 @@ class Smt:
             self._encoder, self._spent = Encoder(context), 0
         return self._encoder
 
-    def solve(
-        self,
-        order: Sequence[Node],
-        opaque: Collection[Node] = (),
-        for_all: Collection[Node] = (),
-        share: float = 1.0,
-    ) -> Model | None:
-        """Values that make the last node of `order` true whatever the variables `for_all` are.
+    def solve(self, claim: Node, for_all: Collection[Node] = (), share: float = 1) -> Model | None:
+        """Values that make `claim` true whatever the variables `for_all` are, or None if none do.
 
-        Of `opaque` nodes Z3 learns only that equal operands give equal results, so a model may
-        be spurious; it holds their values too. Uses at most `share` of the budget.
+        Uses at most `share` of the budget.
         """
-        unknowns = [n for n in order if n.op == "var" or n in opaque or not has_encoding(n)]
-        hidden = set(unknowns)
-        gates = sum(gate_estimate(node) for node in order if node not in hidden)
+        if claim.op == "const":
+            return {} if claim.detail else None
+        order = reachable([claim])
+        if not all(map(has_encoding, order)):
+            raise Undecided("the result depends on frem, or on what a fast-math flag allows")
+        gates = sum(map(gate_estimate, order))
         if gates > _MOST_GATES or gates * _UNITS_PER_GATE > self.budget:
             raise Undecided("the arithmetic is too wide for the solver's resource limit")
         self.spend(len(order) * _UNITS_PER_NODE)
-        encoder = self._open()
-        asts = {node: encoder.variable(number, node.bits) for number, node in enumerate(unknowns)}
+        encoder, asts, wanted, bound = self._open(), {}, {}, []
         for node in order:
-            if node not in hidden:
+            if node.op != "var":
                 asts[node] = encoder.operation(node, [asts[arg] for arg in node.args])
-        claim = encoder.all([asts[order[-1]], *self._congruences(encoder, unknowns, asts)])
-        if bound := [z3.Z3_to_app(encoder.context, asts[n]) for n in unknowns if n in for_all]:
-            if any(node.args for node in unknowns):
-                raise Undecided("free choices reach an operation that the solver cannot model")
+                continue
+            asts[node] = encoder.variable(len(wanted) + len(bound), node.bits)
+            if node in for_all:
+                bound.append(z3.Z3_to_app(encoder.context, asts[node]))
+            else:
+                wanted[node] = asts[node]
+        ast = asts[claim]
+        if bound:
             variables = (z3.Ast * len(bound))(*bound)
-            claim = encoder.make("forall_const", 0, len(bound), variables, 0, None, claim)
-        floats = any(node.op in FLOAT_OPS[:3] and node not in hidden for node in order)
-        wanted = {node: asts[node] for node in unknowns if node not in for_all}
+            ast = encoder.make("forall_const", 0, len(bound), variables, 0, None, ast)
+        floats = any(node.op in FLOAT_OPS[:3] for node in order)
         logic = "" if bound else "QF_FPBV" if floats else "QF_FD"
-        return self._check(encoder, logic, claim, wanted, int(self.budget * share) + 1)
-
-    def _congruences(
-        self, encoder: Encoder, unknowns: Sequence[Node], asts: dict[Node, Ast]
-    ) -> Iterator[Ast]:
-        groups: dict[tuple[Any, ...], list[Node]] = {}
-        for node in unknowns:
-            if node.args:
-                key = (node.op, node.bits, node.args[0].bits, node.detail)
-                groups.setdefault(key, []).append(node)
-        for group in groups.values():
-            self.spend(len(group) ** 2 * _UNITS_PER_NODE)
-            for a, b in combinations(group, 2):
-                swaps = is_commutative(a.op, a.detail) or len(a.args) == 3
-                for args in (b.args, (*b.args[1::-1], *b.args[2:]))[: 1 + swaps]:
-                    pairs = zip(a.args, args, strict=True)
-                    same = encoder.all([encoder.make("eq", asts[x], asts[y]) for x, y in pairs])
-                    yield encoder.make("implies", same, encoder.make("eq", asts[a], asts[b]))
+        return self._check(encoder, logic, ast, wanted, int(self.budget * share) + 1)
 
     def _check(
         self, encoder: Encoder, logic: str, claim: Ast, wanted: dict[Node, Ast], limit: int

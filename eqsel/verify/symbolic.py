@@ -61,6 +61,18 @@ class Symbolic:
         return self.formulas.apply("relax", type.bits, (a,), (flags, type))
 
     def float_op(self, name: str, type: Type, *operands: Node) -> Node:
+        """Signs are taken out of the operation, so that moving one needs no float reasoning."""
+        n = self.words(type.bits)
+        sign = n.const(type.sign_bit)
+        if name == "sub":
+            name, operands = "add", (operands[0], n.xor(operands[1], sign))
+        if name == "add" and sign in operands:
+            return operands[operands[0] is sign]
+        if name in ("mul", "div"):
+            a, b = (n.and_(operand, n.const(type.sign_bit - 1)) for operand in operands)
+            one = n.const(type.infinity >> 1 & type.infinity)
+            size = a if b is one else self.formulas.apply("float_op", n.bits, (a, b), (name, type))
+            return n.xor(size, n.and_(n.xor(*operands), sign))
         if name == "fma":
             operands = (*sorted(operands[:2], key=lambda node: node.index), operands[2])
         return self.formulas.apply("float_op", type.bits, operands, (name, type))
