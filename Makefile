@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint benchmark clean
 
 demo: $(VENV)/.has-demo
 	@mkdir -p build
@@ -38,3 +38,20 @@ $(VENV)/.has-test: pyproject.toml | $(BIN)/pip
 $(VENV)/.has-lint: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[test,dask,lint]'
 	@touch $@
+
+# Real modules to time, from Debian's clang-22, libstb-dev and nlohmann-json3-dev.
+STB := image image_write image_resize truetype vorbis sprintf
+MODULES := $(STB:%=build/benchmark/stb_%.ll) build/benchmark/json.ll
+
+benchmark: $(VENV)/.has-demo $(MODULES)
+	@$(BIN)/python -m compileall -q eqsel
+	$(BIN)/eqsel benchmark build/benchmark
+
+build/benchmark/stb_%.ll:
+	@mkdir -p $(@D)
+	echo '#include <stb/stb_$*.h>' | clang-22 -O2 -w -S -emit-llvm -x c - -o $@ \
+	  -DSTB_$$(echo $* | tr a-z A-Z)_IMPLEMENTATION
+
+build/benchmark/json.ll: examples/json_round_trip.cpp
+	@mkdir -p $(@D)
+	clang-22 -O2 -S -emit-llvm $< -o $@

@@ -15,7 +15,7 @@ from eqsel.batch.cache import program_digest
 from eqsel.batch.jobs import Job, Outcome, Receiver
 from eqsel.batch.pool import pass_through
 from eqsel.batch.runner import borrowed_pool, outcome_of
-from eqsel.batch.settings import check_options, host_cpu, named_files
+from eqsel.batch.settings import check_options, named_files
 from eqsel.errors import InputError
 from eqsel.files import replace_file
 from eqsel.options import Options
@@ -104,8 +104,6 @@ class _Parcel:
     def __init__(self, job: Job, files: dict[str, bytes], program: str) -> None:
         self._job, self._files, self._program = job, files, program
         self._rules = rules_digest(job.options.rules)
-        if job.options.cpu == "native":
-            self._job = replace(job, options=replace(job.options, cpu=host_cpu()))
 
     def run(self) -> Outcome:
         places = {name: _unpack(name, content) for name, content in self._files.items()}

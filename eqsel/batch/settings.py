@@ -25,20 +25,21 @@ def check_options(options: Options) -> None:
 
 
 def named_files(options: Options) -> dict[str, bytes]:
-    """The content of each of the user's files, under the name that the options give it."""
+    """The content that each name stands for, where that depends on this machine."""
     rules = [spec for spec in options.rules if spec != "default" and spec not in shipped_sets()]
-    names = [*rules, options.cpu, options.profile]
-    return {name: read_bytes(name) for name in names if name and os.path.isfile(name)}
+    names = [*rules, options.profile]
+    files = {name: read_bytes(name) for name in names if name and os.path.isfile(name)}
+    if options.cpu and (options.cpu == "native" or os.path.isfile(options.cpu)):
+        from eqsel.targets import load_model
+        from eqsel.targets.files import format_model
+
+        # Written out whole, because one model file may extend another.
+        if not (model := load_model(options.cpu)).is_canonical:
+            files[options.cpu] = format_model(model).encode()
+    return files
 
 
 def settings_digest(options: Options) -> str:
     """Equal for two runs only if their options, and all that those stand for, are equal."""
-    host = host_cpu() if options.cpu == "native" else ""
-    described = (options, rules_digest(options.rules), named_files(options), host)
+    described = (options, rules_digest(options.rules), named_files(options))
     return hashlib.sha256(repr(described).encode()).hexdigest()
-
-
-def host_cpu() -> str:
-    from eqsel.targets import load_model
-
-    return load_model("native").name

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+import weakref
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,17 +16,16 @@ from eqsel.ir.module import Module
 
 _PLACEHOLDERS = re.compile(r"""\A(; ModuleID = .*\n)?(source_filename = "<string>"\n)?\n*""")
 _DEBUG_VERSION = '!"Debug Info Version", i32 {}}}'
+# Contexts are held here until their modules are gone. Were both garbage in one cycle, Python could
+# free the context first, and freeing the module would then crash.
+_contexts: list[tuple[weakref.ref[Any], Any]] = []
 
 
 def parse(source: str | bytes, name: str = "<module>") -> Any:
     """llvmlite's verified module, in a context of its own so that struct names survive."""
-    llvm = _binding()
     text = "" if is_bitcode(source) else _as_text(source, name)
     try:
-        if is_bitcode(source):
-            parsed = llvm.parse_bitcode(source, llvm.create_context())
-        else:
-            parsed = llvm.parse_assembly(text, llvm.create_context())
+        parsed = _load(source if is_bitcode(source) else text)
     except (RuntimeError, UnicodeError) as error:
         if is_bitcode(source):
             raise diagnosis.bitcode_error(str(error), name) from None
@@ -62,6 +62,17 @@ def _binding() -> Any:
     return llvm
 
 
+def _load(source: str | bytes) -> Any:
+    llvm = _binding()
+    _contexts[:] = [entry for entry in _contexts if entry[0]() is not None]
+    context = llvm.create_context()
+    parsed = (llvm.parse_assembly if isinstance(source, str) else llvm.parse_bitcode)(
+        source, context
+    )
+    _contexts.append((weakref.ref(parsed), context))
+    return parsed
+
+
 def _without_debug_info(printed: str) -> Any:
     """Drop the debug info, as LLVM's tools do when nothing else is wrong. None if more is."""
     if "!dbg" not in printed and "!DI" not in printed:
@@ -73,14 +84,14 @@ def _without_debug_info(printed: str) -> Any:
         return None
     llvm.set_option("eqsel", "--disable-auto-upgrade-debug-info=false")
     try:
-        stripped = llvm.parse_assembly(text, llvm.create_context())
+        stripped = _load(text)
         stripped.verify()
     except RuntimeError:
         return None
     finally:
         llvm.set_option("eqsel", "--disable-auto-upgrade-debug-info=true")
     text = str(stripped).replace(_DEBUG_VERSION.format(0), _DEBUG_VERSION.format(3))
-    return llvm.parse_assembly(text, llvm.create_context())
+    return _load(text)
 
 
 def _as_text(source: str | bytes, name: str) -> str:

@@ -1,0 +1,15 @@
+"""Print each function's gain from a file written by `eqsel opt --report`."""
+
+import json
+import sys
+from pathlib import Path
+
+report = json.loads(Path(sys.argv[1]).read_text())
+for file in report["files"]:
+    for function in file["functions"]:
+        if not function["changed"]:
+            continue
+        before, after = function["machine_before"], function["machine_after"]
+        print(f"\n{function['name']}: {before} -> {after} {function['cpu']} instructions")
+        for rewrite in function["rewrites"]:
+            print(f"  was {rewrite['before']}\n  now {rewrite['after']}")
