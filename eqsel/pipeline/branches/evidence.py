@@ -1,0 +1,123 @@
+"""What is known about each condition: measured by a profile, or else assumed."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from eqsel.ir.module import Instruction
+from eqsel.lower.cfg_body import Body
+from eqsel.lower.cfg_sites import (
+    BranchSite,
+    PairSite,
+    SelectSite,
+    Site,
+    Test,
+    anchors,
+    orders_alike,
+)
+from eqsel.profile.probes import find_probes
+from eqsel.profile.reader import Counts, Place
+
+_COIN_TOSS = 0.5
+
+
+class Odds(NamedTuple):
+    bias: float  # how often the condition is true
+    rate: float  # how often a branch on it is mispredicted
+    runs: int | None = None  # None unless measured
+
+    def negated(self) -> Odds:
+        return self._replace(bias=1 - self.bias)
+
+
+@dataclass(eq=False)
+class Record:
+    """A site as it was when it was measured, or flattened."""
+
+    site: Site
+    parts: dict[int, Odds] = field(default_factory=dict)  # as in `Place`
+    report: dict[str, Any] | None = None
+
+
+def weighted_bias(body: Body, instruction: Instruction) -> float | None:
+    node = body.module.metadata.get(instruction.attachments.get("prof", ""), "")
+    weights = [int(weight) % 2**32 for weight in re.findall(r"i32 (-?\d+)", node)]
+    usable = '"branch_weights"' in node and len(weights) == 2 and any(weights)
+    return weights[0] / sum(weights) if usable else None
+
+
+def is_marked_unpredictable(body: Body, site: Site) -> bool:
+    return any(", !unpredictable " in each.text for each in anchors(body, site))
+
+
+def assumed_odds(body: Body, site: Site, rate: float) -> Odds:
+    """Weights cap the rate: always guessing the likelier side is wrong no more often."""
+    weighted = (weighted_bias(body, each) for each in anchors(body, site) if "!prof" in each.text)
+    bias = next((bias for bias in weighted if bias is not None), None)
+    if is_marked_unpredictable(body, site):
+        rate = max(rate, _COIN_TOSS)
+    return Odds(_COIN_TOSS, rate) if bias is None else Odds(bias, min(rate, bias, 1 - bias))
+
+
+class Evidence:
+    """The records of one function. They find their sites again after rewrites, by name."""
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+        self._old_names: dict[str, str] = {}
+
+    def add_profile(self, body: Body, places: dict[Place, Counts]) -> None:
+        """`body` must be the very function that was instrumented."""
+        for place, site in find_probes(body):
+            if not place.part:
+                self.records.append(Record(site))
+            if counts := places.get(place):
+                count, true, mispredicted = counts
+                self.records[-1].parts[place.part] = Odds(true / count, mispredicted / count, count)
+
+    def follow(self, renames: dict[str, str]) -> None:
+        self._old_names |= {new: self._old(old) for old, new in renames.items()}
+
+    def _old(self, name: str) -> str:
+        return self._old_names.get(name, name)
+
+    def find(self, site: Site) -> tuple[Record, bool] | None:
+        """The record for a site, and whether its condition has been negated since."""
+        if not isinstance(site, SelectSite):
+            same = (r for r in self.records if self._same_branch(r.site, site))
+            return next(((record, False) for record in same), None)
+        # A branch that is still there says nothing about a select on its condition.
+        records = [r for r in self.records if isinstance(r.site, SelectSite) or r.report]
+        for relation in (self._by_result, self._by_condition, self._by_test):
+            related = [(record, relation(record.site, site)) for record in records]
+            matches = [(record, not alike) for record, alike in related if alike is not None]
+            local = [match for match in matches if match[0].site.block == site.block]
+            if len(local or matches) == 1:
+                return (local or matches)[0]
+        return None
+
+    def _same_branch(self, old: Site, new: BranchSite | PairSite) -> bool:
+        if isinstance(old, PairSite) and isinstance(new, PairSite):
+            names = tuple(map(self._old, (new.condition, new.first, new.second)))
+            return names == (old.condition, old.first, old.second) and old.is_and == new.is_and
+        return isinstance(old, BranchSite) and isinstance(new, BranchSite) and old.arms == new.arms
+
+    def _by_result(self, old: Site, new: SelectSite) -> bool | None:
+        earlier = {c.name: c for c in old.choices} if isinstance(old, SelectSite) else {}
+        for choice in new.choices:
+            arms = self._old(choice.if_true), self._old(choice.if_false)
+            was = earlier.get(self._old(choice.name))
+            if was and arms[0] != arms[1] and set(arms) == {was.if_true, was.if_false}:
+                return arms[0] == was.if_true
+        return None
+
+    def _by_condition(self, old: Site, new: SelectSite) -> bool | None:
+        return True if new.condition and self._old(new.condition) == old.condition else None
+
+    def _by_test(self, old: Site, new: SelectSite) -> bool | None:
+        if isinstance(old, PairSite) or not old.test or not new.test:
+            return None
+        predicate, type, left, right = new.test
+        return orders_alike(old.test, Test(predicate, type, self._old(left), self._old(right)))

@@ -1,0 +1,175 @@
+"""Find the sites of a function that are worth pricing, and decide them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from eqsel.ir.loops import Loop
+from eqsel.ir.module import Block, Function
+from eqsel.lower.cfg_body import Body
+from eqsel.lower.cfg_sites import (
+    BranchSite,
+    PairSite,
+    SelectSite,
+    Site,
+    branch_site,
+    pair_site,
+    select_sites,
+)
+from eqsel.pipeline.branches.decide import (
+    Decision,
+    decide_loop,
+    decide_pair,
+    decide_straight,
+    margin_for_select,
+)
+from eqsel.pipeline.branches.evidence import Evidence, Odds, assumed_odds, is_marked_unpredictable
+from eqsel.pipeline.branches.prices import Option, Prices, price_option
+from eqsel.targets.model import CpuModel
+
+_SLOW_OPCODES = {"udiv", "sdiv", "urem", "srem", "fdiv", "frem"}
+_SELECT_WORDS = ("select ", "min.i", "max.i")
+
+
+def _is_slow(opcode: str, text: str) -> bool:
+    return opcode in _SLOW_OPCODES or (opcode == "call" and "@llvm.sqrt." in text)
+
+
+def has_selects(block: Block) -> bool:
+    return any(
+        each.opcode == "select"
+        or (each.opcode == "call" and any(w in each.text for w in _SELECT_WORDS))
+        for each in block.instructions
+    )
+
+
+@dataclass
+class Survey:
+    """Without a profile few sites can gain clearly, and cheap tests pass over the rest."""
+
+    evidence: Evidence
+    model: CpuModel
+    rate: float  # assumed where nothing was measured
+    may_branch: bool
+
+    @property
+    def prices_everything(self) -> bool:
+        """Whether mispredicts alone can make a clear gain."""
+        is_costly = self.rate * self.model.mispredict_penalty > margin_for_select(self.model)
+        return is_costly or bool(self.evidence.records)
+
+    def may_flatten(self, function: Function) -> bool:
+        return self.prices_everything or "!unpredictable" in function.source
+
+    def may_unflatten(self, function: Function) -> bool:
+        words = (*_SELECT_WORDS, "div ", "rem ")
+        return self.prices_everything or any(word in function.source for word in words)
+
+    def branches(self, body: Body) -> list[Decision]:
+        """Decisions for the triangles and diamonds."""
+        sites = (branch_site(body, body.blocks[name]) for name in body.flow.cfg.order)
+        wanted = [
+            site
+            for site in sites
+            if site and (self.prices_everything or is_marked_unpredictable(body, site))
+        ]
+        decisions = self._decide(body, wanted, flatten=True)
+        return [decision for decision in decisions if isinstance(decision.site, BranchSite)]
+
+    def everything(self, body: Body) -> list[Decision]:
+        """Decisions for all kinds of site, once no more branches will be flattened."""
+        wanted: list[SelectSite | BranchSite] = []
+        pairs = []
+        for block in body.function.blocks:
+            is_slow = any(_is_slow(each.opcode, each.text) for each in block.instructions)
+            if not (self.prices_everything or is_slow or has_selects(block)):
+                continue
+            if block.name not in body.flow.dominators.idom:
+                continue
+            if self.prices_everything:
+                wanted += _sites(body, block)
+            elif is_slow or body.flow.loops.loop_of(block.name):
+                wanted += [s for s in select_sites(body, block) if is_slow or _is_carried(body, s)]
+            if (self.prices_everything or is_slow) and (pair := pair_site(body, block)):
+                pairs.append(self._decide_pair(body, pair))
+        return self._decide(body, wanted, flatten=False) + pairs
+
+    def _decide(
+        self, body: Body, wanted: Sequence[SelectSite | BranchSite], flatten: bool
+    ) -> list[Decision]:
+        prices, decisions = Prices(body, self.model), []
+        loops: dict[Loop, None] = {}
+        for site in wanted:
+            if loop := body.flow.loops.loop_of(site.block):
+                loops[loop] = None
+            else:
+                option = self._option(prices, site, set(), flatten)
+                decisions.append(decide_straight(self.model, option))
+        for loop in loops:
+            own = [name for name in loop.blocks if body.flow.loops.loop_of(name) is loop]
+            sites = [site for name in own for site in _sites(body, body.blocks[name])]
+            stops = {c.name for site in sites if isinstance(site, SelectSite) for c in site.choices}
+            options = [self._option(prices, site, stops, flatten) for site in sites]
+            decisions += decide_loop(prices, loop, options)
+        for decision in decisions:
+            found = self.evidence.find(decision.site)
+            decision.record = found[0] if found else None
+        return decisions
+
+    def _odds(self, body: Body, site: Site) -> Odds:
+        record, is_negated = self.evidence.find(site) or (None, False)
+        if not record or 0 not in record.parts:
+            return assumed_odds(body, site, self.rate)
+        return record.parts[0].negated() if is_negated else record.parts[0]
+
+    def _option(
+        self, prices: Prices, site: SelectSite | BranchSite, stops: set[str], flatten: bool
+    ) -> Option:
+        odds = self._odds(prices.body, site)
+        is_guess = odds.runs is None
+        if isinstance(site, BranchSite):
+            option = price_option(prices, site, odds, stops, not flatten)
+            option.is_fixed |= is_guess and bool(option.guarded)
+            return option
+        # Arithmetic on a condition is often a deliberate way round a branch.
+        is_arithmetic = all(c.op.endswith(("ext", "shr")) for c in site.choices)
+        is_fixed = not self.may_branch or is_marked_unpredictable(prices.body, site)
+        return price_option(prices, site, odds, stops, is_fixed or (is_guess and is_arithmetic))
+
+    def _decide_pair(self, body: Body, site: PairSite) -> Decision:
+        record, _ = self.evidence.find(site) or (None, False)
+        whole = self._odds(body, site)
+        # With no profile, take the two tests to be alike, and to explain the bias of the whole.
+        each = whole.bias**0.5 if site.is_and else 1 - (1 - whole.bias) ** 0.5
+        odds = [whole, *[Odds(each, min(whole.rate, each, 1 - each))] * 2]
+        if record and whole.runs:
+            odds[1:] = (record.parts.get(part, Odds(0.5, 0, 0)) for part in (1, 2))
+        is_fixed = not self.may_branch or is_marked_unpredictable(body, site)
+        decision = decide_pair(Prices(body, self.model), site, odds, is_fixed)
+        decision.record = record
+        return decision
+
+
+def _sites(body: Body, block: Block) -> list[SelectSite | BranchSite]:
+    branch = branch_site(body, block)
+    return [*select_sites(body, block), *([branch] if branch else [])]
+
+
+def _is_carried(body: Body, site: SelectSite) -> bool:
+    """Whether the site's condition depends on its own result from an earlier iteration."""
+    loop = body.flow.loops.loop_of(site.block)
+    results = {choice.name for choice in site.choices if not choice.op.endswith(("ext", "shr"))}
+    if not loop or not results:
+        return False
+    pending = [site.test.left, site.test.right] if site.test else [site.condition]
+    seen = set(pending)
+    while pending:
+        name = pending.pop()
+        if name in results:
+            return True
+        if body.homes.get(name, "") in loop:
+            fresh = set(body.definitions[name].uses) - seen
+            seen |= fresh
+            pending += fresh
+    return False

@@ -1,0 +1,1 @@
+"""Predictability profiles: instrument a module, and read what it wrote."""
