@@ -9,12 +9,13 @@ from eqsel.backend.worker import BackEndError, isolated
 from eqsel.errors import InputError
 from eqsel.ir.module import Module
 from eqsel.targets.model import architecture_of
-from eqsel.targets.select import load_model
+from eqsel.targets.select import model_for
 
 
 def emit(module_text: str, kind: Literal["asm", "obj"], cpu: str | None = None) -> bytes:
     """What `llc -O2` gives. `cpu` applies to the functions that name none of their own."""
-    triple, model = Module(module_text).triple, load_model(cpu or "canonical")
+    triple = Module(module_text).triple
+    model, _ = model_for(cpu, triple, {})
     if triple and model.triple and architecture_of(triple) != model.architecture:
         raise InputError(f"cannot compile a module for {triple} with --cpu {cpu}")
     if not (triple := triple or model.triple):

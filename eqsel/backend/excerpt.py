@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import platform
 import re
 from collections.abc import Iterable
+from weakref import WeakKeyDictionary
 
+from eqsel.backend.codegen import Machine
 from eqsel.ir.lexing import NAME, split_commas, split_words
 from eqsel.ir.module import Function, Module
+from eqsel.targets.model import CpuModel, architecture_of
 
 _REFERENCE = re.compile(rf"@{NAME}|[#!]\d+")
 _LOCAL = re.compile(rf"%{NAME}")
@@ -30,10 +34,14 @@ _LONGEST_INITIALIZER = 1000
 
 
 class Excerpts:
-    """With `foreign`, the code is bound for another architecture than the module's."""
+    """Cuts functions out of one module. Get one from `excerpts_of`."""
 
-    def __init__(self, module: Module, foreign: bool) -> None:
-        self._foreign = foreign
+    def __init__(self, module: Module, model: CpuModel) -> None:
+        # Code for another architecture than the module's loses its layout and CPU attributes.
+        self._foreign = foreign = architecture_of(module.triple) != model.architecture
+        # llvmlite can parse inline assembly only for the machine that it runs on.
+        self._keeps_asm = not foreign and architecture_of(platform.machine()) == model.architecture
+        self._triple = model.triple if foreign else module.triple
         self._metadata, self._groups = module.metadata, module.attribute_groups
         self._layout = "" if foreign else module.data_layout
         self._entities = {
@@ -48,9 +56,12 @@ class Excerpts:
             for name, text in flags.items()
             if not _UNWANTED_FLAG.search(text) and not (foreign and '"target-abi"' in text)
         ]
-        self.position_independent = any('"PIC Level"' in text for text in flags.values())
+        self._position_independent = any('"PIC Level"' in text for text in flags.values())
 
-    def body(self, function: Function, name: str, keep_asm: bool) -> str:
+    def machine(self, model: CpuModel) -> Machine:
+        return Machine(self._triple, model.cpu, self._position_independent)
+
+    def body(self, function: Function, name: str) -> str:
         """The definition under a new name, without debug information."""
         header, _, body = function.text().partition("\n")
         header = _COMDAT.sub("", header.replace(f"@{function.name}(", f"@{name}(", 1))
@@ -59,9 +70,12 @@ class Excerpts:
             text = _DEBUG_ATTACHMENT.sub("", _DEBUG_RECORD.sub("", text))
         if "blockaddress(" in text:
             text = text.replace(f"blockaddress(@{function.name},", f"blockaddress(@{name},")
-        return text if keep_asm or " asm " not in text else _ASM_TEMPLATE.sub(r'\1""', text)
+        if " asm " in text and not self._keeps_asm:
+            text = _ASM_TEMPLATE.sub(r'\1""', text)
+        return text
 
     def module(self, bodies: Iterable[str]) -> str:
+        """The text of a module that holds `bodies` and declares what they use."""
         parts = list(bodies)
         if self._flags:
             parts.append(f"!llvm.module.flags = !{{{', '.join(self._flags)}}}")
@@ -100,6 +114,16 @@ class Excerpts:
         if line.startswith("define "):
             return _declare_function(line)
         return _ANY_ATTACHMENT.sub("", line) if line.startswith("declare ") else line
+
+
+_known: WeakKeyDictionary[Module, dict[str, Excerpts]] = WeakKeyDictionary()
+
+
+def excerpts_of(module: Module, model: CpuModel) -> Excerpts:
+    known = _known.setdefault(module, {})
+    if model.triple not in known:
+        known[model.triple] = Excerpts(module, model)
+    return known[model.triple]
 
 
 def _as_external(words: list[str]) -> list[str]:

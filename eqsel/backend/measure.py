@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Literal
-from weakref import WeakKeyDictionary
 
 from eqsel.backend.codegen import Machine, generate
-from eqsel.backend.excerpt import Excerpts
+from eqsel.backend.excerpt import excerpts_of
 from eqsel.backend.schedule import estimate_cycles
 from eqsel.backend.worker import BackEndError, isolated
 from eqsel.ir.module import Function, Module
 from eqsel.ir.render import render_body
 from eqsel.ir.terms import Term, inputs_of
-from eqsel.targets.model import CpuModel, architecture_of
+from eqsel.targets.model import CpuModel
+from eqsel.targets.select import describes_architecture
 
 Verdict = Literal["better", "same", "worse"]
 
@@ -27,8 +26,6 @@ _CPU_ATTRIBUTES = ("target-cpu", "target-features", "tune-cpu")
 _CODE_ATTRIBUTES = re.compile(r"optsize|minsize|.*-vector-width|.*-fp-math.*|use-soft-float")
 # Small enough that finding the function that crashed a batch does not repeat much work.
 _BATCH = 256
-
-_excerpts: WeakKeyDictionary[Module, dict[bool, Excerpts]] = WeakKeyDictionary()
 
 
 class Measurement:
@@ -61,7 +58,7 @@ def judge(before: Measurement, after: Measurement, objective: str = "speed") -> 
         allowed = objective == "latency" or (
             objective == "speed" and after.divides < before.divides
         )
-        return "better" if allowed and -delay >= max(2, before.cycles / 8) else "worse"
+        return "better" if allowed and -delay >= max(3, before.cycles / 8) else "worse"
     if delay <= 0:
         return "better" if growth or delay else "same"
     if not growth or objective == "latency" or after.cycles > 1.4 * before.cycles + 1:
@@ -75,18 +72,17 @@ def measure_variants(
     """Compile bodies of the module's functions as they would compile inside it."""
     if model.is_canonical or not variants:
         return [None] * len(variants)
-    foreign = architecture_of(module.triple) != model.architecture
-    known = _excerpts.setdefault(module, {})
-    if foreign not in known:
-        known[foreign] = Excerpts(module, foreign)
-    excerpts = known[foreign]
-    triple = model.triple if foreign else module.triple
-    # llvmlite can parse inline assembly only for the machine it runs on.
-    host = os.uname().machine if hasattr(os, "uname") else ""
-    keep_asm = not foreign and architecture_of(host) == model.architecture
-    bodies = [excerpts.body(variant, _NAME, keep_asm) for variant in variants]
-    machine = Machine(triple, model.cpu, excerpts.position_independent)
-    return _measure(bodies, excerpts.module, machine, model)
+    excerpts = excerpts_of(module, model)
+    bodies = [excerpts.body(variant, _NAME) for variant in variants]
+    return _measure(bodies, excerpts.module, excerpts.machine(model), model)
+
+
+def assembly_of(module_text: str, machine: Machine) -> str | None:
+    """The whole text of the module's assembly, or None if LLVM cannot compile it."""
+    try:
+        return isolated(generate, module_text, machine).decode(errors="replace")
+    except BackEndError:
+        return None
 
 
 def measure_terms(
@@ -96,10 +92,9 @@ def measure_terms(
     if model.is_canonical:
         return [None] * len(programs)
     kept = ["nounwind", '"nooutline"']
+    suited = describes_architecture(attributes, model.architecture)
     for key, value in attributes.items():
-        if _CODE_ATTRIBUTES.fullmatch(key) or (
-            key in _CPU_ATTRIBUTES and _suits(attributes, model)
-        ):
+        if _CODE_ATTRIBUTES.fullmatch(key) or (suited and key in _CPU_ATTRIBUTES):
             kept.append(f'"{key}"="{value}"' if "-" in key else key)
 
     def assemble(bodies: Sequence[str]) -> str:
@@ -107,13 +102,6 @@ def measure_terms(
 
     bodies = [_function_of(roots) for roots in programs]
     return _measure(bodies, assemble, Machine(model.triple, model.cpu), model)
-
-
-def _suits(attributes: Mapping[str, str], model: CpuModel) -> bool:
-    """Whether a function's CPU and features are for the model's architecture."""
-    from eqsel.targets.select import describes_architecture
-
-    return describes_architecture(attributes, model.architecture)
 
 
 def _function_of(roots: Sequence[Term]) -> str:
@@ -146,9 +134,7 @@ def _measure(
     while batches:
         batch = batches.pop()
         named = [body.replace(_NAME, f"{_NAME}{index}") for index, body in enumerate(batch)]
-        try:
-            text = isolated(generate, assemble(named), machine).decode()
-        except BackEndError:
+        if (text := assembly_of(assemble(named), machine)) is None:
             if len(batch) > 1:
                 batches += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
             continue

@@ -17,13 +17,17 @@ class _Pipes:
         self._busy: dict[int, int] = {}
         self._untried: dict[int, int] = {}
 
+    def _free(self, pipes: int, cycle: int, held: int) -> int:
+        """Those of `pipes` that are free both when a use would begin and when it would end."""
+        return pipes & ~self._busy.get(cycle, 0) & ~self._busy.get(cycle + held - 1, 0)
+
     def reserve(self, uses: tuple[tuple[int, int], ...], cycle: int) -> int:
         """Take a pipe for each use in the first cycle from `cycle` that has them all."""
         busy = self._busy
-        while any(not pipes & ~busy.get(cycle, 0) for pipes, _ in uses):
+        while not all(self._free(pipes, cycle, held) for pipes, held in uses):
             cycle += 1
         for pipes, held in uses:
-            free = pipes & ~busy.get(cycle, 0) or pipes
+            free = self._free(pipes, cycle, held) or pipes
             # A unit hands out its pipes in turn, from the highest down.
             untried = self._untried.get(pipes, 0)
             if not untried & free:
@@ -40,6 +44,7 @@ def estimate_cycles(assembly: Iterable[str], model: CpuModel) -> int:
     timings, width, in_order = model.timings, model.issue_width, model.in_order
     pipes = _Pipes()
     ready: dict[str, int] = {}
+    started: dict[str, int] = {}  # when the instruction that writes each register began
     dispatched, slots, last = 0, 1, 1
     for step in read_steps(assembly, model.architecture):
         latency, register_latency, micro_ops, uses = timings[step.key]
@@ -48,7 +53,7 @@ def estimate_cycles(assembly: Iterable[str], model: CpuModel) -> int:
         start = dispatched if in_order else dispatched + 1
         slack = latency - register_latency if step.address or ":m" in step.key else 0
         for register in step.reads:
-            start = max(start, ready.get(register, 0) - slack)
+            start = max(start, ready.get(register, 0) - slack, started.get(register, 0))
         for register in step.address:
             start = max(start, ready.get(register, 0))
         start = pipes.reserve(uses, start)
@@ -59,6 +64,7 @@ def estimate_cycles(assembly: Iterable[str], model: CpuModel) -> int:
             dispatched, slots = dispatched + 1, slots - width
         done = start + (CALL_LATENCY if step.role == "call" else latency)
         for register in step.writes:
+            started[register] = start
             if register[-1] == "!":
                 ready[register[:-1]] = start + 1
             elif step.role == "partial":

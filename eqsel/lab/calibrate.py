@@ -5,18 +5,18 @@ A form's price is what its probe costs beyond the operations that compute its op
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
 from eqsel.backend.measure import measure_terms
-from eqsel.backend.schedule import CALL_LATENCY
-from eqsel.backend.syntax import read_steps
-from eqsel.backend.syntax.step import Step
 from eqsel.ir.terms import Term, variable
 from eqsel.ir.types import int_type
 from eqsel.lab import calibrate_probes as probes
-from eqsel.lab.calibrate_mca import instruction_table, pipeline_shape
+from eqsel.lab.calibrate_coverage import with_relatives
+from eqsel.lab.calibrate_cpus import TRIPLES, describe_cpu
+from eqsel.lab.calibrate_mca import instruction_table
+from eqsel.lab.calibrate_meter import Meter
 from eqsel.targets.cost import FREE, Cost
 from eqsel.targets.model import CpuModel
 from eqsel.targets.rows import Row, Signature, format_row
@@ -24,35 +24,39 @@ from eqsel.targets.rows import Row, Signature, format_row
 Probes = dict[str, dict[Signature, Term]]
 
 
-def calibrate(outline: CpuModel, extra_code: Iterable[Sequence[str]] = ()) -> CpuModel:
-    """Fill in a model that has only its name, triple and CPU."""
+def calibrate(cpu: str, architecture: str, name: str = "") -> CpuModel:
+    outline = describe_cpu(CpuModel(name or cpu, TRIPLES[architecture], cpu))
     constants = _build(probes.constant_forms())
     comparisons = _build(probes.comparison_forms())
     operations = _build(probes.operation_forms())
-    tests = _terms(comparisons)
-    terms = [*_terms(constants), *_terms(operations)]
-    terms += [use(test) for test in tests for use in (_as_value, _as_condition)]
+    terms = [*_terms(constants), *_terms(operations), *_vector_sums().values()]
+    terms += [use for test in _terms(comparisons) for use in _uses(test)]
     measured = measure_terms([[term] for term in terms], outline)
     code = {term: found.assembly for term, found in zip(terms, measured, strict=True) if found}
-    table = instruction_table(outline, [*code.values(), *extra_code])
-    width, in_order = pipeline_shape(outline)
-    model = replace(
-        outline,
-        issue_width=width,
-        in_order=in_order,
-        units=table.units,
-        instructions=table.grouped(),
-    )
-    meter = _Meter(model, code, table.throughputs)
-    fitter = _Fitter(replace(model, vector_bits=meter.vector_bits()), meter)
+    table = instruction_table(outline, with_relatives(code.values(), outline))
+    model = replace(outline, units=table.units, instructions=table.grouped())
+    meter = Meter(model, code, table.throughputs)
+    # The widest vector that one instruction adds.
+    widths = [bits for bits, term in _vector_sums().items() if meter.cost(term).size == 1]
+    fitter = _Fitter(replace(model, vector_bits=max(widths, default=0)), meter)
     fitter.fit_constants(constants)
     # Comparisons fuse with simple operations, and the other operations with comparisons.
     simple = {form: row for form, row in operations.items() if not _has_computed_operand(row)}
     fitter.fit_operations(simple)
+    fitter.fit_comparisons(
+        {form: row for form, row in comparisons.items() if not _has_computed_operand(row)}
+    )
+    fitter.fit_operations({"select icmp x x": operations["select icmp x x"]})
     fitter.fit_comparisons(comparisons)
     fitter.fit_operations({form: row for form, row in operations.items() if form not in simple})
     rows = fitter.model.prices.rows
-    return replace(fitter.model, operations={form: format_row(rows[form]) for form in sorted(rows)})
+    texts = {form: format_row(rows[form]) for form in sorted(rows) if rows[form]}
+    return replace(fitter.model, operations=texts)
+
+
+def _vector_sums() -> dict[int, Term]:
+    types = {bits: int_type(32, bits // 32) for bits in (128, 256, 512)}
+    return {bits: probes.ProbeBuilder().build("add x x", (type,)) for bits, type in types.items()}
 
 
 def _build(forms: Iterable[tuple[str, list[Signature]]]) -> Probes:
@@ -80,94 +84,24 @@ def _carrier(test: Term) -> Term:
     return variable("%100", int_type(bits if bits > 1 else 128 // compared.lanes, compared.lanes))
 
 
-def _as_value(test: Term) -> Term:
-    return Term("sext", _carrier(test).type, (test,)) if test.type.lanes else test
-
-
-def _as_condition(test: Term) -> Term:
+def _uses(test: Term) -> tuple[Term, Term, Term]:
+    """The comparison as a result, widened to a mask, and as a select's condition."""
     yes = _carrier(test)
-    return Term("select", yes.type, (test, yes, variable("%101", yes.type)))
-
-
-class _Meter:
-    """The cost of each probe's code, without what only the calling convention needs."""
-
-    def __init__(
-        self, model: CpuModel, code: dict[Term, Sequence[str]], throughputs: dict[str, float]
-    ) -> None:
-        self._model, self._code, self._throughputs = model, code, throughputs
-
-    def __contains__(self, probe: Term) -> bool:
-        return probe in self._code
-
-    def steps(self, probe: Term) -> list[Step]:
-        steps = read_steps(self._code[probe], self._model.architecture)
-        # The first `vsetvli` is shared with the code around a real use.
-        setup = next((step for step in steps if "vtype" in step.writes), None)
-        if setup:
-            steps.remove(setup)
-        return [
-            step
-            for index, step in enumerate(steps)
-            if step.role != "return" and not _is_needless_copy(step, steps[index + 1 :])
-        ]
-
-    def cost(self, probe: Term) -> Cost:
-        return self.cost_of(self.steps(probe))
-
-    def cost_of(self, steps: Sequence[Step]) -> Cost:
-        """Latency runs from the inputs, so work on constants alone adds none."""
-        ready: dict[str, int | None] = {"vtype": None, "sp": None}
-        longest = 0
-        for step in steps:
-            timing = self._model.timings[step.key]
-            waits = [(name, timing.register_latency) for name in step.reads]
-            waits += [(name, timing.latency) for name in step.address]
-            ends = [time + wait for name, wait in waits if (time := ready.get(name, 0)) is not None]
-            done = max(ends, default=None)
-            ready.update(dict.fromkeys(step.writes, done))
-            longest = max(longest, done or 0)
-        calls = sum(step.role == "call" for step in steps)
-        floor = 1 / self._model.issue_width
-        throughput = sum(max(self._throughputs.get(step.key, 0), floor) for step in steps)
-        return Cost(len(steps), longest + calls * CALL_LATENCY, throughput)
-
-    def vector_bits(self) -> int:
-        """The widest vector that one instruction adds."""
-        widths = [128, 256, 512]
-        sums = [probes.ProbeBuilder().build("add x x", (int_type(32, n // 32),)) for n in widths]
-        measured = measure_terms([[term] for term in sums], self._model)
-        self._code |= {
-            term: code.assembly for term, code in zip(sums, measured, strict=True) if code
-        }
-        return max(
-            (n for n, term in zip(widths, sums, strict=True) if self.cost(term).size == 1),
-            default=0,
-        )
-
-
-def _is_needless_copy(step: Step, rest: Sequence[Step]) -> bool:
-    """Whether one register could have held both: neither is read once the other has changed."""
-    if step.role != "copy":
-        return False
-    source, target = step.reads[0], step.writes[0]
-    pair, stale = {source: target, target: source}, set()
-    for later in rest:
-        if stale & {*later.reads, *later.address}:
-            return False
-        for name in pair.keys() & later.writes:
-            stale = {pair[name]}
-    return True
+    select = Term("select", yes.type, (test, yes, variable("%101", yes.type)))
+    return test, Term("sext", yes.type, (test,)), select
 
 
 class _Fitter:
-    def __init__(self, model: CpuModel, meter: _Meter) -> None:
+    def __init__(self, model: CpuModel, meter: Meter) -> None:
         self.model, self._meter = model, meter
         self._rows = model.prices.rows
 
     def fit_constants(self, built: Probes) -> None:
         for form, terms in built.items():
-            self._rows[form] = {types: self._meter.cost(term) for types, term in terms.items()}
+            self._rows[form] = {
+                types: self._meter.cost(term)._replace(latency=self._meter.constant_latency(term))
+                for types, term in terms.items()
+            }
 
     def fit_comparisons(self, built: Probes) -> None:
         """Split each comparison into what a select needs of it, and the rest of making a value.
@@ -180,29 +114,36 @@ class _Fitter:
             tested, valued = Row(), Row()
             for types, test in terms.items():
                 anchor = probes.ProbeBuilder().build("icmp.sgt x x", (_carrier(test).type,))
-                if not all(
-                    use(t) in meter for use in (_as_value, _as_condition) for t in (test, anchor)
-                ):
+                if not all(use in meter for use in (*_uses(test), *_uses(anchor))):
                     continue
-                steps = meter.steps(_as_value(anchor))
-                anchor_cost = meter.cost_of(steps if test.type.lanes else steps[:1])
-                choosing = meter.cost(_as_condition(anchor)).beyond(anchor_cost)
+                first = meter.cost_of(meter.steps(anchor)[:1])
+                choosing = meter.cost(_uses(anchor)[2]).beyond(
+                    self._as_value(anchor) if test.type.lanes else first
+                )
                 operands = self._operands_cost(test)
-                value = meter.cost(_as_value(test)).beyond(operands)
-                condition = meter.cost(_as_condition(test)).beyond(choosing).beyond(operands)
+                value = self._as_value(test).beyond(operands)
+                condition = meter.cost(_uses(test)[2]).beyond(choosing).beyond(operands)
                 tested[types] = Cost(*map(min, condition, value))
                 valued[types] = value.beyond(tested[types])
             self._rows[form], self._rows[f"value.{form}"] = tested, valued
 
+    def _as_value(self, test: Term) -> Cost:
+        """Vector masks are as wide as the operands on some CPUs, and single bits on others."""
+        return min(map(self._meter.cost, _uses(test)[:2]))
+
     def fit_operations(self, built: Probes) -> None:
         for form, terms in built.items():
             row = {
-                types: self._meter.cost(term).beyond(self._operands_cost(term))
-                for types, term in terms.items()
-                if term in self._meter
+                types: self._own_cost(term) for types, term in terms.items() if term in self._meter
             }
             if set(form.split()[1:]) == {"x"} or self._says_more(row, terms):
                 self._rows[form] = row
+
+    def _own_cost(self, term: Term) -> Cost:
+        cost = self._meter.cost(term).beyond(self._operands_cost(term))
+        # A slow operand can hide the time that the others take to get through.
+        least = self._meter.last_latency(term) if cost.size else 0
+        return cost._replace(latency=max(cost.latency, least))
 
     def _says_more(self, row: Row, terms: dict[Signature, Term]) -> bool:
         """Whether the more general forms would price any of these probes differently."""

@@ -131,3 +131,9 @@ def _own_uses(resources: str, pipes: dict[str, frozenset[int]]) -> dict[str, int
         if cycles > 0:
             own[name] = cycles
     return own
+
+
+def load_latency(model: CpuModel) -> int:
+    loads = {"x86_64": "movq (%rdi), %rax", "aarch64": "ldr x0, [x1]", "riscv64": "ld a0, 0(a1)"}
+    (timing,) = instruction_table(model, [[f"\t{loads[model.architecture]}"]]).timings.values()
+    return int(re.split("[ /]", timing)[0])

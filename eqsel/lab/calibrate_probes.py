@@ -25,11 +25,36 @@ INTS = COMMON_INTS + _types("i24 i128 v2i32 v32i8 v16i16 v8i32 v4i64")
 BOOLS = _types("i1 v2i1 v4i1 v16i1")
 COMMON_FLOATS = _types("f32 f64 v4f32 v2f64")
 FLOATS = COMMON_FLOATS + _types("f16 f128 v2f16 v2f32 v8f32 v4f64")
+COMMON_VECTORS = [signature for signature in COMMON_INTS if signature[0].lanes]
 VECTORS = [signature for signature in INTS + BOOLS + FLOATS if signature[0].lanes]
 
 _SAMPLES = {
-    **{"0": 0, "1": 1, "-1": -1, "pow2": 16, "mask": 15, "run": 28, "small": 42, "c": 5},
+    **{
+        "0": 0,
+        "1": 1,
+        "-1": -1,
+        "pow2": 16,
+        "mask": 63,
+        "tiny": 11,
+        "run": 28,
+        "small": 42,
+        "c": 5,
+    },
     **{"bigrun": 0x3FFC0, "big": 0x12345, "hugerun": 0xFFF << 40, "huge": 0x123456789AB},
+}
+_TESTS = {
+    "icmp": "sgt",
+    "sign": "slt",
+    "below": "ult",
+    "equal": "eq",
+    "unequal": "ne",
+    "fcmp": "ogt",
+}
+_WIDENED_TESTS = {
+    "bit": ("zext", "icmp"),
+    "smear": ("sext", "icmp"),
+    "borrow": ("zext", "below"),
+    "borrows": ("sext", "below"),
 }
 _ANY_SIZE = "small big bigrun lanes"
 
@@ -73,7 +98,10 @@ def comparison_forms() -> Iterator[tuple[str, list[Signature]]]:
         yield f"{head} x x", INTS + BOOLS
         yield from ((form, INTS) for form in _forms(head, "x", "0 small"))
         yield from ((form, COMMON_INTS) for form in _forms(head, "x", "1 -1 big bigrun"))
-        yield from ((form, WORDS) for form in _forms(head, "add", "x small"))
+        yield f"{head} x tiny", COMMON_VECTORS
+        yield from ((form, WORDS) for form in _forms(head, "computed select zext sext", "x small"))
+        yield from ((form, WORDS) for form in _forms(head, "x computed", "computed"))
+        yield from ((f"{head} {cast} {cast}", COMMON_INTS) for cast in ("zext", "sext"))
         if predicate in ("eq", "ne", "slt"):
             yield from ((form, COMMON_INTS) for form in _forms(head, "and sub add", "0"))
         if predicate in ("eq", "ne"):
@@ -113,6 +141,7 @@ def _plain_forms() -> Iterator[tuple[str, list[Signature]]]:
 def _constant_forms() -> Iterator[tuple[list[str], list[Signature]]]:
     yield _forms("add", "x", f"1 -1 {_ANY_SIZE}") + _forms("sub", "0 small big", "x"), INTS
     yield _forms("sub", "x", "small big"), COMMON_INTS
+    yield _forms("add and or xor", "x", "tiny") + _forms("sub", "tiny", "x"), COMMON_VECTORS
     yield _forms("and or xor", "x", f"pow2 mask run hugerun {_ANY_SIZE}"), COMMON_INTS
     yield _forms("and or xor", "x", "-1"), INTS + BOOLS
     yield _forms("shl lshr ashr", "x", "1 c lanes") + _forms("shl lshr", "1 -1", "x"), INTS
@@ -140,19 +169,31 @@ def _select_forms() -> Iterator[tuple[list[str], list[Signature]]]:
     yield _forms("select", "x icmp", "pow2", "0") + _forms("select", "x icmp", "0", "pow2"), WORDS
     yield _forms("select.step", "x icmp", "small", "small"), COMMON_INTS
     yield _forms("select", conditions, "x 0 c", "x 0 c"), COMMON_FLOATS
-    yield _forms("select", "icmp", "inc neg not", "x"), COMMON_INTS
-    yield _forms("select", "icmp", "x", "inc neg not"), COMMON_INTS
+    for conditions, arms, others, types in (
+        ("x icmp", "tiny", "x 0 tiny", COMMON_VECTORS),
+        ("x icmp", "big bigrun lanes", "x", COMMON_INTS),
+        ("icmp", "inc neg not", "x", COMMON_INTS),
+        ("x icmp", "computed", "x computed", COMMON_VECTORS + COMMON_FLOATS),
+        ("sign below equal unequal", "0 -1", "x 0 1 -1 small", COMMON_INTS),
+    ):
+        pairs = _forms("select", conditions, arms, others) + _forms(
+            "select", conditions, others, arms
+        )
+        yield list(dict.fromkeys(pairs)), types
     yield _forms("select", "icmps fcmps not carry", "x", "x"), COMMON_INTS
 
 
 def _fused_forms() -> Iterator[tuple[list[str], list[Signature]]]:
     yield _forms("zext sext", "icmp"), _mask_conversions(COMMON_INTS + _types("v8i32 v4i64"))
+    yield _forms("zext sext", "sign below equal unequal"), _mask_conversions(COMMON_INTS)
+    yield _forms("zext sext", "computed select"), _types("i8>i32 i16>i32 i8>i64 i16>i64 i32>i64")
     yield _forms("zext sext", "fcmp"), _mask_conversions(COMMON_FLOATS)
     yield [f"{op} {test} {test}" for op in ("and", "or", "xor") for test in COMPARISONS], BOOLS
     yield _forms("xor", "icmp fcmp", "-1"), BOOLS
     yield _forms("and or xor", "x", "not"), COMMON_INTS + BOOLS
     yield _forms("add sub and or xor", "x", "scaled shl lshr ashr bit smear"), COMMON_INTS
-    yield _forms("add sub", "x", "mul zext sext neg"), COMMON_INTS
+    yield _forms("add sub", "x", "mul zext sext neg borrow borrows"), COMMON_INTS
+    yield _forms("smin smax umin umax", "computed zext sext", "x computed small"), WORDS
     yield _forms("add", "add scaled bit smear", "small") + _forms("add", "x", "offset"), WORDS
     yield _forms("and", "lshr ashr shl zext", "mask") + _forms("lshr ashr", "shl", "c"), WORDS
     yield _forms("shl", "zext sext masked bit", "c") + _forms("sub", "0", "bit mul"), WORDS
@@ -194,7 +235,7 @@ class ProbeBuilder:
         shape = OPERATORS[op].shape
         if len(signature) == 2:
             args = [
-                self._test(word, type) if word in COMPARISONS else self.operand(word, type)
+                self._test(word, type) if word in _TESTS else self.operand(word, type)
                 for word in words
             ]
             return Term(op, signature[1], tuple(args))
@@ -246,10 +287,11 @@ class ProbeBuilder:
         index = self.input(word) if words[-1] == "x" else constant(word, words[-1] != "0")
         return Term(op, type if values else type.scalar, (vector, *values, index))
 
-    def _test(self, op: str, type: Type) -> Term:
-        return compare(
-            op, F.GREATER | (F.SIGNED if op == "icmp" else 0), self.input(type), self.input(type)
-        )
+    def _test(self, word: str, type: Type) -> Term:
+        op = "fcmp" if word == "fcmp" else "icmp"
+        left = self.input(type)
+        right = constant(type, 0) if word == "sign" else self.input(type)
+        return compare(op, F.PREDICATES[op][_TESTS[word]], left, right)
 
     def _condition(self, word: str, like: Type) -> Term:
         """A condition that compares values shaped like those it chooses between."""
@@ -263,6 +305,8 @@ class ProbeBuilder:
             compared = like if like.kind == "float" else like.shaped(scalar)
         else:
             compared = int_type(bits, like.lanes)
+        if word == "sign":
+            compared = like
         bools = int_type(1, like.lanes)
         if word in ("icmps", "fcmps"):
             return apply("and", self._test(word[:-1], compared), self._test(word[:-1], compared))
@@ -279,15 +323,19 @@ class ProbeBuilder:
             term = self._constant(word, type)
         elif word in COMPARISONS:
             term = self._condition(word, type)
-        elif word in ("bit", "smear"):
-            test = compare(
-                "icmp", F.LESS, *(self.input(type if type.lanes else int_type(64)) for _ in "ab")
-            )
-            term = Term("zext" if word == "bit" else "sext", type, (test,))
+        elif word in _WIDENED_TESTS:
+            cast, test = _WIDENED_TESTS[word]
+            term = Term(cast, type, (self._condition(test, type),))
         elif word in ("zext", "sext"):
             if type.bits < 16 or type.bits * (type.lanes or 2) < 32:
                 raise NoSuchProbe
             term = Term(word, type, (self.input(int_type(type.bits // 2, type.lanes)),))
+        elif word == "computed":
+            term = apply(
+                "fsub" if type.kind == "float" else "sub", self.input(type), self.input(type)
+            )
+        elif word == "select":
+            term = self._select("", ["icmp", "x", "x"], type)
         elif word == "neg":
             term = apply("sub", constant(type, 0), self.input(type))
         elif word in _WITH_CONSTANT:
@@ -304,14 +352,16 @@ class ProbeBuilder:
             lanes = [(1 + lane % 5) & type.mask for lane in range(type.lanes or 1)]
             return constant_lanes(type, lanes)
         value = _SAMPLES[word]
-        if word in ("small", "c"):  # two constants in one probe must differ
-            value, self._constants = value - 31 * self._constants, self._constants + 1
+        if word == "tiny":
+            value, self._constants = value - 6 * self._constants, self._constants + 1
+        elif word in ("small", "c"):  # two constants in one probe must differ
+            value, self._constants = value + 31 * self._constants, self._constants + 1
         if type.kind == "float":
             if word not in ("0", "c"):
                 raise NoSuchProbe
             double = int.from_bytes(struct.pack(">d", value))
             return constant(type, softfloat.convert(parse_type("double"), type, double))
-        return constant(type, value % 6 + 1 if word == "c" and value < 0 else value)
+        return constant(type, value)
 
 
 _WITH_CONSTANT = {

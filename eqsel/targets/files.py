@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from eqsel.errors import InputError
+from eqsel.files import read_bytes
 from eqsel.targets.model import CpuModel
 
 VERSION = 1
@@ -41,9 +42,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        return tomllib.loads(path.read_bytes().decode("utf-8-sig"))
-    except OSError as error:
-        raise InputError(error.strerror or "cannot be read", str(path)) from None
+        return tomllib.loads(read_bytes(path).decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError("not a model file: it is not UTF-8 text", str(path)) from None
     except RecursionError:

@@ -22,6 +22,7 @@ CONSTANT_WORDS = {
     "pow2": "a power of two",
     "mask": "ones in the low bits only",
     "run": "one run of ones or zeros, from -2048 to 2047",
+    "tiny": "from -16 to 15",
     "small": "from -2048 to 2047",
     "bigrun": "one run of ones or zeros, within 32 bits",
     "big": "within 32 bits",
@@ -32,12 +33,19 @@ CONSTANT_WORDS = {
 }
 COMPUTED_WORDS = {
     "icmp": "an integer comparison",
+    "sign": "an integer comparison `slt x 0`",
+    "below": "an integer comparison `ult` or `ugt`",
+    "equal": "an integer comparison `eq`",
+    "unequal": "an integer comparison `ne`",
     "fcmp": "a float comparison",
     "icmps": "`and` or `or` of two integer comparisons",
     "fcmps": "`and` or `or` of two float comparisons",
     "carry": "an overflow bit",
     "bit": "`zext` of a comparison",
     "smear": "`sext` of a comparison",
+    "borrow": "`zext` of a `below` comparison",
+    "borrows": "`sext` of a `below` comparison",
+    "computed": "the result of any arithmetic",
     "not": "a complement",
     "neg": "a negation",
     "inc": "an addition of one",
@@ -47,11 +55,11 @@ COMPUTED_WORDS = {
     "shl": "a left shift by a constant",
     "lshr": "a logical right shift by a constant",
     "ashr": "an arithmetic right shift by a constant",
-    **{op: f"the result of `{op}`" for op in ("add", "sub", "mul", "and", "zext", "sext", "fneg")},
+    **{op: f"the result of `{op}`" for op in ("add", "sub", "mul", "and", "zext", "sext")},
+    **{op: f"the result of `{op}`" for op in ("fneg", "select")},
 }
 COMPARISONS = ("icmp", "fcmp")
-_PLAIN = {op: (op,) for op in ("mul", "fneg", *COMPARISONS)}
-_PLAIN.update({name: ("carry",) for name, op in OPERATORS.items() if ".overflow" in name})
+INTEGER_TESTS = ("icmp", "sign", "below", "equal", "unequal")
 _NAN_SENSITIVE = ("minnum", "maxnum", "minimum", "maximum", "minimumnum", "maximumnum")
 
 # Operators that are priced apart in special cases, and the suffixes of those cases.
@@ -113,23 +121,31 @@ def operand_words(term: Term) -> Words:
     op = term.op
     if op == "const":
         return _constant_words(term)
-    if op not in _FUSIBLE:
-        return _PLAIN.get(op, ())
-    first, last = term.args[0], term.args[-1]
+    if op == "icmp":
+        if term.detail == F.ICMP["slt"] and term.args[1].splat == 0:
+            return ("sign", "icmp")
+        return _BY_PREDICATE.get(term.detail, ("icmp",))
+    general = _BY_OPERATOR.get(op, ())
+    return _special_words(term) + general if op in _HAVE_SPECIAL_CASES else general
+
+
+def _special_words(term: Term) -> Words:
+    op, first, last = term.op, term.args[0], term.args[-1]
     if op in ("zext", "sext"):
-        if first.op in COMPARISONS:
-            return ("bit",) if op == "zext" else ("smear",)
-        return () if first.type.bits == 1 else (op,)
+        if first.op not in COMPARISONS:
+            return () if first.type.bits == 1 else (op,)
+        words = ("borrow", "bit") if op == "zext" else ("borrows", "smear")
+        return words if "below" in operand_words(first) else words[1:]
     if op == "sub":
-        return ("neg", "sub") if first.splat == 0 else ("sub",)
-    if first.op in COMPARISONS and op in ("and", "or", "select"):
+        return ("neg",) if first.splat == 0 else ()
+    if first.op in COMPARISONS and op != "xor":
         other = term.args[1] if last.op == "const" else last
         return (f"{first.op}s",) if other.op == first.op else ()
     value = last.splat
-    if value is None and op in ("add", "and", "xor"):
+    if value is None and OPERATORS[op].commutative:
         value = first.splat
     if value is None:
-        return (op,) if op in ("add", "and") else ()
+        return ()
     if op == "xor":
         return ("not",) if value == term.type.mask else ()
     if op == "add":
@@ -139,8 +155,21 @@ def operand_words(term: Term) -> Words:
     return _WITH_CONSTANT.get(op, ())
 
 
-_FUSIBLE = {"zext", "sext", "sub", "add", "and", "or", "xor", "shl", "lshr", "ashr", "select"}
-_WITH_CONSTANT = {"and": ("masked", "and"), "shl": ("shl",), "lshr": ("lshr",), "ashr": ("ashr",)}
+_WITH_CONSTANT = {"and": ("masked",), "shl": ("shl",), "lshr": ("lshr",), "ashr": ("ashr",)}
+_HAVE_SPECIAL_CASES = {"zext", "sext", "sub", "add", "or", "xor", "select", *_WITH_CONSTANT}
+_BY_PREDICATE = {
+    F.ICMP[predicate]: (word, "icmp")
+    for predicate, word in {"ult": "below", "ugt": "below", "eq": "equal", "ne": "unequal"}.items()
+}
+_BY_OPERATOR: dict[str, Words] = {
+    **{name: ("computed",) for name, op in OPERATORS.items() if op.shape == "same"},
+    **dict.fromkeys(("sitofp", "uitofp", "fptosi", "fptoui"), ("computed",)),
+    **{name: (name, "computed") for name in ("add", "sub", "mul", "and", "fneg")},
+    **{name: ("carry",) for name in OPERATORS if name[4:] == ".overflow"},
+    "fcmp": ("fcmp",),
+    "select": ("select",),
+    "freeze": (),
+}
 
 
 @lru_cache(maxsize=1 << 14)
@@ -153,18 +182,19 @@ def _constant_words(term: Term) -> Words:
         return ("lanes", "c")
     (value,) = values
     if value == 0:
-        return ("0", "small", "c")
+        return ("0", "tiny", "small", "c")
     if type.kind == "float":
         return ("c",)
     if value == type.mask:
-        return ("-1", "small", "c")
+        return ("-1", "tiny", "small", "c")
     if value == 1:
-        return ("1", "mask", "run", "small", "c")
+        return ("1", "mask", "run", "tiny", "small", "c")
     shape = ("pow2",) if not value & value - 1 else ("mask",) if not value & value + 1 else ()
     is_run = _is_run(value) or _is_run(value ^ type.mask)
     number = signed(value, type.bits)
     if -2048 <= number < 2048:
-        return (*shape, *(("run",) if is_run else ()), "small", "c")
+        run, tiny = ("run",) if is_run else (), ("tiny",) if -16 <= number < 16 else ()
+        return (*shape, *run, *tiny, "small", "c")
     size = "big" if -(1 << 31) <= number < 1 << 31 else "huge"
     return (*((f"{size}run",) if is_run else ()), *shape, size, "c")
 
@@ -198,3 +228,8 @@ def form_mistake(form: str) -> str:
 
 # These only rename registers.
 ALWAYS_FREE = ("freeze", "extractvalue", "insertvalue")
+
+
+def is_conversion(head: str) -> bool:
+    """Whether the operator is priced by a pair of types."""
+    return head == "bitcast" or (head in OPERATORS and OPERATORS[head].shape == "convert")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 from eqsel.ir.terms import Term, apply, variable
@@ -52,6 +52,15 @@ class CpuModel:
         return architecture_of(self.triple)
 
     @cached_property
+    def fingerprint(self) -> str:
+        """A digest of all that it holds, for cache keys."""
+        from hashlib import sha256
+
+        return sha256(
+            repr([getattr(self, part.name) for part in fields(self)]).encode()
+        ).hexdigest()
+
+    @cached_property
     def prices(self) -> PriceList:
         return PriceList(self.operations, self.vector_bits)
 
@@ -95,6 +104,8 @@ class CpuModel:
             else:
                 cost = self.price(term)
                 size, throughput = size + cost.size, throughput + cost.throughput
+                if term.op == "const" and (term.type.lanes or term.type.kind == "float"):
+                    cost = self.prices.in_register(term)  # no instruction can hold it
                 ready[term] = cost.latency + max((ready[arg] for arg in term.args), default=0)
         for root in roots:
             cost = self.prices.in_register(root) if self.triple else FREE

@@ -7,12 +7,21 @@ from itertools import product
 
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
-from eqsel.ir.terms import Term
+from eqsel.ir.terms import Term, compare, variable
 from eqsel.ir.types import Type, int_type
 from eqsel.targets.cost import FREE, Cost
-from eqsel.targets.forms import ALWAYS_FREE, COMPARISONS, Words, operand_words, operator_word
+from eqsel.targets.forms import (
+    ALWAYS_FREE,
+    COMPARISONS,
+    INTEGER_TESTS,
+    Words,
+    is_conversion,
+    operand_words,
+    operator_word,
+)
 from eqsel.targets.rows import Row, Signature, look_up, parse_row
 
+_TESTS = (*INTEGER_TESTS, "fcmp")
 _ONE_INSTRUCTION = Cost(1, 1, 0.5)
 
 
@@ -40,7 +49,7 @@ class PriceList:
         if term.op == "const":
             signature = (_priced_as(term.type),)
             costs = (self._entry(f"const {word}", signature) for word in operand_words(term))
-            return next((cost for cost in costs if cost), FREE)._replace(latency=0)
+            return next((cost for cost in costs if cost), FREE)
         if term.op in COMPARISONS:
             head, operands = _oriented(term)
             found = self._best(f"value.{head}", operands, signature_of(term), charge=False)
@@ -74,17 +83,31 @@ class PriceList:
             for choice in product(*(enumerate((*operand_words(arg), "x")) for arg in order)):
                 words = [word for _, word in choice]
                 typed = signature
-                if len(typed) == 2 and words[0] in COMPARISONS:
+                if len(typed) == 2 and words[0] in _TESTS:
                     typed = (_priced_as(order[0].args[0].type), typed[1])
                 cost = self._entry(" ".join([head, *words]), typed)
                 if cost is None:
                     continue
-                for arg, word in zip(order, words, strict=True):
-                    if word == "x" and charge:
-                        cost = cost.plus(self.in_register(arg))
+                for place, (arg, word) in enumerate(zip(order, words, strict=True)):
+                    if charge:
+                        chooses = not place and head.startswith("select") and typed[0].bits > 1
+                        cost = cost.plus(self._unpaid(arg, word, chooses))
                 vagueness = sum(rank for rank, word in choice if word != "x")
                 matches.append((words.count("x"), vagueness, cost))
         return min(matches)[2] if matches else None
+
+    def _unpaid(self, operand: Term, word: str, is_condition: bool) -> Cost:
+        """What `operand` needs that a form which calls it `word` has not allowed for."""
+        if word == "x":
+            cost = self.in_register(operand)
+            return cost._replace(latency=0) if operand.op == "const" else cost
+        if word in COMPARISONS and not is_condition:
+            # Such forms are measured with "greater than", whose outcome is the cheapest to get.
+            type = operand.args[0].type
+            predicate = F.GREATER | (F.SIGNED if word == "icmp" else 0)
+            plain = compare(word, predicate, variable("%a", type), variable("%b", type))
+            return self.in_register(operand).beyond(self.in_register(plain))
+        return FREE
 
     def _entry(self, form: str, signature: Signature) -> Cost | None:
         if form not in self.rows:
@@ -115,7 +138,7 @@ class PriceList:
 def signature_of(term: Term) -> Signature:
     """The types by which an operation is filed."""
     shape = OPERATORS[term.op].shape
-    if shape == "convert" or term.op == "bitcast":
+    if is_conversion(term.op):
         return _priced_as(term.args[0].type), _priced_as(term.type)
     return (_priced_as(term.args[-1 if shape in ("select", "reduce") else 0].type),)
 

@@ -65,7 +65,7 @@ class Timings:
                 self._similar.setdefault(known.partition(":")[0], []).append(known)
         mnemonic, _, kinds = key.partition(":")
         operands = kinds.split(",")
-        spellings = (mnemonic, f"v{mnemonic}", *(mnemonic[:-1] + size for size in "lq"))
+        spellings = (mnemonic, f"v{mnemonic}", *(mnemonic[:-1] + end for end in "lqvx"))
         similar = next((self._similar[name] for name in spellings if name in self._similar), [])
 
         def likeness(other: str) -> tuple[bool, int]:

@@ -14,6 +14,7 @@ _KEEPS_DESTINATION = re.compile(
 )
 _WRITES_FLAGS = re.compile(r"f?c?cm[pn]e?$|tst$|(add|sub|and|bic|adc|sbc|neg|ngc)s$|ptest|while")
 _READS_FLAGS = re.compile(r"f?cs(el|et|inc|inv|neg)|cin[cv]|cneg|f?ccm|adc|sbc|ngc|b\.")
+_BRANCH = re.compile(r"br?$|b\.|[ct]bn?z")
 _SHIFT = re.compile(r"([lam]s[lr]|ror|[su]xt[bhwx])\b")
 
 
@@ -60,5 +61,7 @@ def read(line: str) -> Step:
         return step._replace(reads=("x30",), role="return")
     if mnemonic in ("bl", "blr"):
         return step._replace(writes=("x30",), role="call")
+    if _BRANCH.match(mnemonic):
+        return step._replace(role="branch")
     copies = mnemonic in ("mov", "fmov") and len(reads) == 1 and kinds[0] == kinds[1]
     return step._replace(role="copy") if copies else step

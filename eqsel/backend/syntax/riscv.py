@@ -9,8 +9,9 @@ from functools import lru_cache
 from eqsel.backend.syntax.step import Step, split_instruction
 
 _REGISTER = re.compile(r"(?:^|\()(f?[ast]\d+|v\d+|ra|[sgt]p)(?:\.t|\))?$")
-_NO_DESTINATION = re.compile(r"f?s[bhwd]$|vs(s?e\d|[ou]xei|m\.v|\dr)|b(eq|ne|[lg][te])|jr?$|tail")
+_STORE = re.compile(r"f?s[bhwd]$|vs(s?e\d|[ou]xei|m\.v|\dr)|tail")
 _KEEPS_DESTINATION = re.compile(r"vf?w?n?m(acc|add|sac|sub)|vslideup|vf?mv\.s\.")
+_BRANCH = re.compile(r"b(eq|ne|[lg][te])|jr?$")
 _COPY = re.compile(r"mv$|fmv\.[hsd]$|vmv\dr\.v|vmv\.v\.v")
 _SHAPE = re.compile(r"(e\d+), (mf?\d)")
 
@@ -31,7 +32,7 @@ def _registers(operands: list[str]) -> list[str]:
 @lru_cache(maxsize=1 << 15)
 def _read(line: str, shape: str) -> Step:
     mnemonic, operands = split_instruction(line)
-    results = 0 if _NO_DESTINATION.match(mnemonic) else 1
+    results = 0 if _STORE.match(mnemonic) or _BRANCH.match(mnemonic) else 1
     reads, writes = _registers(operands[results:]), _registers(operands[:results])
     if _KEEPS_DESTINATION.match(mnemonic):
         reads += writes
@@ -42,6 +43,8 @@ def _read(line: str, shape: str) -> Step:
         return step._replace(reads=("ra",), role="return")
     if mnemonic in ("call", "jalr", "tail"):
         return step._replace(writes=("ra",), role="call")
+    if _BRANCH.match(mnemonic):
+        return step._replace(role="branch")
     if shape:
         step = step._replace(address=("vtype",))
     return step._replace(role="copy") if _COPY.match(mnemonic) and reads else step

@@ -15,7 +15,7 @@ class Step(NamedTuple):
     reads: tuple[str, ...]  # registers, each under the name of its widest form
     writes: tuple[str, ...]
     address: tuple[str, ...] = ()  # the registers that its memory operand reads
-    role: Literal["", "copy", "call", "return", "partial"] = ""
+    role: Literal["", "copy", "branch", "call", "return", "partial"] = ""
 
 
 def split_instruction(line: str) -> tuple[str, list[str]]:

@@ -96,6 +96,8 @@ def read(line: str) -> Step:
         reads, writes = [*reads, "sp"], [*writes, "sp"]
     elif mnemonic.startswith(("call", "ret")):
         step = step._replace(role="call" if mnemonic[0] == "c" else "return")
+    elif mnemonic[0] == "j":
+        step = step._replace(role="branch")
     reads += [FLAGS] if _READS_FLAGS.match(mnemonic) else []
     writes += [FLAGS] if _WRITES_FLAGS.match(mnemonic) else []
     key = f"{mnemonic}:{','.join(kinds)}"

@@ -1,0 +1,115 @@
+"""`eqsel targets`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from eqsel.cli.common import load_module, output_option, say
+from eqsel.files import write_output
+from eqsel.targets.files import format_model, shipped_model, shipped_names
+from eqsel.targets.select import model_for
+
+_BENCHMARK_CPUS = "x86-64,znver3,neoverse-v2,sifive-p670"
+
+
+@click.group("targets", invoke_without_command=True)
+@click.pass_context
+def command(context: click.Context) -> None:
+    """List the CPU models, or work with one.
+
+    --cpu also takes 'native', a model file, or any other CPU that LLVM knows.
+    """
+    if context.invoked_subcommand:
+        return
+    row = "{:16} {:12} {:>11} {:>10} {:>12} {:>11}".format
+    click.echo(
+        row("model", "architecture", "issue width", "mispredict", "load latency", "vector bits")
+    )
+    for model in sorted(map(shipped_model, shipped_names()), key=lambda model: model.architecture):
+        figures = model.issue_width, model.mispredict_penalty, model.load_latency, model.vector_bits
+        click.echo(row(model.name, model.architecture, *figures))
+    click.echo(f"{'canonical':16} any: fewest IR instructions, in LLVM's canonical forms")
+
+
+@command.command()
+@click.argument("cpu")
+def show(cpu: str) -> None:
+    """Print the model for CPU, as a file that --cpu can load."""
+    model, note = model_for(cpu or '""', "", {})
+    if note:
+        say(note)
+    if model.is_canonical:
+        click.echo("# canonical is built in and has no file: each IR instruction costs 1.")
+    else:
+        write_output(None, format_model(model))
+
+
+@command.command()
+@click.argument("cpu")
+@output_option
+def calibrate(cpu: str, output: str | None) -> None:
+    """Derive a model for CPU from LLVM's back end and llvm-mca.
+
+    Needs llvm-mca, llc, opt and clang from LLVM 22.
+    """
+    from eqsel.ir.host import host_target
+    from eqsel.lab.calibrate import calibrate as derive
+    from eqsel.lab.calibrate_cpus import architecture_with
+
+    name = host_target()[1]["target-cpu"] if cpu == "native" else cpu
+    if name in shipped_names():
+        model = derive(shipped_model(name).cpu, shipped_model(name).architecture, name)
+    else:
+        model = derive(name, architecture_with(name))
+    write_output(output, format_model(model, f"Written by `eqsel targets calibrate {name}`."))
+
+
+@command.command(hidden=True)
+@output_option
+def index(output: str | None) -> None:
+    """Find the nearest shipped model for every CPU that LLVM knows."""
+    from eqsel.lab.calibrate_cpus import cpu_index
+
+    write_output(output, cpu_index())
+
+
+@command.command()
+@click.argument("inputs", metavar="[INPUT]...", nargs=-1)
+@click.option("--cpu", metavar="NAME,...", default=_BENCHMARK_CPUS, show_default=True)
+@click.option("--seed", type=int, default=0, show_default=True, help="For the generated pairs.")
+@click.option(
+    "--pairs",
+    type=click.IntRange(min=1),
+    default=1000,
+    show_default=True,
+    help="How many pairs of each kind to generate.",
+)
+def benchmark(inputs: tuple[str, ...], cpu: str, seed: int, pairs: int) -> None:
+    """Check that models rank equivalent forms as the back end and llvm-mca do.
+
+    The pairs are generated, or else are each straight-line function of the INPUT modules and
+    InstCombine's version of it. Exits 1 if a model agrees on under 90%. Needs llvm-mca.
+    """
+    from eqsel.errors import InputError
+    from eqsel.lab import ranking, ranking_pairs
+
+    models = [model_for(name or '""', "", {})[0] for name in cpu.split(",")]
+    if any(model.is_canonical for model in models):
+        raise InputError("canonical stands for no machine, so there is nothing to compare it with")
+    if inputs:
+        groups = {
+            "inputs": [p for path in inputs for p in ranking_pairs.combined(load_module(path))]
+        }
+    else:
+        groups = ranking_pairs.generated(seed, pairs)
+    click.echo(ranking.HEADING)
+    met = True
+    for model in models:
+        tallies = {name: ranking.tally(group, model) for name, group in groups.items()}
+        total = sum(tallies.values(), ranking.Tally())
+        for name, tally in ({**tallies, "all": total} if len(tallies) > 1 else tallies).items():
+            click.echo(ranking.format_tally(model.name, name, tally))
+        met &= total["ranked"] > 0 and total["agreed"] >= ranking.GOAL * total["ranked"]
+    sys.exit(0 if met else 1)

@@ -1,0 +1,160 @@
+"""Families of equivalent forms, written once for any width and lane count.
+
+`x y z` are integers, `n m` integers half as wide, `f g h` floats, and `c d` conditions.
+`K` and `L` are constants, `P` is 1 << `S`, and `TOP` is the width less one.
+The words of one `[a|b]` list are tried in turn; lists of the same length move together.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from random import Random
+
+from eqsel.ir import flags as F
+from eqsel.ir.terms import Term, apply, compare, constant, variable
+from eqsel.ir.types import Type, int_type, parse_type
+
+FAMILIES = """
+(select c ([add|sub|or|xor] x y) x) = ([add|sub|or|xor] x (select c y 0))
+    = ([add|sub|or|xor] x (and y (sext c)))
+(select c ([add|or|xor] x K) x) = ([add|or|xor] x (select c K 0)) = ([add|or|xor] x (and (sext c) K))
+(select c (and x y) x) = (and x (select c y -1)) = (and x (or y (sext (xor c -1))))
+(select c ([add|sub|mul|and|xor|umin] x y) ([add|sub|mul|and|xor|umin] x z))
+    = ([add|sub|mul|and|xor|umin] x (select c y z))
+(select c ([add|mul|and|or] x K) ([add|mul|and|or] x L)) = ([add|mul|and|or] x (select c K L))
+(select c ([add|xor|lshr|shl] x S) ([add|xor|lshr|shl] y S)) = ([add|xor|lshr|shl] (select c x y) S)
+(select c ([zext|sext] n) ([zext|sext] m)) = ([zext|sext] (select c n m))
+(select c (trunc x) (trunc y)) = (trunc (select c x y))
+(select c ([zext|sext] n) 0) = ([zext|sext] (select c n 0)) = (and ([zext|sext] n) (sext c))
+(select c x y) = (xor y (and (xor x y) (sext c))) = (or (and x (sext c)) (and y (xor (sext c) -1)))
+(select c K 0) = (and (sext c) K) = (mul (zext c) K)
+(select c P 0) = (shl (zext c) S) = (and (sext c) P)
+(select c -1 x) = (or (sext c) x)
+(select c x 0) = (and (sext c) x) = (mul (zext c) x)
+(select c (add x 1) x) = (add x (zext c)) = (sub x (sext c))
+(select c (sub 0 x) x) = (sub (xor x (sext c)) (sext c)) = (mul x (select c -1 1))
+(select c (xor x -1) x) = (xor x (sext c))
+(select c (select d x y) y) = (select (and c d) x y)
+(select c x (select d x y)) = (select (or c d) x y)
+(and (xor c -1) (xor d -1)) = (xor (or c d) -1) = (select c 0 (xor d -1))
+(select ([slt|sgt|ult|ugt] x y) x y) = ([smin|smax|umin|umax] x y)
+    = (add y (and (sub x y) (sext ([slt|sgt|ult|ugt] x y))))
+([smin|umax] ([sext|zext] n) ([sext|zext] m)) = ([sext|zext] ([smin|umax] n m))
+    = (select ([slt|ugt] n m) ([sext|zext] n) ([sext|zext] m))
+([smin|umax] ([smin|umax] x y) ([smin|umax] x z)) = ([smin|umax] x ([smin|umax] y z))
+(add ([smin|umin] x y) ([smax|umax] x y)) = (add x y)
+(smax x 0) = (and x (xor (ashr x TOP) -1)) = (select (slt x 0) 0 x)
+(smin x 0) = (and x (ashr x TOP)) = (sub x (smax x 0))
+(abs x) = (smax x (sub 0 x)) = (sub (xor x (ashr x TOP)) (ashr x TOP))
+(usub.sat x y) = (sub (umax x y) y) = (select (ugt x y) (sub x y) 0) = (sub x (umin x y))
+(uadd.sat x y) = (add (umin x (xor y -1)) y) = (or (add x y) (sext (ult (add x y) x)))
+(sub (umax x y) (umin x y)) = (select (ugt x y) (sub x y) (sub y x))
+    = (or (usub.sat x y) (usub.sat y x))
+(select (slt x 0) K 0) = (and (ashr x TOP) K) = (mul (lshr x TOP) K)
+(select (eq (and x P) 0) 0 1) = (and (lshr x S) 1) = (umin (and x P) 1)
+(and (eq x 0) (eq y 0)) = (eq (or x y) 0) = (eq (umax x y) 0)
+(or (slt x 0) (slt y 0)) = (slt (or x y) 0) = (slt (smin x y) 0)
+(and ([slt|ult] x z) ([slt|ult] y z)) = ([slt|ult] ([smax|umax] x y) z)
+(and (uge x 5) (ult x 50)) = (ult (add x -5) 45)
+(or (eq x 8) (eq x 12)) = (eq (and x -5) 8) = (eq (or x 4) 12)
+([eq|slt|ugt] (select c x y) z) = (select c ([eq|slt|ugt] x z) ([eq|slt|ugt] y z))
+([slt|ult] ([sext|zext] n) ([sext|zext] m)) = ([slt|ult] n m)
+(add (mul x y) (mul x z)) = (mul x (add y z))
+(xor x y) = (sub (or x y) (and x y)) = (and (or x y) (xor (and x y) -1))
+(select c (udiv x P) x) = (lshr x (select c S 0)) = (udiv x (select c P 1))
+(select c ([fadd|fmul|fdiv] f g) ([fadd|fmul|fdiv] f h)) = ([fadd|fmul|fdiv] f (select c g h))
+(select c ([fneg|fabs] f) ([fneg|fabs] g)) = ([fneg|fabs] (select c f g))
+(select c (sitofp x) (sitofp y)) = (sitofp (select c x y))
+"""
+_TYPES = (
+    "i8",
+    "i16",
+    "i32",
+    "i32",
+    "i64",
+    "i64",
+    "<16 x i8>",
+    "<8 x i16>",
+    "<4 x i32>",
+    "<2 x i64>",
+)
+_CHOICE = re.compile(r"\[([^]]*)\]")
+
+Tree = str | list["Tree"]
+
+
+def families() -> Iterator[list[str]]:
+    for line in FAMILIES.replace("\n    =", " =").strip().splitlines():
+        yield line.split(" = ")
+
+
+class Instance:
+    """One choice of types, constants and conditions for the names in a family."""
+
+    def __init__(self, random: Random, forms: list[str]) -> None:
+        self._random, self._turn = random, random.randrange(12)
+        text = " ".join(forms)
+        least = (
+            32 if re.search(r"\bf\b|tofp", text) else 16 if re.search(r"\bn\b|trunc", text) else 8
+        )
+        self._type = random.choice([t for t in map(parse_type, _TYPES) if t.bits >= least])
+        self._narrow = int_type(self._type.bits // 2, self._type.lanes)
+        self._float = self._type.shaped(parse_type("float" if self._type.bits == 32 else "double"))
+        shift = random.randrange(1, 7)
+        self._numbers = {"S": shift, "P": 1 << shift, "TOP": self._type.bits - 1}
+        self._numbers |= {name: random_number(random, self._type) for name in "KL"}
+        self._names = {name: variable(f"%{name}", self._type) for name in "xyz"}
+        self._names |= {name: variable(f"%{name}", self._narrow) for name in "nm"}
+        self._names |= {name: variable(f"%{name}", self._float) for name in "fgh"}
+        self._names |= {name: self._condition(name) for name in "cd"}
+
+    def _condition(self, name: str) -> Term:
+        random, type = self._random, self._type
+        if not type.lanes and random.random() < 0.15:
+            return variable(f"%{name}", int_type(1))
+        left, right = (variable(f"%{name}{side}", type) for side in (0, 1))
+        if random.random() < 0.5:
+            right = constant(type, random.choice((0, random.randrange(2, 100))))
+        predicates = ("eq", "ne", "slt", "sgt") + (() if right.splat == 0 else ("ult", "ugt"))
+        return compare("icmp", F.ICMP[random.choice(predicates)], left, right)
+
+    def term(self, form: str) -> Term:
+        def choose(match: re.Match[str]) -> str:
+            words = match[1].split("|")
+            return words[self._turn % len(words)]
+
+        stack: list[list[Tree]] = [[]]
+        for token in re.findall(r"[()]|[^\s()]+", _CHOICE.sub(choose, form)):
+            if token == "(":
+                stack.append([])
+            else:
+                finished = stack.pop() if token == ")" else token
+                stack[-1].append(finished)
+        term = self._build(stack[0][0])
+        assert isinstance(term, Term), form
+        return term
+
+    def _build(self, tree: Tree) -> Term | int:
+        """A number stays one until its neighbours give it a type."""
+        if isinstance(tree, str):
+            return self._names.get(tree) or self._numbers.get(tree) or int(tree)
+        op, parts = str(tree[0]), [self._build(part) for part in tree[1:]]
+        peers = parts[1:] if op == "select" else parts
+        type = next((part.type for part in peers if isinstance(part, Term)), self._type)
+        args = [part if isinstance(part, Term) else constant(type, part) for part in parts]
+        if op in F.ICMP:
+            return compare("icmp", F.ICMP[op], args[0], args[1])
+        casts = {
+            "zext": self._type,
+            "sext": self._type,
+            "trunc": self._narrow,
+            "sitofp": self._float,
+        }
+        return Term(op, casts[op], tuple(args)) if op in casts else apply(op, *args)
+
+
+def random_number(random: Random, type: Type) -> int:
+    """Never 0, and mostly small, as in real code."""
+    limit = random.choice((8, 100, 100, 1 << 20))
+    return random.choice((1, 1, 1, -1)) * random.randrange(2, min(limit, type.sign_bit))
