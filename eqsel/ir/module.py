@@ -65,7 +65,7 @@ class Instruction:
     def renamed(self, names: Mapping[str, str]) -> Instruction:
         """With each local in `names` replaced where it is used, debug records included."""
         in_text = any(use in names for use in self.uses)
-        if not in_text and not self.records:
+        if not in_text and not any(use in names for r in self.records for use in local_names(r)):
             return self
 
         def rewrite(text: str) -> str:

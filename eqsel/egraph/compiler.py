@@ -1,0 +1,246 @@
+"""A typed rule to an egglog rule."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from eqsel.egraph import packing as P
+from eqsel.egraph.arithmetic import Arithmetic, Query, predicate_expression
+from eqsel.egraph.schema import Table, stored_bound, table_of, view_table
+from eqsel.rules.pattern import Node, Rule
+from eqsel.rules.scope import TESTS, is_computed
+from eqsel.rules.types import Relation, Shape, Slot, infer_types
+
+_EXPONENT_BITS = {16: 5, 32: 8, 64: 11}
+
+
+class Compiled(NamedTuple):
+    query: str
+    action: str
+    reads: frozenset[Table]
+    writes: frozenset[Table]
+
+
+def compile_rule(rule: Rule) -> Compiled:
+    key = rule.kind
+    if key not in rule.compiled:
+        rule.compiled[key] = _Compiler(rule).compile()
+    compiled = rule.compiled[key]
+    assert isinstance(compiled, Compiled)
+    return compiled
+
+
+def _table(node: Node) -> Table:
+    return view_table(node.name, len(node.args)) if node.kind == "view" else table_of(node.name)
+
+
+class _Compiler:
+    def __init__(self, rule: Rule) -> None:
+        self.rule, self.typing, self.query = rule, infer_types(rule), Query()
+        self.stored: list[tuple[Shape, str]] = []  # types that the match binds
+        self.spare_flags: list[str] = []  # flags that matched nodes have beyond the pattern's
+        self.pending: list[tuple[Node, str]] = []  # matched numbers that must equal a computation
+        self.pending_details: list[tuple[Node, str]] = []
+        self.reads: set[Table] = set()
+        self.writes: set[Table] = set()
+
+    def compile(self) -> Compiled:
+        rule, query = self.rule, self.query
+        root = self.match(rule.left)
+        self.check_types()
+        for node, number in self.pending:
+            query.require(f"(= {number} {self.number(node)})")
+        for node, number in self.pending_details:
+            query.require(f"(= {number} {self.detail(node)})")
+        for guard in rule.guards:
+            self.guard(guard)
+        if rule.infers:
+            action = (
+                f"(set ({rule.infers} {root}) {stored_bound(rule.infers, self.number(rule.right))})"
+            )
+            query.require(f"(<= {self.arithmetic(rule.left).width} 64)")
+        elif rule.kind != "equality":
+            action = f"(edge {root} {self.build(rule.right)} 1)"
+        elif self.spare_flags:
+            spare = self.spare_flags[0]
+            for flags in self.spare_flags[1:]:
+                spare = f"(| {spare} {flags})"
+            action = f"(edge {root} {self.build(rule.right)} (min {spare} 1))"
+        else:
+            action = f"(union {root} {self.build(rule.right)})"
+        return Compiled(query.text(), action, frozenset(self.reads), frozenset(self.writes))
+
+    def match(self, node: Node) -> str:
+        query, shape = self.query, self.typing.shapes[node]
+        if node.kind == "variable":
+            return _class_name(node)
+        if node.kind == "named":
+            name = _class_name(node)
+            self.stored.append((shape, f"t{name}"))
+            query.require(f"(= {name} (Const t{name} n{name}))")
+            return name
+        result, type = query.fresh("e"), query.fresh("t")
+        self.stored.append((shape, type))
+        if is_computed(node):
+            number = {"true": "-1", "false": "0", "0.0": "0"}.get(node.name, node.name)
+            # A small literal is matched as written, which an index can do.
+            if node.kind != "literal" or not number.lstrip("-").isdigit() or abs(int(number)) > 127:
+                number = query.fresh("n")
+                self.pending.append((node, number))
+            query.require(f"(= {result} (Const {type} {number}))")
+            return result
+        table, operand_type, flags = _table(node), query.fresh("s"), query.fresh("f")
+        self.reads.add(table)
+        self.stored.append(
+            (self.typing.shapes[node.args[0]], operand_type if table.operand_type else type)
+        )
+        detail = ""
+        if node.detail and node.detail.args:
+            detail = query.fresh("p")
+            self.pending_details.append((node, detail))
+        elif node.detail:
+            detail = self.detail(node)
+        args = [self.match(arg) for arg in node.args]
+        query.require(f"(= {result} {table.row(type, operand_type, flags, detail, *args)})")
+        if node.flags:
+            query.require(f"(= (& {flags} {node.flags}) {node.flags})")
+        if table.flags:
+            self.spare_flags.append(f"(^ {flags} {node.flags})" if node.flags else flags)
+        return result
+
+    def source(self, slot: Slot) -> str | None:
+        """A matched type that holds this scalar or lane count."""
+        root = slot.find()
+        return next((n for shape, n in self.stored if root in shape.find()), None)
+
+    def scalar(self, shape: Shape) -> str:
+        """A packed type whose scalar part is right."""
+        slot = shape.scalar.find()
+        if slot.size is not None and slot.kind:
+            exponent = _EXPONENT_BITS[slot.size] if slot.kind == "float" else 0
+            return str(P.pack_scalar(slot.kind, slot.size, exponent))
+        if (source := self.source(slot)) is None:
+            raise self.rule.place.error("the type of a lane index or inserted field is not known")
+        return source
+
+    def lanes(self, shape: Shape) -> str:
+        source = self.source(shape.lanes)
+        return self.query.name(f"(& {source} {P.LANES_MASK})") if source else "0"
+
+    def type(self, node: Node) -> str:
+        shape = self.typing.shapes[node].find()
+        for stored, name in self.stored:
+            if stored.find() == shape:
+                return name
+        scalar, source = self.scalar(shape), self.source(shape.lanes)
+        rest = (
+            f"(& {source} {~P.SCALAR_MASK})"
+            if source
+            else f"(& {self.stored[0][1]} {P.SLICE_MASK})"
+        )
+        scalar = scalar if scalar.isdigit() else f"(& {scalar} {P.SCALAR_MASK})"
+        return f"(| {rest} {scalar})"
+
+    def check_types(self) -> None:
+        require = self.query.require
+        for part, mask in ((0, P.SCALAR_MASK), (1, P.LANES_MASK)):
+            seen: set[Slot] = set()
+            for shape, name in self.stored:
+                slot, root = shape[part], shape[part].find()
+                assert slot.left
+                group, kind, size = slot.left
+                if group in seen:
+                    continue
+                seen.add(group)
+                first = self.source(root)
+                if root.size is not None and size is None:
+                    wanted = self.scalar(shape) if part == 0 else root.size << P.LANES_SHIFT
+                    require(f"(= (& {name} {mask}) {wanted})")
+                elif first != name and root.size is None:
+                    require(f"(= (& (^ {name} {first}) {mask}) 0)")
+                elif root.kind and not kind:
+                    require(f"(= (& {name} {P.KIND_MASK}) {P.KINDS[root.kind] << P.KIND_SHIFT})")
+        given = {(r.name, r.first.find(), r.second.find()) for r in self.typing.given}
+        for relation in self.typing.needed:
+            if (relation.name, relation.first.find(), relation.second.find()) not in given:
+                self.check_relation(relation)
+
+    def check_relation(self, relation: Relation) -> None:
+        require, first, second = self.query.require, relation.first, relation.second
+        if relation.name == "selects":
+            if first.lanes.find() is not second.lanes.find():
+                a, b = self.lanes(first), self.lanes(second)
+                require(f"(guard (or (bool-= {a} 0) (bool-= {a} {b})))")
+            return
+        if relation.name == "vector":
+            require(f"(!= {self.lanes(first)} 0)")
+            return
+        a, b = (Arithmetic(self.query, self.scalar(shape)).width for shape in (first, second))
+        if relation.name in ("bitcast", "reshape"):
+            for shape in (first, second):
+                require(
+                    f"(< (& {self.scalar(shape)} {P.KIND_MASK}) {P.KINDS['ptr'] << P.KIND_SHIFT})"
+                )
+        if relation.name == "reshape":
+            m, n = self.lanes(first), self.lanes(second)
+            require(f"(!= {m} {n})")
+            a, b = (f"(* {w} (max (>> {c} {P.LANES_SHIFT}) 1))" for w, c in ((a, m), (b, n)))
+        checks = {"narrower": f"(< {a} {b})", "unit": f"(= (& {a} 15) 0)"}
+        require(checks.get(relation.name, f"(= {a} {b})"))
+
+    def arithmetic(self, node: Node) -> Arithmetic:
+        return Arithmetic(self.query, self.scalar(self.typing.shapes[node]))
+
+    def detail(self, node: Node) -> str:
+        return predicate_expression(self.query, node.name, node.detail) if node.detail else ""
+
+    def number(self, node: Node) -> str:
+        if node.kind == "named":
+            return f"n{_class_name(node)}"
+        arithmetic = self.arithmetic(node)
+        if node.kind == "literal":
+            return arithmetic.literal(node.name)
+        if node.name == "width":
+            return arithmetic.wrap(self.arithmetic(node.args[0]).width, any_width=True)
+        if node.kind == "query":
+            stored = self.query.name(f"({node.name} {_class_name(node.args[0])})")
+            return self.query.name(stored_bound(node.name, stored))
+        args = [self.number(arg) for arg in node.args]
+        if table_of(node.name).operand_type:
+            return arithmetic.convert(node.name, self.arithmetic(node.args[0]), args[0])
+        return arithmetic.apply(node.name, *args)
+
+    def test(self, node: Node) -> str:
+        if node.kind == "literal":
+            return "false" if node.name == "false" else "true"
+        if node.name in TESTS:
+            a, b = map(self.number, node.args)
+            return self.arithmetic(node.args[0]).test(node.name, self.detail(node), a, b)
+        return f"({node.name} {self.test(node.args[0])} {self.test(node.args[1])})"
+
+    def guard(self, node: Node) -> None:
+        if node.kind != "property":
+            self.query.require(f"(guard {self.test(node)})")
+            return
+        first, last = _class_name(node.args[0]), _class_name(node.args[-1])
+        if node.name in ("defined", "constant"):
+            self.query.require(f"({node.name} {first})")
+        elif node.name == "never-poison":
+            self.query.require(f"(= (may-poison {first}) 0)")
+        elif node.name == "implies-poison":
+            self.query.require(f"(= (& (may-poison {first}) (not-i64 (must-poison {last}))) 0)")
+
+    def build(self, node: Node) -> str:
+        if node.kind in ("variable", "named"):
+            return _class_name(node)
+        if is_computed(node):
+            return f"(Const {self.type(node)} {self.number(node)})"
+        table = _table(node)
+        self.writes.add(table)
+        operand_type = self.type(node.args[0]) if table.operand_type else ""
+        args = map(self.build, node.args)
+        return table.row(self.type(node), operand_type, str(node.flags), self.detail(node), *args)
+
+
+def _class_name(node: Node) -> str:
+    return "v_" + node.name.replace("'", ".")

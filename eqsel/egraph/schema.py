@@ -1,0 +1,149 @@
+"""The graph's tables, and the rules that the engine itself supplies.
+
+Classes hold terms that are equal, poison included, whenever the slice's inputs are defined. A
+refinement is a one-way `edge`; it becomes a union once its left side is known to be `defined`,
+because a term that is never poison has no refinement but itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from eqsel.egraph.arithmetic import MIN, Arithmetic, Query, swapped
+from eqsel.egraph.packing import LANES_MASK, LANES_SHIFT
+from eqsel.ir.operators import OPERATORS
+from eqsel.rules.expressions import COMPUTABLE, WITH_DETAIL
+from eqsel.rules.scope import TESTS
+
+# Unsigned bounds are stored with the top bit flipped, so that signed min and max merge them.
+BOUND_MERGES = {
+    "known-zeros": "|",
+    "known-ones": "|",
+    "unsigned-min": "max",
+    "unsigned-max": "min",
+    "signed-min": "max",
+    "signed-max": "min",
+}
+
+PREAMBLE = [
+    "(sort E)",
+    "(constructor Const (i64 i64) E)",
+    "(constructor Opaque (i64 i64) E)",  # inputs, freezes, and constants that fit no i64
+    "(relation edge (E E i64))",  # the last column is 0 for an equality
+    "(relation defined (E))",
+    "(relation constant (E))",
+    "(relation leaf (E))",
+    "(relation assumed (E E))",
+    "(function loaded (i64) E :merge old)",
+    "(function may-poison (E) i64 :merge old)",
+    "(function must-poison (E) i64 :merge (| old new))",
+    *(f"(function {b} (E) i64 :merge ({merge} old new))" for b, merge in BOUND_MERGES.items()),
+    *(f"(ruleset {name})" for name in ("rewrite-rules", "infer-rules", "settle", "assume")),
+    "(rule ((edge a b 0)) ((union a b) (delete (edge a b 0))) :ruleset settle)",
+    "(rule ((edge a b k) (defined a)) ((union a b) (delete (edge a b k))) :ruleset settle)",
+    "(rule ((= c (Const t v))) ((defined c) (constant c) (leaf c)) :ruleset settle)",
+    "(rule ((assumed a b)) ((edge a b 1)) :ruleset assume)",
+]
+
+
+def stored_bound(bound: str, value: str) -> str:
+    return f"(^ {value} {MIN})" if bound.startswith("unsigned") else value
+
+
+class Table(NamedTuple):
+    """An operator's columns: its type, then those of these it needs, then its operands."""
+
+    name: str
+    arity: int
+    operand_type: bool
+    flags: bool
+    detail: bool
+
+    def row(self, type: str, operand_type: str, flags: str, detail: str, *args: str) -> str:
+        columns = [type]
+        columns += (
+            [operand_type] * self.operand_type + [flags] * self.flags + [detail] * self.detail
+        )
+        return f"({self.name} {' '.join(columns)} {' '.join(args)})"
+
+    @property
+    def declaration(self) -> str:
+        numbers = 1 + self.operand_type + self.flags + self.detail
+        return f"(constructor {self.name} ({'i64 ' * numbers}{'E ' * self.arity}) E)"
+
+
+@cache
+def table_of(op: str) -> Table:
+    operator = OPERATORS["bitcast" if op == "reshape" else op]
+    detail = op in WITH_DETAIL or op == "insertvalue"
+    return Table(f"op.{op}", operator.arity, operator.shape != "same", bool(operator.flags), detail)
+
+
+def view_table(name: str, arity: int) -> Table:
+    return Table(f"view.{name}", arity, True, False, False)
+
+
+def _settle(query: str, action: str) -> str:
+    return f"(rule ({query}) ({action}) :ruleset settle)"
+
+
+def prune_rule(table: Table) -> str:
+    """A class that holds a constant or an input needs no other node, and would become a hub."""
+    node = table.row(
+        "t", "s", "f", "d", *"abcdefgh"[: table.arity].replace("d", "x").replace("f", "y")
+    )
+    return _settle(f"(= r {node}) (leaf r)", f"(subsume {node})")
+
+
+def engine_rules(op: str) -> Iterator[str]:
+    """Commutation, definedness, folding and pruning for one operator."""
+    table, operator = table_of(op), OPERATORS["bitcast" if op == "reshape" else op]
+    args = "abc"[: table.arity]
+    node, plain = (table.row("t", "s", flags, "d", *args) for flags in "f0")
+    yield prune_rule(table)
+    if operator.commutative or op in ("icmp", "fcmp"):
+        turned = table.row("t", "s", "f", swapped("d"), "b", "a")
+        yield _settle(f"(= r {node})", f"(union r {turned})")
+    if (safe := _safety(op, args[-1])) is not None:
+        operands = " ".join(f"(defined {arg})" for arg in args)
+        yield _settle(f"(= r {plain}) {operands} {safe}", "(defined r)")
+    # What the primitives cannot fold is folded when the snapshot is read.
+    yield _settle(f"(= r {node}) " + " ".join(f"(constant {a})" for a in args), "(constant r)")
+    if op in COMPUTABLE:
+        yield from _folding(op, table)
+
+
+def _safety(op: str, last: str) -> str | None:
+    """The facts under which a flagless `op` on defined operands is defined."""
+    operator = OPERATORS["bitcast" if op == "reshape" else op]
+    amount = f"(= {last} (Const u v))"
+    if operator.traps:
+        return f"{amount} (!= v 0) (!= v -1)"
+    if operator.hazard == "shift":
+        query = Query()
+        return f"{amount} (>= v 0) (< v {Arithmetic(query, 't').width}) {query.text()}"
+    if operator.hazard == "lane" and op != "shufflevector":
+        return f"{amount} (>= v 0) (< v (>> (& s {LANES_MASK}) {LANES_SHIFT}))"
+    return None if operator.hazard else ""
+
+
+def _folding(op: str, table: Table) -> Iterator[str]:
+    args = "ab"[: table.arity]
+    query = Query()
+    query.require(f"(= r {table.row('t', 's', 'f', 'd', *args)})")
+    for arg in args:
+        query.require(f"(= {arg} (Const t{arg} v{arg}))")
+    exact = "f" if table.flags else "0"
+    source, target = Arithmetic(query, "ta"), Arithmetic(query, "t")
+    if op in TESTS:
+        test = source.test(op, "d", "va", "vb")
+        for guard, value in ((test, -1), (f"(not {test})", 0)):
+            yield _settle(f"{query.text()} (guard {guard})", f"(edge r (Const t {value}) {exact})")
+        return
+    if table.operand_type:
+        result = target.convert(op, source, "va")
+    else:
+        result = target.apply(op, *(f"v{arg}" for arg in args))
+    yield _settle(query.text(), f"(edge r (Const t {result}) {exact})")

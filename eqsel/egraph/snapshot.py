@@ -1,0 +1,40 @@
+"""A saturated slice as plain data, which is all that extraction sees."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from eqsel.ir.terms import Term
+from eqsel.ir.types import Type
+
+
+class ENode(NamedTuple):
+    """A `Term` whose operands are classes."""
+
+    op: str
+    type: Type
+    args: tuple[int, ...]
+    flags: int
+    detail: Any
+
+
+@dataclass
+class EClass:
+    nodes: list[ENode] = field(default_factory=list)  # one order of each commutative pair
+    leaves: list[Term] = field(default_factory=list)  # inputs, freezes and constants
+    refinements: list[int] = field(default_factory=list)  # classes that may stand in for this one
+
+
+@dataclass
+class Snapshot:
+    classes: dict[int, EClass] = field(default_factory=dict)
+    class_of: dict[Term, int] = field(default_factory=dict)  # for each loaded term
+    iterations: int = 0
+    stop: str = "saturated"  # or "iteration limit", or "size limit"
+
+    def at(self, class_id: int) -> EClass:
+        found = self.classes.get(class_id)
+        if found is None:
+            found = self.classes[class_id] = EClass()
+        return found

@@ -1,0 +1,1 @@
+"""The cheapest DAG from a snapshot and a cost model."""

@@ -1,0 +1,153 @@
+"""Greedy extraction: settle classes cheapest first, counting shared operations once.
+
+A class is settled only from classes settled before it, so the result has no cycle.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from eqsel.egraph.snapshot import ENode, Snapshot
+from eqsel.extract.weights import Weights
+from eqsel.ir.concrete import fold
+from eqsel.ir.terms import Term, postorder, substitute
+
+Program = tuple[Term, ...]  # one term for each root
+
+_NOTHING: frozenset[Term] = frozenset()
+_TRIED_FOR_EACH_ROOT = 4
+
+
+class Choice(NamedTuple):
+    cost: float
+    term: Term
+    operations: frozenset[Term]  # those that are paid for
+
+
+class Greedy:
+    """The cheapest term of each class that has one within `limit`."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        weights: Weights,
+        big_endian: bool = False,
+        limit: float = float("inf"),
+        given: Iterable[Term] = (),
+    ) -> None:
+        self.snapshot, self.weights, self.big_endian = snapshot, weights, big_endian
+        self.best: dict[int, Choice] = {}
+        self._settle(limit, {*weights.free, *given})
+
+    def _settle(self, limit: float, free: set[Term]) -> None:
+        best, order = self.best, itertools.count()
+        queue: list[tuple[float, int, int, Choice]] = []
+        users: dict[int, list[tuple[int, ENode | None]]] = {}
+        for class_id, found in self.snapshot.classes.items():
+            for leaf in found.leaves:
+                queue.append(
+                    (
+                        -2 if leaf.op == "const" else -1,
+                        next(order),
+                        class_id,
+                        Choice(0, leaf, _NOTHING),
+                    )
+                )
+            for node in found.nodes:
+                for arg in set(node.args):
+                    users.setdefault(arg, []).append((class_id, node))
+            for refinement in found.refinements:
+                users.setdefault(refinement, []).append((class_id, None))
+        for term, class_id in self.snapshot.class_of.items():
+            if term in free and term.args:
+                queue.append((0, next(order), class_id, Choice(0, term, _NOTHING)))
+        heapq.heapify(queue)
+        while queue:
+            rank, _, class_id, choice = heapq.heappop(queue)
+            if class_id in best:
+                continue
+            best[class_id] = choice
+            for user, used_by in users.get(class_id, ()):
+                if user in best:
+                    continue
+                if used_by is None:
+                    heapq.heappush(queue, (rank, next(order), user, choice))
+                elif (made := self.build(used_by)) and made.cost <= limit:
+                    heapq.heappush(
+                        queue, (made.cost if made.term.args else -2, next(order), user, made)
+                    )
+
+    def build(self, node: ENode) -> Choice | None:
+        """`node` on the best operands, if they are all settled."""
+        try:
+            operands = [self.best[arg] for arg in node.args]
+        except KeyError:
+            return None
+        weights = self.weights
+        term = Term(
+            node.op, node.type, tuple([each.term for each in operands]), node.flags, node.detail
+        )
+        term = weights.spelled(fold(term, self.big_endian))
+        if not term.args:
+            return Choice(0, term, _NOTHING)
+        cost, operations = weights.of(term), _NOTHING
+        for operand in operands:
+            if operand.operations:
+                shared = operations & operand.operations
+                cost += operand.cost - (weights.sum(shared) if shared else 0)
+                operations |= operand.operations
+        return Choice(round(cost, 7), term, operations | {term})
+
+    def options(self, class_id: int) -> list[Term]:
+        """Each node that may stand for the class, on its best operands; cheapest first."""
+        reached, found = [class_id], {}
+        for each in reached:
+            members = self.snapshot.classes[each]
+            reached += [other for other in members.refinements if other not in reached]
+            made = [self.best.get(each), *map(self.build, members.nodes)]
+            found.update({c.term: c.cost + self.weights.as_root(c.term) for c in made if c})
+        return sorted(found, key=found.__getitem__)
+
+    def neighbours(self, program: Program) -> Iterator[Program]:
+        """The programs that differ from `program` in the choice for one class."""
+        terms = {term for term in postorder(program) if term.args and term not in self.weights.free}
+        for class_id, choice in self.best.items():
+            if choice.term in terms:
+                for option in self.options(class_id):
+                    yield tuple(substitute(program, {choice.term: option}))
+
+
+def extract(greedy: Greedy, spellings: Sequence[Program]) -> Program:
+    """The cheapest program found for roots that were loaded in each of these `spellings`."""
+    snapshot, weights, start = greedy.snapshot, greedy.weights, spellings[0]
+
+    def options(source: Greedy, index: int) -> list[Term]:
+        classes = dict.fromkeys(snapshot.class_of[roots[index]] for roots in spellings)
+        return [t for each in classes for t in source.options(each)[:_TRIED_FOR_EACH_ROOT]]
+
+    alone = [options(greedy, index) or [root] for index, root in enumerate(start)]
+    together = tuple(min(terms, key=lambda term: weights.total([term])) for terms in alone)
+    best = min([start, together], key=weights.total)
+    if len(start) == 1:
+        return best
+    # What one root needs anyway is free to the others.
+    cones = [set(postorder([root])) for root in best]
+    shared = {
+        term for index, cone in enumerate(cones) for other in cones[:index] for term in cone & other
+    }
+    helped = Greedy(snapshot, weights, greedy.big_endian, weights.total(start), [*shared, *best])
+    for index in reversed(range(len(start))):
+        for option in (*alone[index], *options(helped, index)):
+            alone_changed = (*best[:index], option, *best[index + 1 :])
+            users_changed = (
+                *alone_changed[: index + 1],
+                *substitute(best[index + 1 :], {best[index]: option}),
+            )
+            best = min(
+                [best, users_changed, alone_changed] if best[index].args else [best],
+                key=weights.total,
+            )
+    return best

@@ -1,0 +1,1 @@
+"""Terms back to instructions, and edits to control flow."""

@@ -1,0 +1,108 @@
+"""Write replacements for slices into a copy of their function."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from eqsel.ir.constants import render_constant
+from eqsel.ir.decode import decode
+from eqsel.ir.lexing import join_attachments
+from eqsel.ir.module import Block, Function, Instruction, Module
+from eqsel.ir.render import render_operation, spell_out
+from eqsel.ir.slices import Site
+from eqsel.ir.terms import Term, postorder
+from eqsel.lower.hints import carried_hints
+
+Edit = tuple[Site, Sequence[Term]]  # a new term for each root of the site
+
+
+def rewritten(module: Module, function: Function, edits: Sequence[Edit]) -> Function:
+    """Each root keeps its name and place, and what no longer has a use is removed.
+
+    Edits are independent. One may reuse a value that another replaces, since the replacement
+    refines it.
+    """
+    function = function.copy()
+    blocks = {block.name: block for block in function.blocks}
+    forwarded: dict[str, str] = {}
+    for site, roots in edits:
+        writer = _Writer(module, function, blocks[site.block], site)
+        for name, old, new in zip(site.roots, site.slice.roots, roots, strict=True):
+            if new is not old and (operand := writer.replace(name, new)) != name:
+                forwarded[name] = operand
+    for name, operand in forwarded.items():
+        while operand in forwarded:
+            operand = forwarded[name] = forwarded[operand]
+    if forwarded:
+        function.replace_uses(forwarded)
+    remove_unused(function)
+    return function
+
+
+class _Writer:
+    def __init__(self, module: Module, function: Function, block: Block, site: Site) -> None:
+        self.module, self.function, self.block, self.site = module, function, block, site
+        self.names: dict[Term, str] = dict(site.operands)
+        self.hinted = [
+            (site.terms[each.name].args[0], each.attachments)
+            for each in function.instructions()
+            if each.opcode == "select" and each.name in site.terms and ", !" in each.text
+        ]
+
+    def replace(self, name: str, root: Term) -> str:
+        """Compute `root` in the place of the instruction `name`; returns the operand for it."""
+        instructions = self.block.instructions
+        index = next(i for i, each in enumerate(instructions) if each.name == name)
+        old, later = instructions[index], {each.name for each in instructions[index:]}
+        reusable = {name: term for name, term in self.site.terms.items() if name not in later}
+        *existing, root = spell_out([*reusable.values(), root])
+        for existing_name, term in zip(reusable, existing, strict=True):
+            self.names.setdefault(term, existing_name)
+        location = {key: node for key, node in old.attachments.items() if key == "dbg"}
+        new: list[Instruction] = []
+        for term in self._missing(root):
+            if term.op == "const":
+                self.names[term] = render_constant(term)
+                continue
+            stem = f"{name}.{term.op.partition('.')[0]}"
+            self.names[term] = name if term is root else self.function.fresh_name(stem)
+            text = render_operation(term, [self.names[arg] for arg in term.args])
+            attachments = location | carried_hints(self.module, term, self.hinted)
+            new.append(Instruction(self.names[term], join_attachments(text, attachments)))
+        if new:
+            new[0] = Instruction(new[0].name, new[0].text, old.records)
+            instructions[index : index + 1] = new
+        return self.names[root]
+
+    def _missing(self, root: Term) -> list[Term]:
+        needed, order = {root}, postorder([root])
+        for term in reversed(order):
+            if term in needed and term not in self.names:
+                needed.update(term.args)
+        return [term for term in order if term in needed and term not in self.names]
+
+
+def remove_unused(function: Function) -> None:
+    """Remove the pure instructions that nothing uses. Debug records lose the values, not the place."""
+    uses = Counter(used for each in function.instructions() for used in each.uses)
+    defined = {each.name: each for each in function.instructions()}
+    removed: dict[str, str] = {}
+    pending = [name for name in defined if name and not uses[name]]
+    while pending:
+        name = pending.pop()
+        if name in defined and name not in removed and not uses[name] and decode(defined[name]):
+            removed[name] = "poison"
+            uses.subtract(defined[name].uses)
+            pending += defined[name].uses
+    for block in function.blocks:
+        kept: list[Instruction] = []
+        records: tuple[str, ...] = ()
+        for each in block.instructions:
+            if each.name in removed:
+                records += each.records
+                continue
+            if records:
+                each, records = Instruction(each.name, each.text, records + each.records), ()
+            kept.append(each.renamed(removed) if each.records else each)
+        block.instructions = kept

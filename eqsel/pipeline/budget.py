@@ -1,0 +1,21 @@
+"""Where to spend time. Each decision looks at one function only, and never at a clock."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from eqsel.ir.slices import Site
+from eqsel.ir.terms import postorder
+
+
+def is_worth_loading(site: Site, in_small_function: bool) -> bool:
+    """One operation on unrelated inputs has no cheaper form."""
+    piece = site.slice
+    operands = [arg for term in postorder(piece.roots) for arg in term.args]
+    plain = all(arg.op == "input" for arg in operands) and len(set(operands)) == len(operands)
+    return not plain or bool(piece.facts)
+
+
+def thorough_sites(sites: Sequence[Site], in_small_function: bool, effort: str) -> Sequence[Site]:
+    """The sites that also get a search, and whose rival forms are all compiled."""
+    return sites if in_small_function or effort == "high" else []

@@ -1,0 +1,73 @@
+"""Optimize one module."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from eqsel.ir.module import Function, Module
+from eqsel.ir.slices import may_have_slices
+from eqsel.options import Options
+from eqsel.pipeline.branches import BranchChooser
+from eqsel.pipeline.results import FunctionResult, ModuleResult
+from eqsel.rules.catalog import load_rules
+from eqsel.targets.model import CpuModel
+from eqsel.targets.select import model_for
+
+
+def optimize_module(module: Module, options: Options, print_loops: bool = False) -> ModuleResult:
+    """Edit `module` in place. Its text still has to go through `reader.normalize` if it changed."""
+    rules = load_rules(options.rules)
+    result = ModuleResult(notes=list(rules.notes))
+
+    @cache
+    def model_of_group(attributes: tuple[tuple[str, str], ...]) -> CpuModel:
+        model, note = model_for(options.cpu, module.triple, dict(attributes))
+        if note and note not in result.notes:
+            result.notes.append(note)
+        return model
+
+    def model_of(function: Function) -> CpuModel:
+        return model_of_group(tuple(module.attributes(function).items()))
+
+    if options.cpu:
+        model_of_group(())  # a bad name is an error even in an empty module
+    for function in module.functions:
+        skipped = why_skipped(module, function, options)
+        result.functions.append(
+            FunctionResult(function.name, model_of(function).name, skipped=skipped)
+        )
+    chooser = BranchChooser(module, options, model_of, result)
+    chooser.to_selects()
+    wanted = [
+        index
+        for index, function in enumerate(module.functions)
+        if not result.functions[index].skipped and may_have_slices(function)
+    ]
+    if wanted and (rules.rules or rules.mechanisms):
+        from eqsel.pipeline.expressions import rewrite_expressions, work_for
+        from eqsel.pipeline.tools import Tools
+
+        works = {
+            work_for(
+                module,
+                module.functions[i],
+                result.functions[i],
+                model_of(module.functions[i]),
+                options,
+            ): i
+            for i in wanted
+        }
+        tools = Tools(rules, options, module.big_endian)
+        for work, function in rewrite_expressions(module, list(works), tools).items():
+            module.functions[works[work]] = function
+    chooser.to_branches()
+    if print_loops:
+        result.loops = chooser.print_loops()
+    return result
+
+
+def why_skipped(module: Module, function: Function, options: Options) -> str:
+    if options.function and not re.search(options.function, function.name.strip('"')):
+        return "not matched by --function"
+    return next((name for name in ("optnone", "naked") if name in module.attributes(function)), "")

@@ -1,0 +1,152 @@
+"""Saturate, extract and search in turn, for as long as a slice keeps getting cheaper."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from eqsel.egraph.loader import Problem
+from eqsel.egraph.snapshot import Snapshot
+from eqsel.extract.greedy import Greedy, Program, extract
+from eqsel.extract.weights import Weights
+from eqsel.ir.slices import Slice, without_flags
+from eqsel.ir.terms import postorder
+from eqsel.pipeline.repair import is_placeable, with_old_flags
+from eqsel.pipeline.tools import Tools
+from eqsel.targets.model import CANONICAL, CpuModel
+
+_ROUNDS = 3
+_PROGRESS = 0.01  # the least gain that is worth another round: one IR instruction
+_RIVAL_MARGIN = 2.5  # how much dearer than the best a form may be and still go to the back end
+_MOST_RIVALS = 10
+_MOST_RELOADED = 4
+
+
+@dataclass(eq=False)
+class Exploration:
+    """The candidates for one slice under one cost model. They hold for defined inputs."""
+
+    slice: Slice
+    model: CpuModel
+    objective: str
+    thorough: bool  # whether to search, and to collect rivals for the back end to rank
+    found: dict[Program, str] = field(default_factory=dict)  # with where each came from
+    stop: str = ""  # how its first saturation ended
+    loaded: set[Program] = field(default_factory=set)
+    searched: set[Program] = field(default_factory=set)
+
+    @cached_property
+    def weights(self) -> Weights:
+        return Weights(self.slice, self.model, self.objective)
+
+    @cached_property
+    def plain_weights(self) -> Weights:
+        return Weights(self.slice, CANONICAL, "size")
+
+    @property
+    def views(self) -> list[Weights]:
+        """Short IR often compiles well in ways that a model does not know."""
+        second = self.thorough and not self.model.is_canonical
+        return [self.weights, self.plain_weights] if second else [self.weights]
+
+    def add(self, programs: Iterable[Program], origin: str) -> None:
+        for program in programs:
+            if program not in self.found and is_placeable(self.slice, program):
+                self.found[program] = origin
+
+    def best(self, view: Weights) -> Program:
+        return min(self.found, key=view.total)
+
+    def candidates(self) -> list[Program]:
+        """The forms worth a closer look, most promising first and no two much alike."""
+        piece, weights = self.slice, self.weights
+        fresh = [p for p in self.found if with_old_flags(piece, p) != piece.roots]
+        if not self.thorough or self.model.is_canonical:
+            cheaper = [p for p in fresh if weights.total(p) < weights.total(piece.roots) - 1e-6]
+            return sorted(cheaper, key=weights.total)[:3]
+        rankings = []
+        for view in self.views:
+            costs = {program: view.total(program) for program in fresh}
+            limit = min([view.total(piece.roots), *costs.values()]) + _RIVAL_MARGIN
+            rankings.append(sorted((p for p in fresh if costs[p] <= limit), key=costs.__getitem__))
+        chosen: dict[Program, None] = {}
+        for ranking in rankings:
+            looks: Counter[object] = Counter()
+            picked = 0
+            for program in ranking:
+                look = frozenset(
+                    Counter((t.op, t.type) for t in postorder(program) if t.args).items()
+                )
+                looks[look] += 1
+                if looks[look] <= 2 and picked < _MOST_RIVALS:
+                    chosen[program], picked = None, picked + 1
+        return sorted(chosen, key=weights.total)
+
+
+def spellings_of(program: Program) -> list[Program]:
+    """Flags block unions, so a program is loaded both with and without them."""
+    return list(dict.fromkeys([program, tuple(without_flags(program))]))
+
+
+def problem_of(piece: Slice, programs: Sequence[Program]) -> Problem:
+    roots = (root for program in programs for each in spellings_of(program) for root in each)
+    return Problem((*roots, *piece.staying), piece.facts)
+
+
+def explore(explorations: Sequence[Exploration], tools: Tools) -> None:
+    pending = {each: [each.slice.roots] for each in explorations}
+    for each in explorations:
+        each.found[each.slice.roots] = "input"
+    for round_number in range(_ROUNDS):
+        problems = {each: problem_of(each.slice, programs) for each, programs in pending.items()}
+        snapshots = tools.saturate(problems.values())
+        following = {}
+        for each, programs in pending.items():
+            snapshot = snapshots[problems[each]]
+            each.stop = each.stop or snapshot.stop
+            each.loaded.update(spelled for program in programs for spelled in spellings_of(program))
+            before = [view.total(each.best(view)) for view in each.views]
+            _extract(each, snapshot, programs, tools)
+            leads = _search(each, tools) if each.thorough and round_number < _ROUNDS - 1 else []
+            for view, cost in zip(each.views, before, strict=True):
+                if view.total(best := each.best(view)) < cost - _PROGRESS:
+                    leads.insert(0, best)
+            leads = [
+                p for p in dict.fromkeys(leads) if p not in each.loaded and any(t.args for t in p)
+            ]
+            if leads:
+                following[each] = leads[:_MOST_RELOADED]
+        pending = following
+
+
+def _extract(each: Exploration, snapshot: Snapshot, programs: list[Program], tools: Tools) -> None:
+    spellings = [spelled for program in programs for spelled in spellings_of(program)]
+    for view in each.views:
+        limit = max(map(view.total, programs)) + (_RIVAL_MARGIN if each.thorough else 0)
+        greedy = Greedy(snapshot, view, tools.big_endian, limit)
+        best = extract(greedy, spellings)
+        each.add([best], "rules")
+        if tools.options.extractor == "ilp" and view is each.weights:
+            from eqsel.extract.ilp import extract_exactly
+
+            each.add([extract_exactly(greedy, spellings, best)], "rules")
+        if each.thorough:
+            each.add(greedy.neighbours(best), "rules")
+            for index in range(len(best)):
+                classes = dict.fromkeys(snapshot.class_of[roots[index]] for roots in spellings)
+                options = (option for class_id in classes for option in greedy.options(class_id))
+                each.add(
+                    ((*best[:index], option, *best[index + 1 :]) for option in options), "rules"
+                )
+
+
+def _search(each: Exploration, tools: Tools) -> list[Program]:
+    start = each.best(each.views[-1])
+    if "search" not in tools.rules.mechanisms or start in each.searched:
+        return []
+    each.searched.add(start)
+    programs = tools.search(each.slice, start)
+    each.add(programs, "search")
+    return sorted((p for p in programs if p in each.found), key=each.views[-1].total)

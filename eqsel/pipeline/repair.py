@@ -1,0 +1,183 @@
+"""From a candidate that is right for defined inputs to a program that is proved for all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from eqsel.extract.greedy import Program
+from eqsel.ir import flags as F
+from eqsel.ir.operators import OPERATORS
+from eqsel.ir.slices import Slice, is_free_to_vary, without_flags
+from eqsel.ir.terms import Term, apply, constant, inputs_of, postorder, substitute, transform
+from eqsel.ir.types import struct_type
+
+if TYPE_CHECKING:
+    from eqsel.verify.prover import Prover, Verdict
+
+_MOST_FREEZE_ROUNDS = 5
+_MOST_FLAG_PROOFS = 6
+_SHAPING_FLAGS = F.NNAN | F.NINF | F.NSZ | F.EDGE  # those that change the machine code
+
+
+def is_placeable(piece: Slice, program: Program) -> bool:
+    """Whether each root reads only inputs that exist by the time it is computed."""
+    available = set(inputs_of(piece.facts))
+    for old, new in zip(piece.roots, program, strict=True):
+        available.update(inputs_of([old]))
+        if not available.issuperset(inputs_of([new])):
+            return False
+    return True
+
+
+def with_old_flags(piece: Slice, program: Program) -> Program:
+    """Put the program's own instructions back wherever `program` has them without their flags."""
+    old = postorder([*piece.staying, *piece.roots])
+    originals = {
+        plain: term
+        for plain, term in zip(without_flags(old), old, strict=True)
+        if plain is not term and term.args
+    }
+    for term in old:
+        originals.pop(term, None)
+    return tuple(substitute(program, originals)) if originals else program
+
+
+def _flag_guesses(piece: Slice, program: Program, among: int) -> dict[Term, int]:
+    """For each new operation, the flags that like operations of the slice have."""
+    old = postorder(piece.roots)
+    seen: dict[str, int] = {}
+    for term in old:
+        seen[term.op] = seen.get(term.op, 0) | term.flags
+        seen["any"] = seen.get("any", 0) | term.flags & (F.FAST | F.NSW)
+    guesses = {}
+    for term in postorder(program):
+        if term.args and term not in old:
+            flags = seen.get(term.op, 0) | seen.get("any", 0) & F.FAST
+            flags |= F.EDGE if term.op == "abs" and seen.get("any", 0) & F.NSW else 0
+            if term.op == "select" and term.type.kind != "float":
+                continue
+            if extra := flags & among & OPERATORS[term.op].flags & ~term.flags:
+                guesses[term] = extra
+    return guesses
+
+
+def _add_flags(program: Program, extra: dict[Term, int]) -> Program:
+    new: dict[Term, Term] = {}
+    for term in postorder(program):
+        rebuilt = term.with_args(new[arg] for arg in term.args)
+        new[term] = rebuilt.with_flags(term.flags | extra.get(term, 0))
+    return tuple(new[root] for root in program)
+
+
+def _logical_forms(piece: Slice, program: Program) -> Iterator[Program]:
+    """New `and`s and `or`s of bools as selects, with what the slice tests first coming first."""
+    old = postorder(piece.roots)
+    rank = {term: index for index, term in enumerate(inputs_of(piece.roots))}
+
+    def latest(term: Term) -> tuple[int, int]:
+        risky = [rank.get(each, 0) for each in inputs_of([term]) if not each.detail.noundef]
+        return max(risky, default=-1), sum(bool(each.flags) for each in postorder([term]))
+
+    for backwards in (False, True):
+
+        def guarded(term: Term, backwards: bool = backwards) -> Term:
+            if term.op not in ("and", "or") or not term.type.is_bool or term in old:
+                return term
+            first, second = sorted(term.args, key=latest)[:: -1 if backwards else 1]
+            settled = constant(term.type, term.op == "or")
+            arms = (second, settled) if term.op == "and" else (settled, second)
+            return apply("select", first, *arms)
+
+        yield tuple(transform(program, guarded))
+
+
+def _packed(terms: Sequence[Term]) -> Term:
+    whole = constant(struct_type(*(term.type for term in terms)), 0)
+    for index, term in enumerate(terms):
+        whole = Term("insertvalue", whole.type, (whole, term), 0, (index,))
+    return whole
+
+
+class Repairer:
+    def __init__(self, prover: Prover, piece: Slice) -> None:
+        self.prover, self.piece = prover, piece
+        kept = [*piece.roots, *piece.staying]
+        cones = [postorder([term]) for term in kept]
+        varying = [term for cone in cones for term in cone if is_free_to_vary(term)]
+        # Two values that see one NaN or zero must go on agreeing about it.
+        self._must_agree = len(varying) > len(set(varying))
+
+    def check(self, program: Program) -> Verdict:
+        """The verdict on the first root that is not proved, if there is one."""
+        piece, refines = self.piece, self.prover.refines
+        for index, (old, new) in enumerate(zip(piece.roots, program, strict=True)):
+            verdict = refines(old, new, piece.facts, executed=piece.roots[:index])
+            if not verdict.proved:
+                return verdict
+        if self._must_agree:
+            before, after = (_packed([*roots, *piece.staying]) for roots in (piece.roots, program))
+            return refines(before, after, piece.facts)
+        return verdict
+
+    def prove(self, candidate: Program) -> Program | None:
+        """Try the slice's own flags, then the logical forms, then fewer flags, and last freezes."""
+        piece = self.piece
+        flagged = with_old_flags(piece, candidate)
+        tries = dict.fromkeys(
+            [flagged, *_logical_forms(piece, flagged), candidate, *_logical_forms(piece, candidate)]
+        )
+        tries.pop(piece.roots, None)
+        for program in tries:
+            verdict = self.check(program)
+            if verdict.proved:
+                return self.with_flags_that_hold(program, _SHAPING_FLAGS)
+            if verdict.status == "undecided" and not verdict.undef_inputs:
+                return None
+        for program in dict.fromkeys([flagged, candidate]):
+            if program != piece.roots and (frozen := self._freeze(program)):
+                return frozen
+        return None
+
+    def _freeze(self, program: Program) -> Program | None:
+        freezes: dict[Term, Term] = {}
+        attempt = program
+        for _ in range(_MOST_FREEZE_ROUNDS):
+            verdict = self.check(attempt)
+            if verdict.proved:
+                return attempt
+            used = inputs_of(program)
+            poisoned = [
+                t for t, value in verdict.counterexample.items() if "poison" in value.detail
+            ]
+            culprits = [
+                t for t in verdict.undef_inputs or poisoned if t in used and t not in freezes
+            ]
+            if not culprits:
+                return None
+            for term in culprits if verdict.undef_inputs else culprits[-1:]:
+                freezes[term] = Term("freeze", term.type, (term,), 0, f"{term.detail.name}.frozen")
+            frozen = substitute(program, freezes)
+            attempt = tuple(
+                new if new is old else changed
+                for old, new, changed in zip(self.piece.roots, program, frozen, strict=True)
+            )
+        return None
+
+    def with_flags_that_hold(self, program: Program, among: int = ~F.RELAXED) -> Program:
+        """A proved program with as many of the slice's flags as can be proved too."""
+        guesses = _flag_guesses(self.piece, program, among)
+        if guesses and self.check(hopeful := _add_flags(program, guesses)).proved:
+            return hopeful
+        singles = [
+            (term, bit)
+            for term, extra in guesses.items()
+            for bit in F.FLAGS.values()
+            if extra & bit
+        ]
+        kept: dict[Term, int] = {}
+        for term, bit in singles[:_MOST_FLAG_PROOFS] if len(singles) > 1 else ():
+            tried = kept | {term: kept.get(term, 0) | bit}
+            if self.check(_add_flags(program, tried)).proved:
+                kept = tried
+        return _add_flags(program, kept)

@@ -1,0 +1,56 @@
+"""The engines that one run over a module uses, each started only when it is first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
+
+from eqsel.egraph.loader import Problem
+from eqsel.egraph.saturate import Engine, Limits
+from eqsel.egraph.snapshot import Snapshot
+from eqsel.extract.greedy import Program
+from eqsel.ir.slices import Slice
+from eqsel.options import Options
+from eqsel.rules.catalog import RuleSet
+
+if TYPE_CHECKING:
+    from eqsel.verify.prover import Prover
+
+_LIMITS = {"normal": Limits(), "high": Limits(iterations=9, growth=150, allowance=10_000)}
+
+
+@lru_cache(maxsize=2)
+def _engine(rules: RuleSet) -> Engine:
+    return Engine(rules.rules)
+
+
+class Tools:
+    def __init__(self, rules: RuleSet, options: Options, big_endian: bool = False) -> None:
+        self.rules, self.options, self.big_endian = rules, options, big_endian
+        self._searches: dict[tuple[Slice, Program], list[Program]] = {}
+
+    @cached_property
+    def engine(self) -> Engine:
+        return _engine(self.rules)
+
+    @cached_property
+    def prover(self) -> Prover:
+        from eqsel.verify.prover import Prover
+
+        return Prover(self.big_endian)
+
+    def saturate(self, problems: Iterable[Problem]) -> dict[Problem, Snapshot]:
+        """Equal problems are saturated once, whichever CPUs they are wanted for."""
+        distinct = list(dict.fromkeys(problems))
+        if not distinct:
+            return {}
+        snapshots = self.engine.saturate(distinct, _LIMITS[self.options.effort])
+        return dict(zip(distinct, snapshots, strict=True))
+
+    def search(self, piece: Slice, start: Program) -> list[Program]:
+        if (piece, start) not in self._searches:
+            from eqsel.search.improve import improve
+
+            self._searches[piece, start] = improve(piece, start, self.prover)
+        return self._searches[piece, start]

@@ -1,0 +1,130 @@
+"""From `--rules` to a proved rule set."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from eqsel.errors import InputError, near_names
+
+if TYPE_CHECKING:
+    from eqsel.rules.parser import RuleFile
+    from eqsel.rules.pattern import Rule
+
+SUFFIX = ".rules"
+_PRELUDE = "prelude"
+
+
+class Source(NamedTuple):
+    set_name: str
+    file: str
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class RuleSet:
+    rules: tuple[Rule, ...]
+    mechanisms: frozenset[str] = frozenset()
+    digest: str = ""
+    notes: tuple[str, ...] = field(default=())
+
+    def only(self, rules: Iterable[Rule]) -> RuleSet:
+        return RuleSet(tuple(rules), self.mechanisms)
+
+
+def shipped_folder() -> Path:
+    package = Path(__file__).resolve().parent.parent
+    installed = package / "rulesets"
+    return installed if installed.is_dir() else package.parent / "rulesets"
+
+
+@cache
+def shipped_sets() -> dict[str, Path]:
+    files = sorted(shipped_folder().glob(f"*{SUFFIX}"))
+    return {file.stem: file for file in files if file.stem != _PRELUDE}
+
+
+def _read(path: Path) -> Source:
+    try:
+        return Source(path.stem, str(path), path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(error.strerror or "cannot be read", str(path)) from None
+    except UnicodeDecodeError:
+        raise InputError("a rule file must be UTF-8 text", str(path)) from None
+
+
+def _sources(specs: Sequence[str]) -> tuple[tuple[Source, ...], tuple[str, ...]]:
+    """The files that `specs` name, and the names to leave out."""
+    excluded = tuple(spec[1:] for spec in specs if spec.startswith("-"))
+    paths: list[Path] = []
+    for spec in [spec for spec in specs if not spec.startswith("-")] or ["default"]:
+        if spec == "default":
+            paths += shipped_sets().values()
+        elif spec in shipped_sets():
+            paths.append(shipped_sets()[spec])
+        elif Path(spec).exists() or Path(spec).suffix or len(Path(spec).parts) > 1:
+            paths.append(Path(spec))
+        else:
+            hint = near_names(spec, [*shipped_sets(), "default"])
+            raise InputError(f"unknown rule set '{spec}'; {hint}")
+    return tuple(map(_read, dict.fromkeys(paths))), excluded
+
+
+def rules_digest(specs: Sequence[str]) -> str:
+    """A hash of all that `specs` stand for, found without parsing them."""
+    return _digest(*_sources(specs))
+
+
+def _digest(sources: tuple[Source, ...], excluded: tuple[str, ...]) -> str:
+    texts = [_prelude_source().text, *(f"{s.set_name}\0{s.text}" for s in sources), *excluded]
+    return hashlib.sha256("\0".join(texts).encode(errors="replace")).hexdigest()
+
+
+@cache
+def _prelude_source() -> Source:
+    return _read(shipped_folder() / f"{_PRELUDE}{SUFFIX}")
+
+
+@lru_cache(maxsize=64)
+def parse_source(source: Source) -> RuleFile:
+    from eqsel.rules.parser import parse_rules
+
+    prelude = None if source == _prelude_source() else parse_source(_prelude_source())
+    return parse_rules(source.text, source.file, source.set_name, prelude)
+
+
+def read_rules(specs: Sequence[str]) -> RuleSet:
+    """The rules that `specs` select, parsed but not yet proved."""
+    return _select(*_sources(specs))
+
+
+def _select(sources: tuple[Source, ...], excluded: tuple[str, ...]) -> RuleSet:
+    files = [(source.set_name, parse_source(source)) for source in sources]
+    names = {name for name, _ in files} | {rule.name for _, f in files for rule in f.rules}
+    for name in excluded:
+        if name not in names and name not in shipped_sets():
+            raise InputError(f"no rule or set '{name}' to leave out; {near_names(name, names)}")
+    kept = [file for name, file in files if name not in excluded]
+    rules = tuple(rule for file in kept for rule in file.rules if rule.name not in excluded)
+    mechanisms = frozenset(name for file in kept for name in file.mechanisms) - set(excluded)
+    return RuleSet(rules, mechanisms, _digest(sources, excluded))
+
+
+def load_rules(specs: Sequence[str]) -> RuleSet:
+    """The rules that `specs` select. Raises WrongRuleError if one has a counterexample."""
+    return _load(*_sources(specs))
+
+
+@lru_cache(maxsize=8)
+def _load(sources: tuple[Source, ...], excluded: tuple[str, ...]) -> RuleSet:
+    from eqsel.rules.ledger import classify
+
+    selected = _select(sources, excluded)
+    classify(selected.rules)
+    unproved = dict.fromkeys(rule.name for rule in selected.rules if rule.kind == "unproved")
+    notes = tuple(f"rule '{name}' is not proved; each of its results still is" for name in unproved)
+    return RuleSet(selected.rules, selected.mechanisms, selected.digest, notes)

@@ -1,0 +1,240 @@
+"""The building blocks of a search: a program's values, and one operation on any of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eqsel.ir import flags as F
+from eqsel.ir.concrete import fold
+from eqsel.ir.domain import Lane
+from eqsel.ir.evaluate import step
+from eqsel.ir.operators import OPERATORS
+from eqsel.ir.terms import Term, apply, constant, postorder, variable
+from eqsel.ir.types import Type, int_type, signed
+from eqsel.search.rows import ROWS, U64, Words
+from eqsel.search.simulation import Simulation, fits_rows, is_simulated
+
+PROBE = 64  # the rows that blocks are computed on, so that a set of rows fits one word
+_MOST_VALUES, _MOST_CONSTANTS = 9, 14
+_HASH = np.random.default_rng(3).integers(1, 1 << 63, PROBE, dtype=U64) * U64(2) + U64(1)
+
+_BINARY = {
+    "bool": ("and", "or", "xor"),
+    "int": (
+        "add",
+        "sub",
+        "and",
+        "or",
+        "xor",
+        "shl",
+        "lshr",
+        "ashr",
+        "smin",
+        "smax",
+        "umin",
+        "umax",
+        "usub.sat",
+        "uadd.sat",
+    ),
+    "float": ("copysign",),
+    "ptr": (),
+}
+# Tried only where the program already has the operator, or one of these relatives.
+_OCCASIONAL = {
+    "mul": ("mul", "shl"),
+    "sadd.sat": ("sadd.sat", "sadd.overflow", "ssub.sat"),
+    "ssub.sat": ("ssub.sat", "ssub.overflow"),
+    **{op: (op,) for op in ("fadd", "fsub", "fmul", "minnum", "maxnum", "minimum", "maximum")},
+    **dict.fromkeys(("ctpop", "ctlz", "cttz"), ("ctpop", "ctlz", "cttz")),
+}
+UNARY = {"bool": (), "int": ("abs",), "float": ("fneg", "fabs"), "ptr": ()}
+
+
+def family(type: Type) -> str:
+    return "bool" if type.is_bool else type.kind
+
+
+class Shape(NamedTuple):
+    """An operation without its operands."""
+
+    op: str
+    type: Type
+    operand_type: Type
+    detail: Any = None
+
+    def on(self, *args: Term) -> Term:
+        return Term(self.op, self.type, args, 0, self.detail)
+
+    def compute(self, *operands: Any) -> Any:
+        model = self.on(*[variable("", self.operand_type)] * len(operands))
+        return step(ROWS, model, [[Lane(words, np.False_)] for words in operands])[0].word
+
+
+def hashes(words: Words) -> Words:
+    """One word for each column."""
+    return np.asarray(_HASH[: len(words)] @ (words ^ words >> U64(29)))
+
+
+class Blocks:
+    """The blocks of one type. `words` has a row for each probe row and a column for each block."""
+
+    def __init__(self, leaves: list[Term], words: Words, cones: Words) -> None:
+        self.leaves = leaves  # the first columns: values, then constants
+        self.value_count = sum(leaf.op != "const" for leaf in leaves)
+        self.words, self.cones = words, cones
+        self._parts: list[tuple[Words, Words]] = [(words, cones)]
+        self._starts: list[int] = []
+        self._recipes: list[tuple[Shape, Blocks, Sequence[np.ndarray]]] = []
+        self._count = len(leaves)
+
+    def add(self, shape: Shape, source: Blocks, *operands: np.ndarray) -> None:
+        if len(operands[0]):
+            words = shape.compute(*(source.words[:, each] for each in operands))
+            self._parts.append((words, source.cones[operands[0]] | source.cones[operands[-1]]))
+            self._starts.append(self._count)
+            self._recipes.append((shape, source, operands))
+            self._count += len(operands[0])
+
+    def finish(self) -> None:
+        self.words = np.concatenate([words for words, _ in self._parts], axis=1)
+        self.cones = np.concatenate([cones for _, cones in self._parts])
+        self.is_new = np.arange(self._count) >= len(self.leaves)
+        self.hashes = hashes(self.words)
+
+    def term(self, index: int) -> Term:
+        if index < len(self.leaves):
+            return self.leaves[index]
+        part = int(np.searchsorted(self._starts, index, "right")) - 1
+        shape, source, operands = self._recipes[part]
+        return shape.on(*(source.leaves[each[index - self._starts[part]]] for each in operands))
+
+    def pairs(self, ordered: bool, constant_first: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        left, right = np.divmod(np.arange(len(self.leaves) ** 2), len(self.leaves))
+        values = self.value_count
+        keep = (left < values) & ((left != right) if ordered else (left < right))
+        keep |= constant_first & (left >= values) & (right < values)
+        return left[keep], right[keep]
+
+
+class Bank:
+    def __init__(self, simulation: Simulation, values: Sequence[Term]) -> None:
+        terms = [term for term in postorder(values) if fits_rows(term.type)]
+        self.operations = [term for term in terms if term.args][-64:]
+        self._present = {term.op for term in terms}
+        bit = {term: 1 << index for index, term in enumerate(self.operations)}
+        cones: dict[Term, int] = {}
+        for term in postorder(values):
+            cones[term] = bit.get(term, 0)
+            for arg in term.args:
+                cones[term] |= cones[arg]
+        self.blocks: dict[Type, Blocks] = {}
+        types = dict.fromkeys(
+            t for term in terms for t in (term.type, int_type(1, term.type.lanes))
+        )
+        for type in types:
+            own = [term for term in terms if term.type is type and term.op != "const"]
+            own = sorted(own, key=lambda term: cones[term].bit_count())[
+                : _MOST_VALUES + 3 * type.is_bool
+            ]
+            leaves = own + _constants(type, simulation.constants)
+            words = np.stack([simulation.word(leaf)[:PROBE] for leaf in leaves], axis=1)
+            self.blocks[type] = Blocks(
+                leaves, words, np.array([cones.get(t, 0) for t in leaves], U64)
+            )
+        self._conversions = list(dict.fromkeys(self._find_conversions(terms)))
+        for type, blocks in self.blocks.items():
+            self._add_operations(type, blocks)
+        for blocks in self.blocks.values():
+            blocks.finish()
+
+    def _find_conversions(self, terms: Sequence[Term]) -> Iterator[Shape]:
+        for term in terms:
+            if len(term.args) == 1 and is_simulated(term) and term.type is not term.args[0].type:
+                yield Shape(term.op, term.type, term.args[0].type, term.detail)
+        for source in self.blocks:
+            for target in self.blocks:
+                if source.lanes == target.lanes and source.kind == target.kind == "int":
+                    ops = ("zext", "sext") if source.bits < target.bits else ("trunc",)
+                    yield from (Shape(op, target, source) for op in ops if source is not target)
+
+    def unary_shapes(self, type: Type) -> list[Shape]:
+        ops = [*UNARY[family(type)], *self._occasional(type, 1)]
+        return [
+            *(Shape(op, type, type) for op in ops),
+            *(s for s in self._conversions if s.type is type),
+        ]
+
+    def binary_shapes(self, type: Type) -> list[Shape]:
+        return [
+            Shape(op, type, type) for op in (*_BINARY[family(type)], *self._occasional(type, 2))
+        ]
+
+    def _occasional(self, type: Type, arity: int) -> list[str]:
+        return [
+            op
+            for op, relatives in _OCCASIONAL.items()
+            if (OPERATORS[op].arity, OPERATORS[op].operand_kind) == (arity, family(type))
+            and not self._present.isdisjoint(relatives)
+        ]
+
+    def _add_operations(self, type: Type, blocks: Blocks) -> None:
+        for shape in self.unary_shapes(type):
+            source = self.blocks[shape.operand_type]
+            blocks.add(shape, source, np.arange(source.value_count))
+        unordered, ordered = blocks.pairs(False), blocks.pairs(True, constant_first=True)
+        for shape in self.binary_shapes(type):
+            left, right = unordered if OPERATORS[shape.op].commutative else ordered
+            if OPERATORS[shape.op].hazard == "shift":
+                fits = (right < blocks.value_count) | (blocks.words[0, right] < type.bits)
+                left, right = left[fits], right[fits]
+            blocks.add(shape, blocks, left, right)
+        if type.is_bool:
+            return
+        tests = self.blocks[int_type(1, type.lanes)]
+        op = "fcmp" if type.kind == "float" else "icmp"
+        for predicate in F.PREDICATES[op].values():
+            if predicate not in (0, 15):
+                tests.add(Shape(op, int_type(1, type.lanes), type, predicate), blocks, *unordered)
+        if type.kind == "int":
+            left, right = blocks.pairs(True)
+            left, right = left[right < blocks.value_count], right[right < blocks.value_count]
+            for other, target in self.blocks.items():
+                if (
+                    family(other) == "int"
+                    and other.lanes == type.lanes
+                    and "select" in self._present
+                ):
+                    target.add(Shape("scmp", other, type), blocks, left, right)
+                    target.add(Shape("ucmp", other, type), blocks, left, right)
+
+
+def _constants(type: Type, present: Sequence[Term]) -> list[Term]:
+    """The program's own constants of this type, then near relatives and the usual ones."""
+    own = [c for c in present if c.type is type and all(isinstance(lane, int) for lane in c.detail)]
+    if type.kind == "ptr":
+        return [constant(type, 0)]
+    if type.is_bool:
+        return list(dict.fromkeys([constant(type, 1), constant(type, 0), *own]))
+    if type.kind == "float":
+        turned = [fold(apply("fneg", each)) for each in own]
+        return list(dict.fromkeys([constant(type, 0), *own, *turned]))[:_MOST_CONSTANTS]
+    usual = [constant(type, value) for value in (0, -1, 1, type.bits - 1)]
+    resized = [
+        constant(type, signed(value, each.type.bits))
+        for each in present
+        if family(each.type) == "int" and (value := each.splat) is not None
+    ]
+    relatives = [
+        fold(apply(op, each, constant(type, value)))
+        for op, value in (("xor", -1), ("mul", -1), ("add", 1), ("add", -1))
+        for each in own
+    ]
+    logs = [
+        constant(type, v.bit_length() - 1)
+        for each in own
+        if (v := each.splat) and v.bit_count() == 1
+    ]
+    return list(dict.fromkeys([*usual, *own, *resized, *logs, *relatives]))[:_MOST_CONSTANTS]

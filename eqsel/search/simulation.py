@@ -1,0 +1,218 @@
+"""A program's values on rows of test data.
+
+One row is one lane: a vector constant gives each row the lane that the row stands for. What moves
+lanes or is too wide counts as an input, and its operands as results that must not change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from eqsel.ir.concrete import Concrete
+from eqsel.ir.domain import Lane
+from eqsel.ir.evaluate import evaluate, lane_refines, step, traps
+from eqsel.ir.float_meaning import Floats
+from eqsel.ir.operators import OPERATORS, can_trap
+from eqsel.ir.slices import is_free_to_vary
+from eqsel.ir.terms import Term, constant, inputs_of, postorder
+from eqsel.ir.types import Type
+from eqsel.search.rows import ROWS, U64, Rows, Truths, Words
+from eqsel.search.samples import sample
+
+_DRAWN, _KEPT = 2048, 512
+_FLIPPED_ROWS = 96
+
+
+def fits_rows(type: Type) -> bool:
+    return not type.fields and type.bits <= 64
+
+
+def is_simulated(term: Term) -> bool:
+    """Whether it is an operation that rows can compute."""
+    if not term.args or not all(fits_rows(each.type) for each in (term, *term.args)):
+        return False
+    if term.op == "bitcast":
+        return term.type.lanes == term.args[0].type.lanes
+    return term.op == "select" or OPERATORS[term.op].is_strict
+
+
+def observed(roots: Sequence[Term]) -> list[Term]:
+    hidden = (arg for term in postorder(roots) if not is_simulated(term) for arg in term.args)
+    return [term for term in dict.fromkeys([*roots, *hidden]) if is_simulated(term)]
+
+
+class Simulation:
+    """Rows on which the facts hold and nothing traps, the most varied ones first."""
+
+    def __init__(
+        self, roots: Sequence[Term], others: Sequence[Term], facts: Sequence[Term]
+    ) -> None:
+        terms = postorder([*roots, *others, *facts])
+        self._terms = [term for term in terms if fits_rows(term.type)]
+        self._roots = observed(roots)
+        self.constants = [term for term in self._terms if term.op == "const"]
+        self.inputs = [t for t in self._terms if t.op != "const" and not is_simulated(t)]
+        self._lane_count = max([1, *(term.type.lanes for term in self._terms)])
+        self._load(sample(self.inputs, self.constants, _DRAWN), np.arange(_DRAWN))
+        valid = np.ones(_DRAWN, bool)
+        for fact in filter(is_simulated, facts) if facts else ():
+            valid &= (self.word(fact) == 1) | self.lane(fact).poison
+        for fact in (fact for fact in facts if fact in self.inputs):
+            valid &= self.word(fact) == 1
+        for term in filter(can_trap, filter(is_simulated, postorder(roots))):
+            valid &= ~traps(ROWS, term, [[self.lane(arg)] for arg in term.args])
+        kept = self._varied(np.flatnonzero(valid))[:_KEPT]
+        self._load({term: self.word(term)[kept] for term in self.inputs}, kept)
+
+    def _load(self, columns: Mapping[Term, Words], lanes: np.ndarray) -> None:
+        self.count, self._lanes = len(lanes), lanes
+        self._values = {term: Lane(column, np.False_) for term, column in columns.items()}
+        self._steady: Truths | None = None
+
+    def _varied(self, rows: np.ndarray) -> np.ndarray:
+        """Take turns among the rows' patterns of decisions, so that rare ones come early."""
+        pattern = np.zeros(self.count, U64)
+        for term in filter(is_simulated, self._terms):
+            word, first, last = self.word(term), self.word(term.args[0]), self.word(term.args[-1])
+            traits = [word == 0, word == first, self.lane(term).poison]
+            if term.op in ("icmp", "fcmp"):
+                traits += [first == last, first + U64(1) == last, first == last + U64(1)]
+            for trait in traits:
+                pattern = pattern * U64(0x9E3779B97F4A7C15) + trait
+        wasted = np.ones(self.count, bool)
+        for root in self._roots:
+            wasted &= self.lane(root).poison
+        rows = rows[~wasted[rows]]
+        order = np.argsort(pattern[rows], kind="stable")
+        ordered = pattern[rows][order]
+        turn = np.arange(len(rows)) - np.searchsorted(ordered, ordered)
+        return np.asarray(rows[order][np.lexsort((rows[order], turn))])
+
+    def lane(self, term: Term) -> Lane:
+        found = self._values.get(term)
+        if found is None:
+            if term.op == "const":
+                found = self._constant(term)
+            elif is_simulated(term):
+                found = step(ROWS, term, [[self.lane(arg)] for arg in term.args])[0]
+            else:  # an opaque operation whose operands were rewritten
+                found = self._values[self._stand_in(term)]
+            if not found.word.ndim:
+                found = Lane(np.full(self.count, found.word), found.poison)
+            self._values[term] = found
+        return found
+
+    def _stand_in(self, term: Term) -> Term:
+        alike = [
+            t for t in self.inputs if (t.op, t.type, t.detail) == (term.op, term.type, term.detail)
+        ]
+        return max(
+            alike, key=lambda other: sum(a is b for a, b in zip(other.args, term.args, strict=True))
+        )
+
+    def word(self, term: Term) -> Words:
+        return self.lane(term).word  # type: ignore[no-any-return]
+
+    def _constant(self, term: Term) -> Lane:
+        if (value := term.splat) is not None:
+            return Lane(U64(value), np.False_)
+        which = self._lanes % len(term.detail)
+        words = np.array([lane if isinstance(lane, int) else 0 for lane in term.detail], U64)
+        return Lane(words[which], np.array([lane == "poison" for lane in term.detail])[which])
+
+    @property
+    def steady(self) -> Truths:
+        """The rows on which no result depends on a NaN's payload or an insignificant sign."""
+        if self._steady is None:
+            self._steady = np.ones(self.count, bool)
+            terms = [term for term in postorder(self._roots) if is_simulated(term)]
+            if any(map(is_free_to_vary, terms)):
+                d = Rows(np.random.default_rng(2), self.count)
+                for _ in range(5):
+                    values = self._rerun(d, terms, {})
+                    for root in self._roots:
+                        self._steady &= values[root].word == self.word(root)
+        return self._steady
+
+    def _rerun(
+        self, d: Rows, terms: Sequence[Term], values: dict[Term, Lane], rows: slice = slice(None)
+    ) -> dict[Term, Lane]:
+        def operand(term: Term) -> Lane:
+            if term in values:
+                return values[term]
+            word, poison = self.lane(term)
+            return Lane(word[rows], poison[rows] if poison.ndim else poison)
+
+        for term in terms:
+            values[term] = step(d, term, [[operand(arg)] for arg in term.args])[0]
+        return values
+
+    def _matters(self, roots: Sequence[Term], target: Term, words: Words, rows: slice) -> Truths:
+        """For each stand-in for `target` and each row, whether some root would change."""
+        changed = {target}
+        users = []
+        for term in postorder(roots):
+            if is_simulated(term) and not changed.isdisjoint(term.args):
+                changed.add(term)
+                users.append(term)
+        values = self._rerun(ROWS, users, {target: Lane(words, np.False_)}, rows)
+        matters = np.zeros(words.shape, bool)
+        for root in filter(changed.__contains__, roots):
+            word, poison = self.lane(root)
+            old = Lane(word[rows], poison[rows] if poison.ndim else poison)
+            matters |= ~lane_refines(ROWS, root.type.scalar, old, values[root])
+        return matters
+
+    def care(self, roots: Sequence[Term], target: Term) -> tuple[Truths, int]:
+        """The rows on which `target` can be seen at the roots, and the bits of it that can."""
+        type, word = target.type, self.word(target)
+        if target in roots:
+            return self.steady & ~self.lane(target).poison, type.mask
+        fixed = np.array([0, type.mask, type.sign_bit, type.sign_bit - 1], U64)[
+            :, None
+        ] + word * U64(0)
+        others = [~word, word + U64(1), word - U64(1), np.roll(word, 1), np.roll(word, 7), *fixed]
+        stand_ins = np.stack(others[:1] if type.is_bool else others) & U64(type.mask)
+        rows = self._matters(roots, target, stand_ins, slice(None)).any(0) & self.steady
+        if type.kind != "int" or type.is_bool:
+            return rows, type.mask
+        bits, first = U64(1) << np.arange(type.bits, dtype=U64), slice(_FLIPPED_ROWS)
+        seen = self._matters(roots, target, word[first] ^ bits[:, None], first).any(1)
+        return rows, int(np.bitwise_or.reduce(bits[seen])) or type.mask
+
+    def agree(self, before: Sequence[Term], after: Sequence[Term]) -> bool:
+        """Whether no row tells the two apart. The prover settles what this leaves open."""
+        for old, new in zip(before, after, strict=True):
+            if old is new or not is_simulated(old):
+                continue
+            fine = lane_refines(ROWS, old.type.scalar, self.lane(old), self.lane(new))
+            if old.type.kind == "float":
+                floats, a, b = Floats(ROWS, old.type), self.word(old), self.word(new)
+                fine |= ~self.steady & (
+                    floats.is_nan(a) & floats.is_nan(b) | floats.is_zero(a) & floats.is_zero(b)
+                )
+            else:
+                fine |= ~self.steady
+            if not fine.all():
+                return False
+        return True
+
+    def learn(self, counterexample: Mapping[Term, Term]) -> None:
+        """Add the rows of an input that told two programs apart."""
+        d = Concrete()
+        values = {
+            term: step(d, counterexample.get(term) or constant(term.type, 0), ())
+            for term in inputs_of(self.inputs)
+        }
+        evaluate(d, self.inputs, values)
+        lanes = np.arange(self._lane_count)
+        columns = {
+            term: np.append(
+                self.word(term),
+                np.array([x.word for x in values[term]], U64)[lanes % len(values[term])],
+            )
+            for term in self.inputs
+        }
+        self._load(columns, np.append(self._lanes, lanes))
