@@ -23,7 +23,7 @@ _EXIT_CODES = {"refuted": 1, "undecided": 3, "proved": 0}  # the worst first
 @click.option(
     "--effort",
     type=click.IntRange(1, 10_000),
-    default=100,
+    default=50,
     show_default=True,
     help="The solver's resource limit, as a multiple of what `eqsel opt` allows one proof.",
 )

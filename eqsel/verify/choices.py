@@ -16,7 +16,7 @@ from eqsel.verify.verdict import Undecided
 
 Guess = dict[Node, Node]
 
-_MOST_ROUNDS = 200
+_MOST_ROUNDS = 70
 _ROUNDS_BEFORE_QUANTIFIER = 8
 _UNITS_PER_NODE = 100
 
@@ -69,9 +69,9 @@ def defeat(
         guess = _rescue(smt, ~formulas.rebuild(order, known), first, hints, model)
         if not guess:
             return model
-        if attempt == _ROUNDS_BEFORE_QUANTIFIER and quantify and any(n.bits > 4 for n in free):
+        if attempt == _ROUNDS_BEFORE_QUANTIFIER and quantify and any(n.bits > 1 for n in free):
             try:
-                model = smt.solve(failure, for_all=set(free), share=0.5)
+                model = smt.solve(failure, for_all=set(free), share=0.1)
             except Undecided:
                 continue
             if model is None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from eqsel.ir.domain import Lane
-from eqsel.ir.evaluate import evaluate, step, traps
+from eqsel.ir.evaluate import evaluate, lane_refines, step, traps
 from eqsel.ir.lane_meaning import Value
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import Term
@@ -18,6 +18,9 @@ from eqsel.verify.nodes import Node
 from eqsel.verify.programs import DEFINED, FORBID, MATCH, PROMISE, SETTLING, repeats, subject
 from eqsel.verify.symbolic import Symbolic
 from eqsel.verify.verdict import Undecided
+
+if TYPE_CHECKING:
+    from eqsel.verify.inputs import Inputs
 
 _MOST_NODES = 200_000
 _MOST_REPEATED_STEPS = 2_000
@@ -39,13 +42,14 @@ class Execution(Symbolic):
         formulas: Formulas,
         big_endian: bool,
         varying: Collection[Term],
-        read: Callable[[Execution, Term], Value],
+        inputs: Inputs,
     ) -> None:
         super().__init__(formulas, big_endian)
-        self.varying, self.read = varying, read
+        self.varying, self.inputs = varying, inputs
         self.values: dict[Term, Value] = {}
         self.choices: list[Choice] = []
         self.undefined: list[Node] = []  # each a cause of undefined behaviour
+        self.trapped: dict[Term, Node] = {}  # whether each divide did, when it last ran
         self.relaxations: list[int] = []  # the sets of fast-math flags met
         # Set on the source's side, whose `pinned` terms make the choices that the target's do.
         self.target: Execution | None = None
@@ -105,9 +109,7 @@ class Execution(Symbolic):
 
     def _evaluate(self, term: Term) -> Value:
         if term.op == "input":
-            return self.read(self, term)
-        if term.op == "freeze" and self.target and term in self.pinned:
-            return self.target.value(term)
+            return self.inputs.read(self, term)
         if term.op == "shufflevector" and term in self.varying:
             return self._shuffle(term)
         self._settling += term.op in SETTLING
@@ -115,11 +117,14 @@ class Execution(Symbolic):
         if term.op == DEFINED:
             operands.append(self.value(term.args[1]))
         self._settling -= term.op in SETTLING
+        if term.op == "freeze" and self.target and term in self.pinned:
+            return self.target.value(term)
         if term.op in (DEFINED, FORBID, MATCH, PROMISE):
             return self._check(term, operands)
         self._term, self._position = term, 0
         if can_trap(term):
-            self.undefined.append(traps(self, term, operands))
+            self.trapped[term] = traps(self, term, operands)
+            self.undefined.append(self.trapped[term])
         return step(self, term, operands)
 
     def _shuffle(self, term: Term) -> Value:
@@ -147,9 +152,11 @@ class Execution(Symbolic):
             self.undefined.append(condition)
             return operands[0]
         if term.op == MATCH:
+            argument = term.args[2]
+            lanes = zip(argument.type.lane_types, operands[2], operands[1], strict=True)
             differences = [
-                a.poison ^ b.poison | ~a.poison & ~formulas.apply("eq", 0, (a.word, b.word))
-                for a, b in zip(*operands[1:], strict=True)
+                ~undef & ~lane_refines(self, *lane) | lane[2].poison & ~lane[1].poison
+                for undef, lane in zip(self.inputs.undef_lanes(argument), lanes, strict=True)
             ]
             self.undefined.append(condition & formulas.any(differences))
             return operands[0]

@@ -96,7 +96,7 @@ class _Flattener:
             if value is not term and "noundef" in parameter.attributes:
                 value = self._promise(value, ["noundef"])
             self.values[parameter.name] = value
-            self.returned = value if "returned" in parameter.attributes else self.returned
+            self.returned = term if "returned" in parameter.attributes else self.returned
         blocks = {block.name: block for block in self.function.blocks}
         order = Cfg(self.function).order
         position = {name: index for index, name in enumerate(order)}
@@ -212,7 +212,7 @@ class _Flattener:
             self._forbid(TRUE)
         value = FALSE if text == "void" else self._operand(*split_typed(text))
         value = self._promise(value, self.signature.attributes)
-        if self.returned:
+        if self.returned and value is not self.returned:
             if self.returned.type is not value.type:
                 raise Undecided("a `returned` argument of another type is not modelled")
             self.effects.append(Term(MATCH, I1, (self.reached, value, self.returned)))

@@ -28,7 +28,7 @@ class Fingerprints:
         return {name: text for name, text in found.items() if "!DI" not in text[:12]}
 
     def of(self, function: Function) -> list[str]:
-        """Its text and that of all it refers to, short of other bodies, numbered as they are met."""
+        """Its text and that of all it refers to, short of other bodies, renumbered."""
         texts = [function.text()]
         numbers: dict[str, int] = {}
 

@@ -10,6 +10,7 @@ from eqsel.ir.terms import ConstantLane, Term, constant_lanes
 from eqsel.verify.execution import Execution
 from eqsel.verify.formulas import Formulas
 from eqsel.verify.nodes import Model, Node
+from eqsel.verify.verdict import Undecided
 
 
 class Inputs:
@@ -40,6 +41,13 @@ class Inputs:
     def seen(self, term: Term) -> list[Value]:
         """The values that the target's uses of an input saw, or any one value if it has none."""
         return self._seen.get(term) or [self.plain(term)]
+
+    def undef_lanes(self, term: Term) -> list[Node]:
+        """Whether each lane is wholly undef."""
+        if term in self.undef and self.partly:
+            raise Undecided("a `returned` argument that is partly undef is not modelled")
+        never = [self.formulas.false] * len(self.plain(term))
+        return self._is_undef.get(term, never)
 
     def read(self, side: Execution, term: Term) -> Value:
         if term in self.bound:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from eqsel.ir.operators import OPERATORS
+from eqsel.ir.operators import OPERATORS, can_trap
 from eqsel.ir.terms import Term, constant_lanes, variable
 from eqsel.verify.programs import Claim, Program, makes_choices
 
@@ -64,6 +64,6 @@ def _project(claim: Claim, lane: int) -> Claim | None:
         source,
         target,
         tuple(new[fact] for fact in claim.facts),
-        tuple(new[term] for term in claim.executed),
+        tuple(filter(can_trap, (new[term] for term in claim.executed))),
         tuple((new[a], new[b]) for a, b in claim.poison_implies if a.type.lanes == b.type.lanes),
     )

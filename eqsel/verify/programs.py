@@ -17,7 +17,7 @@ from eqsel.ir.types import Type
 DEFINED = "defined"
 # (FORBID condition): undefined behaviour when the condition is true.
 FORBID = "forbid"
-# (MATCH reached a b): undefined behaviour when `reached`, unless a and b are the same.
+# (MATCH reached value input): undefined behaviour when `reached`, unless value refines input.
 MATCH = "match"
 # (PROMISE value), with a test of `subject` as its detail: poison in the lanes that fail the test.
 PROMISE = "promise"
@@ -101,7 +101,7 @@ def undef_sensitive_inputs(claim: Claim) -> list[Term]:
         for arg in term.args:
             uses[arg] += min(times, 2) * (repeats(term) if term.op == "shufflevector" else 1)
     freezes = [term for term in (*claim.source.terms, *claim.context) if term.op == "freeze"]
-    frozen = set(postorder(freezes))
+    frozen = set(postorder([*freezes, *(term for term in claim.terms if term.op == MATCH)]))
     if any(term not in uses for term in freezes if term not in claim.context):
         # The proof may have matched a frozen value to an input, which as undef has no one value.
         frozen.update(postorder([claim.target.result]))

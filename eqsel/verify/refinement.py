@@ -58,8 +58,8 @@ class _Comparison:
     def __init__(self, claim: Claim, inputs: Inputs, big_endian: bool) -> None:
         self.claim, self.inputs, self.formulas = claim, inputs, inputs.formulas
         varying = varying_terms(claim.terms, inputs.undef)
-        self.target = Execution(self.formulas, big_endian, varying, inputs.read)
-        self.source = Execution(self.formulas, big_endian, varying, inputs.read)
+        self.target = Execution(self.formulas, big_endian, varying, inputs)
+        self.source = Execution(self.formulas, big_endian, varying, inputs)
         freezes = [term for term in claim.source.terms if term.op == "freeze"]
         shared = [term for term in freezes if term in claim.target.terms]
         self.source.target = self.target
@@ -79,32 +79,26 @@ class _Comparison:
 
     def _assumptions(self) -> Iterator[Node]:
         claim, side = self.claim, self.target
-        side.undefined = []
         side.run(claim.context)
         for fact in claim.facts:
             for value in self._instances(fact):
                 yield from (lane.poison | self.formulas.is_set(lane.word) for lane in value)
         for term in claim.executed:
-            list(self._instances(term))
-        yield ~self.formulas.any(side.undefined)
+            yield from (~side.trapped[term] for _ in self._instances(term))
         for cause, effect in claim.poison_implies:
             if all(t.op == "input" or t not in side.varying for t in (cause, effect)):
                 yield from self._implications(cause, effect)
 
     def _implications(self, cause: Term, effect: Term) -> Iterator[Node]:
-        causes, effects = (
-            [
-                lane.poison
-                for lane in (
-                    self.inputs.plain(t) if not t.args and t.op == "input" else self.target.value(t)
-                )
-            ]
-            for t in (cause, effect)
-        )
+        causes, effects = self._poison(cause), self._poison(effect)
         if len(causes) == len(effects):
             yield from (~a | b for a, b in zip(causes, effects, strict=True))
         else:
             yield ~self.formulas.all(causes) | self.formulas.any(effects)
+
+    def _poison(self, term: Term) -> list[Node]:
+        value = self.inputs.plain(term) if term.op == "input" else self.target.value(term)
+        return [lane.poison for lane in value]
 
     def _instances(self, term: Term) -> Iterator[Value]:
         """An assumption holds whichever of its values an undef input takes."""
@@ -140,13 +134,20 @@ class _Comparison:
             return self._refutation(model, guess)
         if self.unfreezes and self.claim.source.result in self.source.varying:
             # Two uses do not show that one frozen value serves for all, so name that value.
-            settled = [choice for choice in self.source.choices if choice.settled]
-            frozen = imitate(settled, [choice for choice in self.target.choices if choice.settled])
-            rest = {variable: node for variable, node in guess.items() if variable not in frozen}
-            failure = self.formulas.substitute(self._failure(1), frozen)
-            if defeat(smt, failure, rest, hints, thorough) is not None:
-                raise Undecided("a freeze in the source has no counterpart in the target")
+            for frozen in self._frozen_guesses():
+                rest = {choice: node for choice, node in guess.items() if choice not in frozen}
+                failure = self.formulas.substitute(self._failure(1), frozen)
+                if defeat(smt, failure, rest, hints, thorough) is None:
+                    return PROVED
+            raise Undecided("a freeze in the source has no counterpart in the target")
         return PROVED
+
+    def _frozen_guesses(self) -> Iterator[Guess]:
+        """Values for the source's freezes that do not depend on how the result is used."""
+        settled = [choice for choice in self.source.choices if choice.settled]
+        yield imitate(settled, [choice for choice in self.target.choices if choice.settled])
+        for value in (0, -1, 1):
+            yield {c.variable: self.formulas.const(c.variable.bits, value) for c in settled}
 
     def _refutation(self, model: Model, guess: Guess) -> Verdict:
         guessed = run(reachable(guess.values()), model)

@@ -64,7 +64,10 @@ class Smt:
         if gates > _MOST_GATES or gates * _UNITS_PER_GATE > self.budget:
             raise Undecided("the arithmetic is too wide for the solver's resource limit")
         self.spend(len(order) * _UNITS_PER_NODE)
-        encoder, asts, wanted, bound = self._open(), {}, {}, []
+        encoder = self._open()
+        asts: dict[Node, Ast] = {}
+        wanted: dict[Node, Ast] = {}
+        bound: list[Ast] = []
         for node in order:
             if node.op != "var":
                 asts[node] = encoder.operation(node, [asts[arg] for arg in node.args])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from eqsel.ir.float_meaning import Floats
 from eqsel.ir.types import Type
 from eqsel.verify.formulas import Formulas
 from eqsel.verify.nodes import Node
@@ -73,6 +74,13 @@ class Symbolic:
             one = n.const(type.infinity >> 1 & type.infinity)
             size = a if b is one else self.formulas.apply("float_op", n.bits, (a, b), (name, type))
             return n.xor(size, n.and_(n.xor(*operands), sign))
+        if name == "rem":
+            f = Floats(self, type)
+            a, b = map(f.magnitude, operands)
+            size = self.formulas.apply("float_op", n.bits, (a, b), (name, type))
+            invalid = ~n.ult(a, n.const(type.infinity)) | f.is_nan(b) | f.is_zero(b)
+            size = self.pick(invalid, n.const(type.sign_bit - 1), self.pick(n.ult(a, b), a, size))
+            return n.xor(size, n.and_(operands[0], sign))
         if name == "fma":
             operands = (*sorted(operands[:2], key=lambda node: node.index), operands[2])
         return self.formulas.apply("float_op", type.bits, operands, (name, type))
