@@ -57,8 +57,7 @@ def _paths(tree: _Fork | _Path) -> list[_Path]:
 def _fold(tree: _Fork | _Path, value: Callable[[_Path], Term]) -> Term:
     if isinstance(tree, _Path):
         return value(tree)
-    if_true, if_false = _fold(tree.if_true, value), _fold(tree.if_false, value)
-    return if_true if if_true is if_false else apply("select", tree.condition, if_true, if_false)
+    return apply("select", tree.condition, _fold(tree.if_true, value), _fold(tree.if_false, value))
 
 
 def _misbehaves(tree: _Fork | _Path) -> Term:
@@ -103,15 +102,15 @@ class _Walker:
         for instruction in block.instructions[len(phis(block)) : -1]:
             self.run(instruction, path)
         last = block.terminator
+        if last.text.startswith("br label"):
+            return self.follow(block.name, block.successors[0], path)
         if _bare(last) in self.unchanged and not any(map(self.is_inside, block.successors)):
             path.effects.append(_bare(last))
             return self.leave(block.name, block.successors, path)
         if branch := conditional(last):
             sides = (self.follow(block.name, target, path.copy()) for target in branch[1:])
             return _Fork(self.operand(I1, branch[0], path), *sides)
-        if not last.text.startswith("br label"):
-            raise _UnprovedError
-        return self.follow(block.name, block.successors[0], path)
+        raise _UnprovedError
 
     def is_inside(self, name: str) -> bool:
         return name in self.region and name != next(iter(self.region))
@@ -167,6 +166,8 @@ def _obligations(body: Body, edit: Edit) -> Iterator[tuple[Term, Term]]:
         raise _UnprovedError
 
     def both(value: Callable[[_Path], Term]) -> tuple[Term, Term]:
+        if len(set(map(value, paths))) == 1:
+            return FALSE, FALSE
         return _fold(old, value), _fold(new, value)
 
     if isinstance(new, _Fork):

@@ -92,6 +92,9 @@ def hold_select(body: Body, site: SelectSite, disguised: bool = False) -> Edit |
     """
     old = body.blocks[body.homes[site.name]]
     choices = {c.name: c for c in site.choices if not c.op.endswith(("ext", "shr"))}
+    if disguised and site.test and all(c.op.endswith(("min", "max")) for c in choices.values()):
+        # Either operand will do on a tie, and `x > 0 ? x : 0` is one of the patterns.
+        site = replace(site, test=site.test._replace(predicate=f"{site.test.predicate[:2]}e"))
     test: tuple[str, dict[str, str]] | None = None
     new: list[Instruction] = []
     for instruction in old.instructions:

@@ -17,6 +17,7 @@ from eqsel.targets.model import CpuModel
 _ASSUMED_MARGIN, _ASSUMED_SHARE = 4.0, 0.125
 _MEASURED_MARGIN = 1.0
 _FEWEST_RUNS = 100  # below this, a profile shows little but the predictor warming up
+_TIGHT_LOOP = 6  # cycles, in which half the measured margin already matters
 _RARE = 1e-6
 
 Cycles = Callable[[Collection[Option]], float]
@@ -71,24 +72,32 @@ def decide_loop(prices: Prices, loop: Loop, options: Sequence[Option]) -> list[D
     current = frozenset(option for option in options if option.is_branch)
     free = [option for option in options if not option.is_fixed]
 
-    def is_clear(option: Option, branches: frozenset[Option]) -> bool:
-        gain = time.cycles(branches ^ {option}) - time.cycles(branches)
+    def gain(option: Option, branches: frozenset[Option]) -> float:
         # A guess at how rarely a block runs must not blow a small gain up.
         frequency = 1 if option.odds.runs is None else max(time.frequency[option.site.block], _RARE)
-        return _is_clear(gain / frequency, option.odds, prices.model, option in branches)
+        return (time.cycles(branches ^ {option}) - time.cycles(branches)) / frequency
+
+    def is_clear(option: Option, branches: frozenset[Option]) -> bool:
+        cycles = gain(option, branches)
+        if option.odds.runs is not None and time.cycles(branches) < _TIGHT_LOOP:
+            cycles *= 2
+        return _is_clear(cycles, option.odds, prices.model, option in branches)
 
     while True:
         starts = dict.fromkeys([current, current - set(free), current | set(free)])
         best = min((_descend(start, free, time.cycles) for start in starts), key=time.cycles)
         is_small = time.cycles(best) > (1 - _ASSUMED_SHARE) * time.cycles(current)
-        doubtful = {
+        doubtful = [
             option
-            for option in best ^ current
-            if not is_clear(option, best) or (is_small and option.odds.runs is None)
-        }
+            for option in free
+            if (option in best) != option.is_branch
+            and (not is_clear(option, best) or (is_small and option.odds.runs is None))
+        ]
         if not doubtful:
             break
-        free = [option for option in free if option not in doubtful]
+        # Changes can share one gain, so that some become clear once the others are given up.
+        doubtful.sort(key=lambda option: gain(option, best))
+        free = [option for option in free if option not in doubtful[: (len(doubtful) + 1) // 2]]
     return [
         Decision(
             option.site,

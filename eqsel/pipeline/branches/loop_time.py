@@ -188,14 +188,17 @@ class LoopTime:
         return self._chains[key]
 
     def _iterate(self, branches: Collection[Option], ready: dict[str, float]) -> None:
-        resolved = set()
-        for name, (formula, as_branch, option) in self._steps.items():
-            if option and as_branch and option in branches:
-                formula = as_branch
-                if option in self._stalling and option not in resolved:
-                    resolved.add(option)
+        recovered: dict[Option, float] = {}  # when a mispredict is over
+        for name, (as_select, as_branch, option) in self._steps.items():
+            if not option or not as_branch or option not in branches:
+                ready[name] = as_select.evaluate(ready)
+                continue
+            ready[name] = as_branch.evaluate(ready)
+            if option in self._stalling and (rate := option.odds.rate):
+                if option not in recovered:
                     known = _Formula(0, option.tested).evaluate(ready)
                     late = max(known - ready[_FETCHED] - option.wait, 0)
-                    stall = option.mispredicts + option.odds.rate * late
-                    ready[_FETCHED] += self.frequency[option.site.block] * stall
-            ready[name] = formula.evaluate(ready)
+                    stall = option.mispredicts / rate + late
+                    recovered[option] = ready[_FETCHED] + stall
+                    ready[_FETCHED] += self.frequency[option.site.block] * rate * stall
+                ready[name] += rate * max(recovered[option] - ready[name], 0)

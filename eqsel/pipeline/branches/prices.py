@@ -35,6 +35,7 @@ _VECTOR_LOAD_DELAY = 2  # into a floating-point or vector register
 _FLOAT_COMPARE = 3  # at least, to bring its flags over to the integer side
 _BYPASS_SIZE = 6  # so long a divide is x86's choice of a 32-bit and a 64-bit one; only one runs
 _SUSTAINED_WIDTH = 5
+_REFILL = 1.5  # a scheduling model's penalty leaves out the time to get back up to speed
 JUMP = 0.5  # when not taken
 _TAKEN_JUMPS = 2  # out to the colder arm, and back
 
@@ -122,7 +123,7 @@ class Prices:
         LLVM's milder formula, for which the default rate and the margins were chosen.
         """
         penalty = self.model.mispredict_penalty
-        return odds.rate * (max(penalty, wait) if odds.runs is None else penalty + wait)
+        return odds.rate * (max(penalty, wait) if odds.runs is None else _REFILL * penalty + wait)
 
 
 def jump_work(odds: Odds) -> float:
