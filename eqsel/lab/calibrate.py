@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from eqsel.backend.measure import measure_terms
-from eqsel.ir.terms import Term, variable
+from eqsel.ir import flags as F
+from eqsel.ir.terms import Term, apply, variable
 from eqsel.ir.types import int_type
 from eqsel.lab import calibrate_probes as probes
 from eqsel.lab.calibrate_coverage import with_relatives
@@ -18,6 +19,7 @@ from eqsel.lab.calibrate_cpus import TRIPLES, describe_cpu
 from eqsel.lab.calibrate_mca import instruction_table
 from eqsel.lab.calibrate_meter import Meter
 from eqsel.targets.cost import FREE, Cost
+from eqsel.targets.forms import operand_words
 from eqsel.targets.model import CpuModel
 from eqsel.targets.rows import Row, Signature, format_row
 
@@ -31,6 +33,9 @@ def calibrate(cpu: str, architecture: str, name: str = "") -> CpuModel:
     operations = _build(probes.operation_forms())
     terms = [*_terms(constants), *_terms(operations), *_vector_sums().values()]
     terms += [use for test in _terms(comparisons) for use in _uses(test)]
+    overwriting = _build(probes.overwriting_forms())
+    terms += [use for term in _terms(overwriting) for use in (term, _keeping_operands(term))]
+    terms += [_widened(term) for term in terms if _is_mask_logic(term)]
     measured = measure_terms([[term] for term in terms], outline)
     code = {term: found.assembly for term, found in zip(terms, measured, strict=True) if found}
     table = instruction_table(outline, with_relatives(code.values(), outline))
@@ -49,6 +54,7 @@ def calibrate(cpu: str, architecture: str, name: str = "") -> CpuModel:
     fitter.fit_operations({"select icmp x x": operations["select icmp x x"]})
     fitter.fit_comparisons(comparisons)
     fitter.fit_operations({form: row for form, row in operations.items() if form not in simple})
+    fitter.fit_copies(overwriting)
     rows = fitter.model.prices.rows
     texts = {form: format_row(rows[form]) for form in sorted(rows) if rows[form]}
     return replace(fitter.model, operations=texts)
@@ -84,6 +90,30 @@ def _carrier(test: Term) -> Term:
     return variable("%100", int_type(bits if bits > 1 else 128 // compared.lanes, compared.lanes))
 
 
+def _is_mask_logic(term: Term) -> bool:
+    """Returning its result may take a narrowing that a real user would not need."""
+    return (
+        term.type.lanes > 0
+        and term.type.bits == 1
+        and operand_words(term)[:1] in (("icmps",), ("fcmps",))
+    )
+
+
+def _widened(mask: Term) -> Term:
+    return Term("sext", int_type(128 // mask.type.lanes, mask.type.lanes), (mask,))
+
+
+def _keeping_operands(term: Term) -> Term:
+    """`term`, followed by a use of each operand that it might otherwise have overwritten."""
+    type = term.args[-1].type
+    result = term if term.type is type else Term("sext", type, (term,))
+    # Operations that the back end can neither merge nor reorder.
+    ops = ("xor", "add") if term.op in ("add", "sub") else ("add", "xor")
+    for op, operand in zip(ops, [arg for arg in term.args if arg.op == "input"], strict=False):
+        result = apply("fdiv" if type.kind == "float" else op, result, operand)
+    return result
+
+
 def _uses(test: Term) -> tuple[Term, Term, Term]:
     """The comparison as a result, widened to a mask, and as a select's condition."""
     yes = _carrier(test)
@@ -117,15 +147,21 @@ class _Fitter:
                 if not all(use in meter for use in (*_uses(test), *_uses(anchor))):
                     continue
                 first = meter.cost_of(meter.steps(anchor)[:1])
-                choosing = meter.cost(_uses(anchor)[2]).beyond(
+                choosing = self._as_condition(anchor).beyond(
                     self._as_value(anchor) if test.type.lanes else first
                 )
                 operands = self._operands_cost(test)
                 value = self._as_value(test).beyond(operands)
-                condition = meter.cost(_uses(test)[2]).beyond(choosing).beyond(operands)
+                condition = self._as_condition(test).beyond(choosing).beyond(operands)
                 tested[types] = Cost(*map(min, condition, value))
                 valued[types] = value.beyond(tested[types])
             self._rows[form], self._rows[f"value.{form}"] = tested, valued
+
+    def _as_condition(self, test: Term) -> Cost:
+        """Which arm is which can cost a move, but only because of the calling convention."""
+        inverse = Term(test.op, test.type, test.args, 0, F.inverse(test.op, test.detail))
+        either = (test,) if test.type.lanes else (test, inverse)
+        return min(self._meter.cost(use) for t in either if (use := _uses(t)[2]) in self._meter)
 
     def _as_value(self, test: Term) -> Cost:
         """Vector masks are as wide as the operands on some CPUs, and single bits on others."""
@@ -139,8 +175,18 @@ class _Fitter:
             if set(form.split()[1:]) == {"x"} or self._says_more(row, terms):
                 self._rows[form] = row
 
+    def fit_copies(self, built: Probes) -> None:
+        for terms in built.values():
+            row = Row()
+            for types, term in terms.items():
+                extra = self._meter.copies(_keeping_operands(term))[len(self._meter.copies(term)) :]
+                row[types] = self._meter.cost_of(extra[:1])
+            if any(cost.size for cost in row.values()):
+                self._rows[f"copy.{term.op} x {'c' if term.args[-1].op == 'const' else 'x'}"] = row
+
     def _own_cost(self, term: Term) -> Cost:
-        cost = self._meter.cost(term).beyond(self._operands_cost(term))
+        shown = (term, _widened(term)) if _is_mask_logic(term) else (term,)
+        cost = min(map(self._meter.cost, shown)).beyond(self._operands_cost(term))
         # A slow operand can hide the time that the others take to get through.
         least = self._meter.last_latency(term) if cost.size else 0
         return cost._replace(latency=max(cost.latency, least))

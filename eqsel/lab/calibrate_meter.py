@@ -31,6 +31,9 @@ class Meter:
             return steps  # a copy here is what clears the upper bits
         return [step for index, step in enumerate(steps) if not _is_needless_copy(steps, index)]
 
+    def copies(self, probe: Term) -> list[Step]:
+        return [step for step in self.steps(probe) if step.role == "copy"]
+
     def cost(self, probe: Term) -> Cost:
         return self.cost_of(self.steps(probe))
 

@@ -11,7 +11,14 @@ from eqsel.ir import softfloat
 from eqsel.ir.operators import OPERATORS, Operator
 from eqsel.ir.terms import Term, apply, compare, constant, constant_lanes, negation, variable
 from eqsel.ir.types import Type, int_type, parse_type, struct_type, vector_type
-from eqsel.targets.forms import ALWAYS_FREE, COMPARISONS, CONSTANT_WORDS, VARIANTS, operand_words
+from eqsel.targets.forms import (
+    ALWAYS_FREE,
+    COMPARISONS,
+    CONSTANT_WORDS,
+    OVERWRITING,
+    VARIANTS,
+    operand_words,
+)
 from eqsel.targets.rows import Signature, parse_signature
 
 
@@ -22,7 +29,7 @@ def _types(names: str) -> list[Signature]:
 WORDS = _types("i8 i16 i32 i64")
 COMMON_INTS = WORDS + _types("v2i8 v16i8 v8i16 v4i32 v2i64")
 INTS = COMMON_INTS + _types("i24 i128 v2i32 v32i8 v16i16 v8i32 v4i64")
-BOOLS = _types("i1 v2i1 v4i1 v16i1")
+BOOLS = _types("i1 v2i1 v4i1 v8i1 v16i1")
 COMMON_FLOATS = _types("f32 f64 v4f32 v2f64")
 FLOATS = COMMON_FLOATS + _types("f16 f128 v2f16 v2f32 v8f32 v4f64")
 COMMON_VECTORS = [signature for signature in COMMON_INTS if signature[0].lanes]
@@ -45,6 +52,8 @@ _SAMPLES = {
 _TESTS = {
     "icmp": "sgt",
     "sign": "slt",
+    "zero": "eq",
+    "nonzero": "ne",
     "below": "ult",
     "equal": "eq",
     "unequal": "ne",
@@ -99,8 +108,11 @@ def comparison_forms() -> Iterator[tuple[str, list[Signature]]]:
         yield from ((form, INTS) for form in _forms(head, "x", "0 small"))
         yield from ((form, COMMON_INTS) for form in _forms(head, "x", "1 -1 big bigrun"))
         yield f"{head} x tiny", COMMON_VECTORS
-        yield from ((form, WORDS) for form in _forms(head, "computed select zext sext", "x small"))
-        yield from ((form, WORDS) for form in _forms(head, "x computed", "computed"))
+        yield from (
+            (form, WORDS) for form in _forms(head, "computed bitwise select zext sext", "x small")
+        )
+        yield from ((form, WORDS) for form in _forms(head, "x computed", "computed zext sext"))
+        yield from ((form, WORDS) for form in _forms(head, "x bitwise", "bitwise"))
         yield from ((f"{head} {cast} {cast}", COMMON_INTS) for cast in ("zext", "sext"))
         if predicate in ("eq", "ne", "slt"):
             yield from ((form, COMMON_INTS) for form in _forms(head, "and sub add", "0"))
@@ -126,7 +138,8 @@ def _plain_forms() -> Iterator[tuple[str, list[Signature]]]:
             types = [t for t in INTS if t[0].bits % 16 == 0]
         elif operator.traps or "mul." in name or "shl." in name:
             types = [t for t in types if t[0].lanes <= 8]  # long, and alike but for the lane count
-        for head in (name, *(f"{name}.{case}" for case in VARIANTS.get(name, ()))):
+        cases = () if name == "sub" else VARIANTS.get(name, ())  # those need other prices first
+        for head in (name, *(f"{name}.{case}" for case in cases)):
             yield " ".join([head, *["x"] * operator.arity]), types
     yield (
         "bitcast x",
@@ -173,8 +186,8 @@ def _select_forms() -> Iterator[tuple[list[str], list[Signature]]]:
         ("x icmp", "tiny", "x 0 tiny", COMMON_VECTORS),
         ("x icmp", "big bigrun lanes", "x", COMMON_INTS),
         ("icmp", "inc neg not", "x", COMMON_INTS),
-        ("x icmp", "computed", "x computed", COMMON_VECTORS + COMMON_FLOATS),
-        ("sign below equal unequal", "0 -1", "x 0 1 -1 small", COMMON_INTS),
+        ("x icmp", "computed", "x computed", COMMON_INTS + COMMON_FLOATS),
+        ("sign zero nonzero below equal unequal", "0 -1", "x 0 1 -1 small", COMMON_INTS),
     ):
         pairs = _forms("select", conditions, arms, others) + _forms(
             "select", conditions, others, arms
@@ -185,15 +198,26 @@ def _select_forms() -> Iterator[tuple[list[str], list[Signature]]]:
 
 def _fused_forms() -> Iterator[tuple[list[str], list[Signature]]]:
     yield _forms("zext sext", "icmp"), _mask_conversions(COMMON_INTS + _types("v8i32 v4i64"))
-    yield _forms("zext sext", "sign below equal unequal"), _mask_conversions(COMMON_INTS)
-    yield _forms("zext sext", "computed select"), _types("i8>i32 i16>i32 i8>i64 i16>i64 i32>i64")
+    yield (
+        _forms("zext sext", "sign zero nonzero below equal unequal"),
+        _mask_conversions(COMMON_INTS),
+    )
+    yield _forms("zext sext", "icmps fcmps"), _mask_conversions(BOOLS)
+    widenings = _types("i8>i32 i16>i32 i8>i64 i16>i64 i32>i64 v8i8>v8i16 v4i16>v4i32 v2i32>v2i64")
+    yield _forms("zext sext", "computed bitwise select"), widenings
+    yield _forms("trunc", "computed select"), [pair[::-1] for pair in widenings]
     yield _forms("zext sext", "fcmp"), _mask_conversions(COMMON_FLOATS)
     yield [f"{op} {test} {test}" for op in ("and", "or", "xor") for test in COMPARISONS], BOOLS
-    yield _forms("xor", "icmp fcmp", "-1"), BOOLS
+    yield _forms("xor", "icmp fcmp unequal", "-1"), BOOLS
+    alike = ("zero", "nonzero", "sign", "unequal")
+    yield [f"{op} {test} {test}" for op in ("and", "or") for test in alike], BOOLS
+    yield _forms("and or", "unequal", "icmp"), BOOLS
+    yield _forms("sub.abs sub.distance", "x", "x"), COMMON_INTS
+    yield _forms("smin smax", "neg", "x"), COMMON_INTS
     yield _forms("and or xor", "x", "not"), COMMON_INTS + BOOLS
     yield _forms("add sub and or xor", "x", "scaled shl lshr ashr bit smear"), COMMON_INTS
     yield _forms("add sub", "x", "mul zext sext neg borrow borrows"), COMMON_INTS
-    yield _forms("smin smax umin umax", "computed zext sext", "x computed small"), WORDS
+    yield _forms("smin smax umin umax", "computed zext sext", "x computed small zext sext"), WORDS
     yield _forms("add", "add scaled bit smear", "small") + _forms("add", "x", "offset"), WORDS
     yield _forms("and", "lshr ashr shl zext", "mask") + _forms("lshr ashr", "shl", "c"), WORDS
     yield _forms("shl", "zext sext masked bit", "c") + _forms("sub", "0", "bit mul"), WORDS
@@ -206,6 +230,17 @@ def operation_forms() -> Iterator[tuple[str, list[Signature]]]:
     yield from _plain_forms()
     for forms, signatures in (*_constant_forms(), *_select_forms(), *_fused_forms()):
         yield from ((form, signatures) for form in forms)
+
+
+def overwriting_forms() -> Iterator[tuple[str, list[Signature]]]:
+    for op in OVERWRITING:
+        types = COMMON_FLOATS if op[0] == "f" else COMMON_INTS
+        if op == "select":
+            yield "select icmp x x", COMMON_INTS + COMMON_FLOATS
+        else:
+            yield from (
+                (form, types) for form in _forms("icmp.sgt" if op == "icmp" else op, "x", "x c")
+            )
 
 
 def constant_forms() -> Iterator[tuple[str, list[Signature]]]:
@@ -249,6 +284,11 @@ class ProbeBuilder:
         args = [self.operand(word, type) for word in words]
         if case == "rotate":
             args[1] = args[0]
+        elif case == "distance":
+            args = [apply("umax", *args), apply("umin", *args)]
+        elif case == "abs":
+            sign = apply("ashr", args[0], constant(type, type.bits - 1))
+            args = [apply("xor", args[0], sign), sign]
         bools = int_type(1, type.lanes)
         if shape == "test":
             detail = F.PREDICATES[op][case] if case else 0x207 if op == "is.fpclass" else None
@@ -290,7 +330,7 @@ class ProbeBuilder:
     def _test(self, word: str, type: Type) -> Term:
         op = "fcmp" if word == "fcmp" else "icmp"
         left = self.input(type)
-        right = constant(type, 0) if word == "sign" else self.input(type)
+        right = constant(type, 0) if word in ("sign", "zero", "nonzero") else self.input(type)
         return compare(op, F.PREDICATES[op][_TESTS[word]], left, right)
 
     def _condition(self, word: str, like: Type) -> Term:
@@ -305,7 +345,7 @@ class ProbeBuilder:
             compared = like if like.kind == "float" else like.shaped(scalar)
         else:
             compared = int_type(bits, like.lanes)
-        if word == "sign":
+        if word == "sign" and like.bits > 1:
             compared = like
         bools = int_type(1, like.lanes)
         if word in ("icmps", "fcmps"):
@@ -321,7 +361,7 @@ class ProbeBuilder:
             return self.input(type)
         if word in CONSTANT_WORDS:
             term = self._constant(word, type)
-        elif word in COMPARISONS:
+        elif word in (*_TESTS, "icmps", "fcmps"):
             term = self._condition(word, type)
         elif word in _WIDENED_TESTS:
             cast, test = _WIDENED_TESTS[word]
@@ -334,6 +374,8 @@ class ProbeBuilder:
             term = apply(
                 "fsub" if type.kind == "float" else "sub", self.input(type), self.input(type)
             )
+        elif word == "bitwise":
+            term = apply("xor", self.input(type), self.input(type))
         elif word == "select":
             term = self._select("", ["icmp", "x", "x"], type)
         elif word == "neg":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from eqsel.backend.measure import Measurement, judge, measure_variants
 from eqsel.ir.module import Module
-from eqsel.ir.render import render_function
+from eqsel.ir.render import render_body
 from eqsel.ir.terms import Term, inputs_of
 from eqsel.lab.calibrate_mca import total_cycles
 from eqsel.lab.ranking_pairs import Pair
@@ -29,14 +29,25 @@ class Observed(NamedTuple):
     cycles: int  # llvm-mca's
 
 
+def _harness(root: Term, inputs: Sequence[Term]) -> str:
+    """The result is stored, because returning it would add moves to whichever form is unlucky."""
+    names = {term: f"%a{index}" for index, term in enumerate(inputs)}
+    parameters = "".join(f"{term.type} {name}, " for term, name in names.items())
+    lines, (result,) = render_body([root], names)
+    if root.type.bits == 1:  # storing booleans would take packing
+        type, ending = root.type.text, f"ret {root.type} {result}"
+    else:
+        type, ending = "void", f"store {root.type} {result}, ptr %out\n  ret void"
+    body = "".join(f"  {line}\n" for line in [*lines, ending])
+    return f"define {type} @f({parameters}ptr %out) nounwind {{\n{body}}}\n"
+
+
 def observe(pairs: Sequence[Pair], model: CpuModel) -> list[tuple[Observed, Observed]]:
     """Compile both forms of each pair with the same parameters. Pairs that fail are left out."""
     texts = []
     for pair in pairs:
         inputs = sorted(inputs_of(pair), key=lambda term: term.detail.name)
-        texts += [
-            render_function("f", term, inputs).replace(") {", ") nounwind {", 1) for term in pair
-        ]
+        texts += [_harness(term, inputs) for term in pair]
     module = Module(f'target triple = "{model.triple}"\n' + "".join(texts))
     code = measure_variants(module, module.functions, model)
     compiled = [

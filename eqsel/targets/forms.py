@@ -34,18 +34,21 @@ CONSTANT_WORDS = {
 COMPUTED_WORDS = {
     "icmp": "an integer comparison",
     "sign": "an integer comparison `slt x 0`",
+    "zero": "an integer comparison `eq x 0`",
+    "nonzero": "an integer comparison `ne x 0`",
     "below": "an integer comparison `ult` or `ugt`",
     "equal": "an integer comparison `eq`",
     "unequal": "an integer comparison `ne`",
     "fcmp": "a float comparison",
-    "icmps": "`and` or `or` of two integer comparisons",
-    "fcmps": "`and` or `or` of two float comparisons",
+    "icmps": "logic on an integer comparison",
+    "fcmps": "logic on a float comparison",
     "carry": "an overflow bit",
     "bit": "`zext` of a comparison",
     "smear": "`sext` of a comparison",
     "borrow": "`zext` of a `below` comparison",
     "borrows": "`sext` of a `below` comparison",
     "computed": "the result of any arithmetic",
+    "bitwise": "the result of `or` or `xor`",
     "not": "a complement",
     "neg": "a negation",
     "inc": "an addition of one",
@@ -59,13 +62,14 @@ COMPUTED_WORDS = {
     **{op: f"the result of `{op}`" for op in ("fneg", "select")},
 }
 COMPARISONS = ("icmp", "fcmp")
-INTEGER_TESTS = ("icmp", "sign", "below", "equal", "unequal")
+INTEGER_TESTS = ("icmp", "sign", "zero", "nonzero", "below", "equal", "unequal")
 _NAN_SENSITIVE = ("minnum", "maxnum", "minimum", "maximum", "minimumnum", "maximumnum")
 
 # Operators that are priced apart in special cases, and the suffixes of those cases.
 VARIANTS = {
     "icmp": tuple(F.ICMP),
     "fcmp": tuple(F.FCMP),
+    "sub": ("abs", "distance"),
     "select": ("whole", "minmax", "step"),
     "shufflevector": ("prefix", "splat", "blend", "permute"),
     **dict.fromkeys(("fshl", "fshr"), ("rotate",)),
@@ -83,6 +87,8 @@ def operator_word(term: Term) -> str:
         return f"{op}.{F.PREDICATE_NAMES[op][term.detail]}"
     if op == "select":
         return _select_word(term)
+    if op == "sub":
+        return _sub_word(*term.args)
     if op == "shufflevector":
         return _shuffle_word(term)
     if op in _NAN_SENSITIVE:
@@ -90,6 +96,13 @@ def operator_word(term: Term) -> str:
     else:
         special = term.args[0] is term.args[1] if op[0] == "f" else bool(term.flags)
     return f"{op}.{VARIANTS[op][0]}" if special else op
+
+
+def _sub_word(left: Term, right: Term) -> str:
+    if right.op == "ashr" and left.op == "xor" and {*left.args} == {right, right.args[0]}:
+        return "sub.abs"
+    extremes = left.op[1:] == "max" and right.op == f"{left.op[0]}min"
+    return "sub.distance" if extremes and {*left.args} == {*right.args} else "sub"
 
 
 def _select_word(term: Term) -> str:
@@ -122,9 +135,10 @@ def operand_words(term: Term) -> Words:
     if op == "const":
         return _constant_words(term)
     if op == "icmp":
-        if term.detail == F.ICMP["slt"] and term.args[1].splat == 0:
-            return ("sign", "icmp")
-        return _BY_PREDICATE.get(term.detail, ("icmp",))
+        words = _BY_PREDICATE.get(term.detail, ("icmp",))
+        if term.detail in _AGAINST_ZERO and term.args[1].splat == 0:
+            return (_AGAINST_ZERO[term.detail], *words)
+        return words
     general = _BY_OPERATOR.get(op, ())
     return _special_words(term) + general if op in _HAVE_SPECIAL_CASES else general
 
@@ -138,9 +152,8 @@ def _special_words(term: Term) -> Words:
         return words if "below" in operand_words(first) else words[1:]
     if op == "sub":
         return ("neg",) if first.splat == 0 else ()
-    if first.op in COMPARISONS and op != "xor":
-        other = term.args[1] if last.op == "const" else last
-        return (f"{first.op}s",) if other.op == first.op else ()
+    if term.type.bits == 1 and (tests := [arg.op for arg in term.args if arg.op in COMPARISONS]):
+        return (f"{tests[0]}s",)
     value = last.splat
     if value is None and OPERATORS[op].commutative:
         value = first.splat
@@ -157,6 +170,7 @@ def _special_words(term: Term) -> Words:
 
 _WITH_CONSTANT = {"and": ("masked",), "shl": ("shl",), "lshr": ("lshr",), "ashr": ("ashr",)}
 _HAVE_SPECIAL_CASES = {"zext", "sext", "sub", "add", "or", "xor", "select", *_WITH_CONSTANT}
+_AGAINST_ZERO = {F.ICMP["slt"]: "sign", F.ICMP["eq"]: "zero", F.ICMP["ne"]: "nonzero"}
 _BY_PREDICATE = {
     F.ICMP[predicate]: (word, "icmp")
     for predicate, word in {"ult": "below", "ugt": "below", "eq": "equal", "ne": "unequal"}.items()
@@ -164,7 +178,9 @@ _BY_PREDICATE = {
 _BY_OPERATOR: dict[str, Words] = {
     **{name: ("computed",) for name, op in OPERATORS.items() if op.shape == "same"},
     **dict.fromkeys(("sitofp", "uitofp", "fptosi", "fptoui"), ("computed",)),
-    **{name: (name, "computed") for name in ("add", "sub", "mul", "and", "fneg")},
+    **{name: (name, "computed") for name in ("add", "sub", "mul", "fneg")},
+    **dict.fromkeys(("or", "xor"), ("bitwise", "computed")),
+    "and": ("and", "computed"),
     **{name: ("carry",) for name in OPERATORS if name[4:] == ".overflow"},
     "fcmp": ("fcmp",),
     "select": ("select",),
@@ -211,6 +227,7 @@ def form_mistake(form: str) -> str:
     arities = {name: operator.arity for name, operator in OPERATORS.items()}
     arities |= {f"{op}.{case}": arities[op] for op, cases in VARIANTS.items() for case in cases}
     arities |= {f"value.{name}": 2 for name in arities if name.startswith(("icmp.", "fcmp."))}
+    arities |= {f"copy.{name}": 2 for name in OVERWRITING}
     arities["const"] = 1
     for name in (*COMPARISONS, *ALWAYS_FREE):
         del arities[name]
@@ -226,6 +243,11 @@ def form_mistake(form: str) -> str:
     return "" if unknown is None else f"unknown operand `{unknown}`; {near_names(unknown, known)}"
 
 
+# The operators that have `copy.` forms.
+OVERWRITING = (
+    *("add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr", "icmp", "select"),
+    *("smin", "smax", "umin", "umax", "uadd.sat", "usub.sat", "fadd", "fsub", "fmul", "fdiv"),
+)
 # These only rename registers.
 ALWAYS_FREE = ("freeze", "extractvalue", "insertvalue")
 

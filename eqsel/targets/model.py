@@ -10,6 +10,7 @@ from eqsel.ir.terms import Term, apply, variable
 from eqsel.ir.types import int_type
 from eqsel.targets.cost import FREE, Cost
 from eqsel.targets.prices import PriceList
+from eqsel.targets.program import total_cost
 from eqsel.targets.timings import Timings
 
 # The shares of size, latency and throughput. Each adds up to one simple instruction.
@@ -92,26 +93,28 @@ class CpuModel:
     def program_cost(self, roots: Iterable[Term], free: Collection[Term] = ()) -> Cost:
         """The cost of having `roots` in registers, given `free`. Latency is the critical path."""
         roots = [root for root in dict.fromkeys(roots) if root not in free]
-        ready: dict[Term, float] = dict.fromkeys(free, 0)
-        size = latency = throughput = 0.0
-        stack = roots[:]
-        while stack:
-            term = stack[-1]
-            if term in ready:
-                stack.pop()
-            elif waiting := [arg for arg in term.args if arg not in ready]:
-                stack += waiting
-            else:
-                cost = self.price(term)
-                size, throughput = size + cost.size, throughput + cost.throughput
-                if term.op == "const" and (term.type.lanes or term.type.kind == "float"):
-                    cost = self.prices.in_register(term)  # no instruction can hold it
-                ready[term] = cost.latency + max((ready[arg] for arg in term.args), default=0)
-        for root in roots:
-            cost = self.prices.in_register(root) if self.triple else FREE
-            size, throughput = size + cost.size, throughput + cost.throughput
-            latency = max(latency, ready[root] + cost.latency)
-        return Cost(size, latency, throughput)
+        order = _needed(roots, free)
+        if self.triple:
+            return total_cost(self.prices, order, roots)
+        depth: dict[Term, float] = {}
+        for term in order:
+            operands = max((depth.get(arg, 0) for arg in term.args), default=0)
+            depth[term] = operands + self.price(term).latency
+        size = sum(self.price(term).size for term in order)
+        return Cost(size, max(depth.values(), default=0), size)
+
+
+def _needed(roots: list[Term], free: Collection[Term]) -> list[Term]:
+    """The terms behind `roots`, operands first, without looking behind `free`."""
+    order: dict[Term, None] = {}
+    stack = roots[:]
+    while stack:
+        term = stack[-1]
+        if waiting := [arg for arg in term.args if arg not in order and arg not in free]:
+            stack += waiting
+        else:
+            order[stack.pop()] = None
+    return list(order)
 
 
 CANONICAL = CpuModel("canonical")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from itertools import product
+from operator import le
 
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
@@ -32,6 +33,7 @@ class PriceList:
         self.texts = texts
         self.vector_bits = vector_bits
         self.rows: dict[str, Row] = {}
+        self._entries: dict[tuple[str, Signature], Cost | None] = {}
         self._known: dict[Hashable, Cost] = {}
 
     def price(self, term: Term) -> Cost:
@@ -56,6 +58,11 @@ class PriceList:
             return found or FREE
         return FREE
 
+    def copying(self, term: Term) -> Cost:
+        """What the operation costs extra when it must leave its operands as they are."""
+        words = "x c" if term.args[-1].op == "const" and term.op != "select" else "x x"
+        return self._entry(f"copy.{term.op} {words}", signature_of(term)) or FREE
+
     def work_out(self, term: Term) -> Cost:
         if term.op in ALWAYS_FREE:
             return FREE
@@ -75,26 +82,27 @@ class PriceList:
     def _best(
         self, head: str, operands: tuple[Term, ...], signature: Signature, charge: bool = True
     ) -> Cost | None:
-        """The price under the form that names the most operands, and names them most exactly."""
+        """The lowest price among the forms that fit and that no other form refines."""
         operator = OPERATORS.get(head)
-        orders = [operands, operands[::-1]] if operator and operator.commutative else [operands]
-        matches = []
-        for order in orders:
+        matches: list[tuple[list[int], Cost]] = []
+        for step in (1, -1) if operator and operator.commutative else (1,):
+            order = operands[::step]
             for choice in product(*(enumerate((*operand_words(arg), "x")) for arg in order)):
                 words = [word for _, word in choice]
                 typed = signature
                 if len(typed) == 2 and words[0] in _TESTS:
                     typed = (_priced_as(order[0].args[0].type), typed[1])
-                cost = self._entry(" ".join([head, *words]), typed)
-                if cost is None:
+                if (cost := self._entry(" ".join([head, *words]), typed)) is None:
                     continue
-                for place, (arg, word) in enumerate(zip(order, words, strict=True)):
-                    if charge:
-                        chooses = not place and head.startswith("select") and typed[0].bits > 1
-                        cost = cost.plus(self._unpaid(arg, word, chooses))
-                vagueness = sum(rank for rank, word in choice if word != "x")
-                matches.append((words.count("x"), vagueness, cost))
-        return min(matches)[2] if matches else None
+                for place, word in enumerate(words if charge else ()):
+                    chooses = not place and head.startswith("select") and typed[0].bits > 1
+                    cost = cost.plus(self._unpaid(order[place], word, chooses))
+                matches.append(([rank for rank, _ in choice[::step]], cost))
+
+        def is_refined(ranks: list[int]) -> bool:
+            return any(other != ranks and all(map(le, other, ranks)) for other, _ in matches)
+
+        return min((cost for ranks, cost in matches if not is_refined(ranks)), default=None)
 
     def _unpaid(self, operand: Term, word: str, is_condition: bool) -> Cost:
         """What `operand` needs that a form which calls it `word` has not allowed for."""
@@ -114,7 +122,9 @@ class PriceList:
             if form not in self.texts:
                 return None
             self.rows[form] = parse_row(self.texts[form])
-        return look_up(self.rows[form], signature, self.vector_bits)
+        if (form, signature) not in self._entries:
+            self._entries[form, signature] = look_up(self.rows[form], signature, self.vector_bits)
+        return self._entries[form, signature]
 
     def _mask_resize(self, select: Term) -> Cost:
         """A vector comparison's lanes are as wide as its operands, not as the select's arms."""

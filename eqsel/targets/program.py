@@ -1,0 +1,111 @@
+"""The cost of a whole program: its operations' prices, corrected for what they share.
+
+A price is worked out as if nothing else used the operands. But a constant is put in a register
+once, a narrow value is extended once, and an operation can fuse into only one of its users.
+An instruction that overwrites an operand needs a copy of it while others still do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+from eqsel.ir import flags as F
+from eqsel.ir.operators import OPERATORS
+from eqsel.ir.terms import Term, variable
+from eqsel.ir.types import Type, int_type
+from eqsel.targets.cost import Cost
+from eqsel.targets.forms import COMPARISONS, operand_words
+from eqsel.targets.prices import PriceList
+
+_EXTENSIONS = {"smin": "sext", "smax": "sext", "umin": "zext", "umax": "zext"}
+
+
+def total_cost(prices: PriceList, order: Sequence[Term], roots: Sequence[Term]) -> Cost:
+    """`order` holds the terms that must be computed, operands first."""
+    users: dict[Term, int] = dict.fromkeys(roots, 1)
+    for term in order:
+        for arg in term.args:
+            users[arg] = users.get(arg, 0) + 1
+    ready: dict[Term, float] = {}
+    prepared: set[tuple[Term, Term]] = set()
+    unused: dict[Term, int] = {}  # how many uses of each shared term are still to come
+    size = latency = throughput = 0.0
+    for term in order:
+        if term.args:
+            shared = [arg for arg in term.args if users[arg] > 1]
+            cost = _shared_price(prices, term, shared, prepared) if shared else prices.price(term)
+            for arg in shared:
+                unused[arg] = unused.get(arg, users[arg]) - 1
+            if shared and all(unused.get(arg) for arg in _overwritable(term)):
+                cost = cost.plus(prices.copying(term))
+            size, throughput = size + cost.size, throughput + cost.throughput
+            ready[term] = cost.latency + max(ready.get(arg, 0) for arg in term.args)
+        elif term.op == "const" and (term.type.lanes or term.type.kind == "float"):
+            ready[term] = prices.in_register(term).latency  # no instruction can hold it
+    for root in roots:
+        cost = prices.in_register(root)
+        size, throughput = size + cost.size, throughput + cost.throughput
+        latency = max(latency, cost.latency + (ready[root] if root.args else 0))
+    return Cost(size, latency, throughput)
+
+
+def _overwritable(term: Term) -> Sequence[Term]:
+    """The operands whose register a two-address instruction could take for its result."""
+    if term.op == "select":
+        return term.args[1:]
+    if OPERATORS[term.op].commutative or term.op == "icmp":
+        return (
+            [arg for arg in term.args if arg.op != "const"]
+            if term.op not in _EXTENSIONS
+            else term.args
+        )
+    return term.args[:1]
+
+
+def _shared_price(
+    prices: PriceList, term: Term, shared: list[Term], prepared: set[tuple[Term, Term]]
+) -> Cost:
+    """`prepared` records the operands that earlier users have already paid to get ready."""
+    cost = prices.price(term)
+    for operand in shared:
+        stand_in = _stand_in(term, operand)
+        if stand_in is None:
+            continue
+        changed = term.with_args(stand_in if arg is operand else arg for arg in term.args)
+        other = prices.price(changed)
+        if operand.args and not stand_in.args:
+            if other.size > cost.size and (operand, stand_in) in prepared:
+                term, cost = changed, other
+            elif other.size > cost.size:
+                prepared.add((operand, stand_in))
+        elif other.size < cost.size:
+            if (operand, stand_in) in prepared:
+                term, cost = changed, other
+            prepared.add((operand, stand_in))
+    return cost
+
+
+def _stand_in(user: Term, operand: Term) -> Term | None:
+    """What `operand` looks like to `user` once another user has had it."""
+    type = operand.type
+    if operand.op == "const":
+        return _register(type)
+    extension = _EXTENSIONS.get(user.op)
+    if user.op == "icmp":
+        extension = "sext" if user.detail & F.SIGNED or type.bits == 32 else "zext"
+    if extension and 1 < type.bits < 64 and not type.lanes:
+        return _extended(extension, type)
+    if operand.op in COMPARISONS or not operand_words(operand) or type.bits == 1:
+        return None
+    return _register(type)
+
+
+@cache
+def _register(type: Type) -> Term:
+    return variable("%ready", type)
+
+
+@cache
+def _extended(extension: str, type: Type) -> Term:
+    return Term(extension, type, (_register(int_type(max(2, type.bits // 2))),))
