@@ -50,7 +50,8 @@ class Floats:
         )
 
     def equal(self, a: Word, b: Word) -> Truth:
-        return self.n.eq(a, b) | self.is_zero(a) & self.is_zero(b)
+        same_sign = self.d.not_(is_negative(self.n, a) ^ is_negative(self.n, b))
+        return self.n.eq(self.magnitude(a), self.magnitude(b)) & (same_sign | self.is_zero(a))
 
     def coin(self) -> Truth:
         return self.d.words(1).eq(self.d.choose(1), self.d.words(1).const(1))

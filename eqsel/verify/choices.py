@@ -6,7 +6,7 @@ the choice that would have saved the source becomes one more guess.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from eqsel.verify.execution import Choice
 from eqsel.verify.nodes import Model, Node, reachable, run
@@ -16,6 +16,7 @@ from eqsel.verify.verdict import Undecided
 
 Guess = dict[Node, Node]
 
+_MOST_SPLITS = 3
 _MOST_ROUNDS = 70
 _ROUNDS_BEFORE_QUANTIFIER = 8
 _UNITS_PER_NODE = 100
@@ -28,7 +29,8 @@ def imitate(source: Sequence[Choice], target: Sequence[Choice]) -> Guess:
         term, place = choice.term, (choice.position, choice.variable.bits)
         if term.op == "input":
             return [(term, place)]
-        return [(term, place), (term.op, term.detail, term.flags, place), (term.op, place)]
+        alike = [(term,), (term.op, term.detail, term.flags), (term.op,), (term.type.kind,)]
+        return [(*key, place) for key in alike]
 
     offers: dict[tuple[object, ...], list[Node]] = {}
     for choice in target:
@@ -44,6 +46,23 @@ def imitate(source: Sequence[Choice], target: Sequence[Choice]) -> Guess:
         else:
             guess[variable] = variable.formulas.const(variable.bits, choice.position == "relax")
     return guess
+
+
+def by_cases(
+    failure: Node, conditions: Sequence[Node], free: Collection[Node], most: int = _MOST_SPLITS
+) -> Iterator[tuple[Node, set[Node]]]:
+    """`failure` under each outcome of those conditions that no `free` variable sways, with the
+    nodes left in it. A select that has moved is gone then, and like choices pair up."""
+    order = reachable([failure])
+    picked = {node.args[0] for node in order if node.op == "pick"}
+    for index, condition in enumerate(conditions if most else ()):
+        if condition in picked and not any(node in free for node in reachable([condition])):
+            formulas = failure.formulas
+            for known, value in ((condition, formulas.true), (~condition, formulas.false)):
+                case = known & formulas.rebuild(order, {condition: value})
+                yield from by_cases(case, conditions[index + 1 :], free, most - 1)
+            return
+    yield failure, set(order)
 
 
 def defeat(

@@ -49,6 +49,7 @@ class Execution(Symbolic):
         self.values: dict[Term, Value] = {}
         self.choices: list[Choice] = []
         self.undefined: list[Node] = []  # each a cause of undefined behaviour
+        self.conditions: list[Node] = []  # those that selects test
         self.trapped: dict[Term, Node] = {}  # whether each divide did, when it last ran
         self.relaxations: list[int] = []  # the sets of fast-math flags met
         # Set on the source's side, whose `pinned` terms make the choices that the target's do.
@@ -122,6 +123,8 @@ class Execution(Symbolic):
         if term.op in (DEFINED, FORBID, MATCH, PROMISE):
             return self._check(term, operands)
         self._term, self._position = term, 0
+        if term.op == "select" and len(operands[0]) == 1:
+            self.conditions.append(self.formulas.is_set(operands[0][0].word))
         if can_trap(term):
             self.trapped[term] = traps(self, term, operands)
             self.undefined.append(self.trapped[term])

@@ -142,6 +142,10 @@ class Formulas:
         if op in ("eq", "ult", "slt") and (narrower := self._compare_unextended(op, a, b)):
             return narrower
         if b.op != "const":
+            for flipped, other in ((a, b), (b, a)) if op == "xor" else ():
+                if flipped.op == "xor" and flipped.args[1].op == "const":
+                    inner = self.apply(op, bits, (flipped.args[0], other))
+                    return self.apply(op, bits, (inner, flipped.args[1]))
             return None
         value, ones = b.detail, (1 << bits) - 1
         if op == "sub":
@@ -162,6 +166,11 @@ class Formulas:
                 return self.apply("and_", bits, (a, self.const(bits, value - 1)))
             amount = self.const(bits, value.bit_length() - 1)
             return self.apply("shl" if op == "mul" else "lshr", bits, (a, amount))
+        if op == "and_" and a.op in ("or_", "xor"):
+            for kept, masked in (a.args, a.args[::-1]):
+                mask = masked.args[1] if masked.op == "and_" else masked
+                if mask.op == "const" and not mask.detail & value:
+                    return self.apply(op, bits, (kept, b))
         if op == a.op and op in ("add", "and_", "or_", "xor") and a.args[1].op == "const":
             return self.apply(op, bits, (a.args[0], self.apply(op, bits, (a.args[1], b))))
         return None

@@ -9,12 +9,13 @@ from itertools import islice, product
 from eqsel.ir.evaluate import lane_refines
 from eqsel.ir.lane_meaning import Value
 from eqsel.ir.terms import ConstantLane, Term, constant_lanes, inputs_of, postorder
-from eqsel.verify.choices import Guess, defeat, imitate
+from eqsel.verify.choices import Guess, by_cases, defeat, imitate
 from eqsel.verify.execution import Execution
 from eqsel.verify.formulas import Formulas
 from eqsel.verify.inputs import Inputs
 from eqsel.verify.nodes import Model, Node, reachable, run
 from eqsel.verify.programs import Claim, Program, varying_terms
+from eqsel.verify.satisfy import satisfy
 from eqsel.verify.smt import Smt
 from eqsel.verify.verdict import PROVED, Undecided, Verdict
 
@@ -129,7 +130,10 @@ class _Comparison:
 
     def decide(self, smt: Smt, thorough: bool) -> Verdict:
         guess, hints = imitate(self.source.choices, self.target.choices), self._hints()
-        model = defeat(smt, self._failure(2), guess, hints, thorough)
+        failure = self._failure(2)
+        if self._holds_by_cases(smt, failure, guess):
+            failure = self.formulas.false
+        model = defeat(smt, failure, guess, hints, thorough)
         if model is not None:
             return self._refutation(model, guess)
         if self.unfreezes and self.claim.source.result in self.source.varying:
@@ -141,6 +145,31 @@ class _Comparison:
                     return PROVED
             raise Undecided("a freeze in the source has no counterpart in the target")
         return PROVED
+
+    def _holds_by_cases(self, smt: Smt, failure: Node, guess: Guess) -> bool:
+        """A quick try for float operations that have moved across selects."""
+        formulas, ours = self.formulas, set(self.claim.target.terms)
+        moved = [c for c in self.source.choices if c.term.args and c.term not in ours]
+        free = {choice.variable for choice in moved}
+        if all(choice.term.op == "freeze" for choice in moved) or not self.target.choices:
+            return False
+        common = {variable: node for variable, node in guess.items() if variable not in free}
+        tests = [
+            formulas.substitute(test, common)
+            for test in self.target.conditions + self.source.conditions
+        ]
+        tests = list(dict.fromkeys(~test if test.op == "not" else test for test in tests))
+        cases = list(by_cases(formulas.substitute(failure, common), tests, free))
+        if len(cases) == 1:
+            return False
+        theirs = set(self.claim.source.terms)
+        for case, live in cases:
+            mine = [choice for choice in moved if choice.variable in live]
+            offered = [choice for choice in self.target.choices if choice.variable in live]
+            offered.sort(key=lambda choice: choice.term in theirs)
+            if satisfy(smt, formulas.substitute(case, imitate(mine, offered))) is not None:
+                return False
+        return True
 
     def _frozen_guesses(self) -> Iterator[Guess]:
         """Values for the source's freezes that do not depend on how the result is used."""
