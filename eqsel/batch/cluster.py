@@ -41,6 +41,8 @@ class Cluster:
         self._address, self._files = address, named_files(options)
         self._running: dict[Any, tuple[Job, Receiver]] = {}
         try:
+            # The client would take a long time to give up on a malformed address.
+            distributed.comm.get_address_host_port(address, strict=False)
             self._client = self._dask.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
             )
@@ -71,7 +73,8 @@ class Cluster:
     def _wait(self) -> None:
         try:
             self._threads = sum(self._client.nthreads().values())
-            self._dask.wait(list(self._running), timeout=1, return_when="FIRST_COMPLETED")
+            with self._client.as_current():
+                self._dask.wait(list(self._running), timeout=1, return_when="FIRST_COMPLETED")
         except TimeoutError:
             pass
         except Exception as error:  # Dask has many ways to say that the connection is gone
