@@ -38,9 +38,8 @@ def overflows(d: Domain, n: Words, op: str, signed: bool, a: Word, b: Word) -> T
     if not signed:
         return n.ult(n.add(a, b), a) if op == "add" else n.ult(a, b)
     if op == "add":
-        total = n.add(a, b)
-        return is_negative(n, n.and_(n.xor(total, a), n.xor(total, b)))
-    return is_negative(n, n.and_(n.xor(a, b), n.xor(n.sub(a, b), a)))
+        return n.slt(n.add(a, b), a) ^ is_negative(n, b)
+    return n.slt(a, b) ^ is_negative(n, n.sub(a, b))
 
 
 def _too_far(n: Words, amount: Word) -> Truth:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -64,7 +65,20 @@ class Abstraction:
             else:
                 self.new[node] = formulas.with_args(node, tuple([self.new[a] for a in node.args]))
         functions = [node for node in order if node in opaque]
-        self.claim = self.new[order[-1]] & formulas.all(self._congruences(functions))
+        known = [*self._congruences(functions), *self._bounds(functions)]
+        self.claim = self.new[order[-1]] & formulas.all(known)
+
+    def _bounds(self, functions: Sequence[Node]) -> Iterator[Node]:
+        """What proofs most often need of an unsigned quotient or remainder."""
+        for node in functions:
+            if node.op in ("udiv", "urem"):
+                result, dividend, divisor = (self.new[each] for each in (node, *node.args))
+                less = partial(self.formulas.apply, "ult", 0)
+                yield ~less((dividend, result))
+                if node.op == "urem":
+                    yield less((result, divisor)) | ~less(
+                        (self.formulas.const(result.bits, 0), divisor)
+                    )
 
     def _congruences(self, functions: Sequence[Node]) -> Iterator[Node]:
         groups: dict[tuple[Any, ...], list[Node]] = defaultdict(list)

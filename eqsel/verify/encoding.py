@@ -78,9 +78,8 @@ class Encoder:
         assert op == "mul_overflows", op
         if not node.detail:
             return self.make("not", self.make("bvmul_no_overflow", *args, False))
-        product = self.make("bvmul", *[self._resize(arg, bits, 2 * bits, True) for arg in args])
-        wrapped = self._resize(self._resize(product, 2 * bits, bits), bits, 2 * bits, True)
-        return self.make("not", self.make("eq", product, wrapped))
+        fits = [self.make("bvmul_no_overflow", *args, True), self.make("bvmul_no_underflow", *args)]
+        return self.make("not", self.all(fits))
 
     def _resize(self, a: Ast, bits: int, to: int, signed: bool = False) -> Ast:
         if to <= bits:

@@ -12,6 +12,7 @@ from eqsel.verify.nodes import DIVISIONS, Node, compute, reachable
 
 _COMMUTATIVE = {"add", "mul", "and_", "or_", "xor", "eq", "mul_overflows"}
 _ZERO_IS_NEUTRAL = {"add", "or_", "xor", "shl", "lshr", "ashr"}
+_LIFTED = {"add", "sub", "mul", "and_", "or_", "xor", "shl", "lshr", "ashr", "eq", "ult", "slt"}
 _BITWISE = {"and_": Node.__and__, "or_": Node.__or__, "xor": Node.__xor__}
 
 
@@ -119,18 +120,19 @@ class Formulas:
         return self.pick(truth, self.const(1, 1), self.const(1, 0))
 
     def _lift(self, op: str, bits: int, args: tuple[Node, ...], detail: Any) -> Node | None:
-        """Fold an operation whose one varying operand is a pick between constants."""
-        varying = [arg for arg in args if arg.op != "const"]
-        if len(varying) != 1 or varying[0].op != "pick":
+        """Do an operation in each arm of a pick between constants, where it can fold."""
+        for picked in args:
+            if picked.op == "pick" and picked.args[1].op == picked.args[2].op == "const":
+                break
+        else:
             return None
-        condition, *arms = varying[0].args
-        if arms[0].op != "const" or arms[1].op != "const":
+        if op not in _LIFTED and any(arg.op != "const" and arg is not picked for arg in args):
             return None
         a, b = (
-            self.apply(op, bits, tuple(arg if arg.op == "const" else arm for arg in args), detail)
-            for arm in arms
+            self.apply(op, bits, tuple([arm if arg is picked else arg for arg in args]), detail)
+            for arm in picked.args[1:]
         )
-        return self.pick(condition, a, b)
+        return self.pick(picked.args[0], a, b)
 
     def _binary(self, op: str, a: Node, b: Node) -> Node | None:
         bits = a.bits
@@ -141,6 +143,10 @@ class Formulas:
                 return a if op.endswith("_") else self.const(bits, 0)
         if op in ("eq", "ult", "slt") and (narrower := self._compare_unextended(op, a, b)):
             return narrower
+        if op in ("ult", "slt") and a.op == "add" and a.args[0] is b and a.args[1].op == "const":
+            # The sum is the lesser exactly when b is past this limit.
+            step, top = a.args[1].detail, 1 << bits - 1 if op == "slt" else 0
+            return self.apply(op, 0, (self.const(bits, top - 1 - step), b))
         if b.op != "const":
             for flipped, other in ((a, b), (b, a)) if op == "xor" else ():
                 if flipped.op == "xor" and flipped.args[1].op == "const":

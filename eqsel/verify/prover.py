@@ -63,13 +63,13 @@ class Prover:
 
     def _with_undef(self, claim: Claim, effort: float) -> Verdict:
         sensitive = undef_sensitive_inputs(claim)
-        verdict = self.decide(claim, sensitive, effort=effort / 2) if sensitive else PROVED
+        verdict = self.decide(claim, sensitive, effort=effort / 4) if sensitive else PROVED
         if verdict.proved:
             return verdict
         harmless: list[Term] = []
         for term in sensitive:
             tried = [*harmless, term]
-            if tried != sensitive and self.decide(claim, tried, effort=effort / 4).proved:
+            if tried != sensitive and self.decide(claim, tried, effort=effort / 10).proved:
                 harmless = tried
         return replace(verdict, undef_inputs=tuple(t for t in sensitive if t not in harmless))
 

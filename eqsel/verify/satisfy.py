@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import product
 from random import Random
 
 from eqsel.ir.types import FLOAT_FORMATS
@@ -19,6 +20,7 @@ from eqsel.verify.smt import Smt
 from eqsel.verify.verdict import Undecided
 
 _MOST_SPLITS = 4
+_FEW_BITS = 5  # quicker to try every value than to start Z3
 _SAMPLES = 12
 _UNITS_PER_NODE = 100
 
@@ -40,6 +42,12 @@ def _attempts(
     smt: Smt, order: Sequence[Node], hard: Sequence[Node], splits: int
 ) -> Iterator[Model | None]:
     """Likely models, the cheapest first, or None on finding that there is none."""
+    variables = [node for node in order if node.op == "var"]
+    few = sum(node.bits or 1 for node in variables) <= _FEW_BITS
+    if few and all(node.op != "relax" for node in hard):
+        for values in product(*[range(1 << (node.bits or 1)) for node in variables]):
+            yield dict(zip(variables, values, strict=True))
+        yield None
     with suppress(Undecided):
         if weaker := by_order(order):
             yield _solve_weaker(smt, weaker)

@@ -82,7 +82,9 @@ class Smt:
             variables = (z3.Ast * len(bound))(*bound)
             ast = encoder.make("forall_const", 0, len(bound), variables, 0, None, ast)
         floats = any(node.op in FLOAT_OPS[:3] for node in order)
-        logic = "" if bound else "QF_FPBV" if floats else "QF_FD"
+        # QF_BV simplifies far more before it searches, which takes 3 ms to set up.
+        words = "QF_BV" if sum(node.bits for node in order if node.bits > 8) > 300 else "QF_FD"
+        logic = "" if bound else "QF_FPBV" if floats else words
         return self._check(encoder, logic, ast, wanted, int(self.budget * share) + 1)
 
     def _check(
