@@ -78,14 +78,15 @@ class _Walker:
     region: dict[str, Block]
     patches: dict[str, Block]
     unchanged: set[str]
+    sees_tests: bool  # a test spelled out for a min or max may stand in for an older one
 
     def operand(self, type: Type, text: str, path: _Path, expand: bool = True) -> Term:
         if text in path.values:
             return path.values[text]
         if type.kind == "opaque":
             return leaf(_STAND_IN, f"%({text})")
-        test = self.body.operation(text) if expand else None
-        if test and test.op == "icmp":  # a min or max may rely on what a condition compares
+        test = self.body.operation(text) if expand and self.sees_tests else None
+        if test and test.op == "icmp":
             return test.term(tuple(self.operand(*each, path, False) for each in test.operands))
         return leaf(type, text, self.body.is_defined(type, text))
 
@@ -155,8 +156,9 @@ def _obligations(body: Body, edit: Edit) -> Iterator[tuple[Term, Term]]:
     old_texts, new_texts = (
         {_bare(i) for b in blocks for i in b.instructions} for blocks in versions
     )
+    adds_test = any(" = icmp " in text for text in new_texts - old_texts)
     walkers = [
-        _Walker(body, {block.name: block for block in blocks}, {}, old_texts & new_texts)
+        _Walker(body, {block.name: block for block in blocks}, {}, old_texts & new_texts, adds_test)
         for blocks in versions
     ]
     walkers[1].patches = {block.name: block for block in edit.successors}

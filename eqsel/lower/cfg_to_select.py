@@ -15,7 +15,15 @@ from eqsel.lower.cfg_editor import Edit
 from eqsel.lower.cfg_flow import Flow
 from eqsel.lower.cfg_sites import BranchSite, Choice, PairSite, SelectSite, merged_choices
 from eqsel.lower.cfg_to_branch import spell_test
-from eqsel.lower.cfg_writing import Incoming, attached, located, relabelled, rewired, with_records
+from eqsel.lower.cfg_writing import (
+    Incoming,
+    attached,
+    defined,
+    located,
+    relabelled,
+    rewired,
+    with_records,
+)
 
 
 def with_operand(checked: Instruction, operand: str) -> Instruction:
@@ -88,7 +96,8 @@ def hold_select(body: Body, site: SelectSite, disguised: bool = False) -> Edit |
     """Mark a site's selects `!unpredictable`. A min or max becomes a select to take the mark.
 
     The back end loses the mark when it recognizes a pattern, and x86 has no conditional move for
-    floats. A `disguised` select has a frozen condition, and chooses between integers.
+    floats or bytes. A `disguised` select has a frozen condition; floats are chosen as
+    integers, and narrow integers through a mask.
     """
     old = body.blocks[body.homes[site.name]]
     choices = {c.name: c for c in site.choices if not c.op.endswith(("ext", "shr"))}
@@ -130,13 +139,19 @@ def _spell_select(
     condition, type, arms = choice.condition, choice.type, [choice.if_true, choice.if_false]
     if disguised:
         condition = write(f"freeze i1 {condition}", "frozen")
+    if disguised and type.kind == "int" and type.bits < 32 and not type.lanes:
+        yes, no = (defined(body, type, arm, origin, lines) for arm in arms)
+        mask = write(f"sext i1 {condition} to {type}", "mask")
+        flips = write(f"and {type} {write(f'xor {type} {yes}, {no}', 'differ')}, {mask}", "flips")
+        return [*lines, located(choice.name, f"xor {type} {flips}, {no}", origin)]
+    name = choice.name
     if disguised and type.kind == "float" and not type.lanes:
         type = int_type(type.bits)
         arms = [write(f"bitcast {choice.type} {arm} to {type}", "bits") for arm in arms]
-    name = choice.name if type is choice.type else body.function.fresh_name(f"{choice.name}.bits")
+        name = body.function.fresh_name(f"{choice.name}.bits")
     text = f"select i1 {condition}, {type} {arms[0]}, {type} {arms[1]}"
     lines.append(_marked(body, located(name, text, origin, "prof")))
-    if name != choice.name:
+    if type is not choice.type:
         lines.append(located(choice.name, f"bitcast {type} {name} to {choice.type}", origin))
     return lines
 

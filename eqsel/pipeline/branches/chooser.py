@@ -133,7 +133,8 @@ class BranchChooser:
                 after += "" if decision.changes_cfg else ", held against the back end"
                 result.rewrites.append(Rewrite(decision.site.name, before, after))
         for decision in decisions:
-            self._report(index, body, decision)
+            if decision.odds.runs != 0:
+                self._report(index, body, decision)
         if not any(decision.changed for decision in decisions):
             return False
         self._evidence[index].follow(editor.finish())

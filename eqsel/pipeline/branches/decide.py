@@ -15,6 +15,7 @@ from eqsel.targets.model import CpuModel
 
 # The least gain, in cycles each time a site runs. A guess must also gain a share of the loop.
 _ASSUMED_MARGIN, _ASSUMED_SHARE = 4.0, 0.125
+_BADLY_PREDICTED = 1 / 3
 _MEASURED_MARGIN = 1.0
 _FEWEST_RUNS = 100  # below this, a profile shows little but the predictor warming up
 _TIGHT_LOOP = 6  # cycles, in which half the measured margin already matters
@@ -44,14 +45,14 @@ class Decision:
         return self.wants_branch != isinstance(self.site, BranchSite)
 
 
-def margin_for_select(model: CpuModel) -> float:
-    """Most real conditions predict far better than is assumed, so a select must gain more."""
-    return max(_ASSUMED_MARGIN, model.mispredict_penalty / 3)
+def is_costly(rate: float, model: CpuModel) -> bool:
+    """Whether an assumed rate is reason enough to overrule the compiler in favour of a select."""
+    return rate >= _BADLY_PREDICTED and rate * model.mispredict_penalty >= _ASSUMED_MARGIN
 
 
 def _is_clear(gain: float, odds: Odds, model: CpuModel, for_branch: bool) -> bool:
     if odds.runs is None:
-        return gain >= (_ASSUMED_MARGIN if for_branch else margin_for_select(model))
+        return gain >= _ASSUMED_MARGIN and (for_branch or is_costly(odds.rate, model))
     return gain >= _MEASURED_MARGIN and odds.runs >= _FEWEST_RUNS
 
 
@@ -60,7 +61,9 @@ def decide_straight(model: CpuModel, option: Option) -> Decision:
     costs = sum(option.as_select) / 2, sum(option.as_branch) / 2 + option.mispredicts
     wants_branch = costs[1] < costs[0]
     allowed = wants_branch == option.is_branch or not option.is_fixed
-    clear = allowed and _is_clear(abs(costs[0] - costs[1]), option.odds, model, wants_branch)
+    # A measured gain counts for half as well, since other work may hide it.
+    gain = abs(costs[0] - costs[1]) / (1 if option.odds.runs is None else 2)
+    clear = allowed and _is_clear(gain, option.odds, model, wants_branch)
     return Decision(
         option.site, option.odds, *costs, wants_branch if clear else option.is_branch, clear
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from eqsel.ir.module import Instruction
@@ -73,9 +73,9 @@ class Evidence:
         for place, site in find_probes(body):
             if not place.part:
                 self.records.append(Record(site))
-            if counts := places.get(place):
-                count, true, mispredicted = counts
-                self.records[-1].parts[place.part] = Odds(true / count, mispredicted / count, count)
+            runs, true, mispredicted = places.get(place, Counts())
+            odds = Odds(true / runs, mispredicted / runs, runs) if runs else Odds(_COIN_TOSS, 0, 0)
+            self.records[-1].parts[place.part] = odds
 
     def follow(self, renames: dict[str, str]) -> None:
         self._old_names |= {new: self._old(old) for old, new in renames.items()}
@@ -98,10 +98,19 @@ class Evidence:
                 return (local or matches)[0]
         return None
 
+    def in_measured_order(self, site: PairSite, record: Record) -> PairSite:
+        """A rewrite to a plain and/or may have swapped the two tests."""
+        assert isinstance(record.site, PairSite)
+        was = record.site
+        is_swapped = self._old(site.second) == was.first or self._old(site.first) == was.second
+        return replace(site, first=site.second, second=site.first) if is_swapped else site
+
     def _same_branch(self, old: Site, new: BranchSite | PairSite) -> bool:
         if isinstance(old, PairSite) and isinstance(new, PairSite):
-            names = tuple(map(self._old, (new.condition, new.first, new.second)))
-            return names == (old.condition, old.first, old.second) and old.is_and == new.is_and
+            tests = {self._old(new.first), self._old(new.second)}
+            same = self._old(new.condition) == old.condition and old.is_and == new.is_and
+            # With the same result and one test the same, the other agrees wherever it matters.
+            return same and not tests.isdisjoint((old.first, old.second))
         return isinstance(old, BranchSite) and isinstance(new, BranchSite) and old.arms == new.arms
 
     def _by_result(self, old: Site, new: SelectSite) -> bool | None:

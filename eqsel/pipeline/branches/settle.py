@@ -21,7 +21,7 @@ PLAIN, FIRM, DISGUISED = range(3)
 
 def _strongest(decision: Decision) -> int:
     if isinstance(decision.site, PairSite):
-        return PLAIN if decision.wants_branch else FIRM
+        return FIRM
     return FIRM if decision.wants_branch else DISGUISED
 
 
@@ -30,7 +30,9 @@ def _edits(body: Body, decision: Decision, force: int) -> Iterator[Edit | None]:
     site, odds = decision.site, decision.odds
     if isinstance(site, PairSite):
         if decision.wants_branch:
-            yield cfg_to_branch.split_pair(body, site, decision.test_biases)
+            # The back end often splits it unasked, but may compute both tests first.
+            if force or len(cfg_to_branch.second_test_work(body, site)) > 1:
+                yield cfg_to_branch.split_pair(body, site, decision.test_biases)
         elif force and (edit := cfg_to_select.hold_pair(body, site)):
             yield edit
     elif isinstance(site, SelectSite):
@@ -90,6 +92,8 @@ def find_forces(
 
 def unchecked_force(decision: Decision, architecture: str) -> int:
     """What usually holds, for when the assembly cannot be seen. x86 never flattens a branch."""
+    if isinstance(decision.site, PairSite):
+        return FIRM
     if isinstance(decision.site, BranchSite) and not decision.wants_branch:
         return PLAIN
     return PLAIN if decision.wants_branch and architecture == "x86_64" else FIRM

@@ -22,7 +22,7 @@ from eqsel.pipeline.branches.decide import (
     decide_loop,
     decide_pair,
     decide_straight,
-    margin_for_select,
+    is_costly,
 )
 from eqsel.pipeline.branches.evidence import Evidence, Odds, assumed_odds, is_marked_unpredictable
 from eqsel.pipeline.branches.prices import Option, Prices, price_option
@@ -56,8 +56,7 @@ class Survey:
     @property
     def prices_everything(self) -> bool:
         """Whether mispredicts alone can make a clear gain."""
-        is_costly = self.rate * self.model.mispredict_penalty > margin_for_select(self.model)
-        return is_costly or bool(self.evidence.records)
+        return is_costly(self.rate, self.model) or bool(self.evidence.records)
 
     def may_flatten(self, function: Function) -> bool:
         return self.prices_everything or "!unpredictable" in function.source
@@ -119,7 +118,7 @@ class Survey:
 
     def _odds(self, body: Body, site: Site) -> Odds:
         record, is_negated = self.evidence.find(site) or (None, False)
-        if not record or 0 not in record.parts:
+        if not record:
             return assumed_odds(body, site, self.rate)
         return record.parts[0].negated() if is_negated else record.parts[0]
 
@@ -143,8 +142,9 @@ class Survey:
         # With no profile, take the two tests to be alike, and to explain the bias of the whole.
         each = whole.bias**0.5 if site.is_and else 1 - (1 - whole.bias) ** 0.5
         odds = [whole, *[Odds(each, min(whole.rate, each, 1 - each))] * 2]
-        if record and whole.runs:
-            odds[1:] = (record.parts.get(part, Odds(0.5, 0, 0)) for part in (1, 2))
+        if record:
+            site = self.evidence.in_measured_order(site, record)
+            odds = [record.parts[part] for part in range(3)]
         is_fixed = not self.may_branch or is_marked_unpredictable(body, site)
         decision = decide_pair(Prices(body, self.model), site, odds, is_fixed)
         decision.record = record
