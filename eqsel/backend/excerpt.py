@@ -13,6 +13,7 @@ from eqsel.ir.module import Function, Module
 from eqsel.targets.model import CpuModel, architecture_of
 
 _REFERENCE = re.compile(rf"@{NAME}|[#!]\d+")
+_STRING = re.compile(r'c"[^"]*"')
 _LOCAL = re.compile(rf"%{NAME}")
 _ENTITY = re.compile(rf"^(?:([@%]{NAME}) = |declare [^@\n]*(@{NAME})\().*", re.M)
 # `!llvm.loop` goes too: with `-g` it holds source locations, and appears on more loops.
@@ -147,7 +148,7 @@ def _declare_global(name: str, line: str) -> str:
     assert found, line
     qualifiers, rest = value[: found.start()].split(), value[found.end() :]
     is_variable = found[1] in ("global", "constant")
-    if is_variable and "@" not in rest and len(rest) <= _LONGEST_INITIALIZER:
+    if is_variable and len(rest) <= _LONGEST_INITIALIZER and "@" not in _STRING.sub("", rest):
         return line
     # Only the start is split into words, as the initializer may be megabytes long.
     type = _leading_type(rest) if is_variable else "i8"

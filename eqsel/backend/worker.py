@@ -9,12 +9,11 @@ import atexit
 import os
 import pickle
 import signal
-import tempfile
 import threading
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 # CPU seconds for one job. Only a code generator that loops for ever gets near it.
 _PATIENCE = 600
@@ -24,9 +23,17 @@ class BackEndError(Exception):
     """LLVM refused a job, or died of it."""
 
 
+def _scratch_file() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):  # needs no writable folder
+        return open(os.memfd_create("eqsel"), "w+b", buffering=0)
+    import tempfile
+
+    return tempfile.TemporaryFile(buffering=0)
+
+
 class _Worker:
     def __init__(self) -> None:
-        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.log = _scratch_file()
         (their_jobs, jobs), (results, their_results) = os.pipe(), os.pipe()
         with warnings.catch_warnings():
             # The child needs no lock that another thread could be holding.

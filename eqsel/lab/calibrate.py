@@ -13,6 +13,7 @@ from eqsel.backend.measure import measure_terms
 from eqsel.ir import flags as F
 from eqsel.ir.terms import Term, apply, variable
 from eqsel.ir.types import int_type
+from eqsel.lab import calibrate_forms as forms
 from eqsel.lab import calibrate_probes as probes
 from eqsel.lab.calibrate_coverage import with_relatives
 from eqsel.lab.calibrate_cpus import TRIPLES, describe_cpu
@@ -27,13 +28,14 @@ Probes = dict[str, dict[Signature, Term]]
 
 
 def calibrate(cpu: str, architecture: str, name: str = "") -> CpuModel:
+    """`cpu` is LLVM's name for it, and `name` the model's where that differs."""
     outline = describe_cpu(CpuModel(name or cpu, TRIPLES[architecture], cpu))
-    constants = _build(probes.constant_forms())
-    comparisons = _build(probes.comparison_forms())
-    operations = _build(probes.operation_forms())
+    constants = _build(forms.constant_forms())
+    comparisons = _build(forms.comparison_forms())
+    operations = _build(forms.operation_forms())
     terms = [*_terms(constants), *_terms(operations), *_vector_sums().values()]
     terms += [use for test in _terms(comparisons) for use in _uses(test)]
-    overwriting = _build(probes.overwriting_forms())
+    overwriting = _build(forms.overwriting_forms())
     terms += [use for term in _terms(overwriting) for use in (term, _keeping_operands(term))]
     terms += [_widened(term) for term in terms if _is_mask_logic(term)]
     measured = measure_terms([[term] for term in terms], outline)
@@ -45,15 +47,14 @@ def calibrate(cpu: str, architecture: str, name: str = "") -> CpuModel:
     widths = [bits for bits, term in _vector_sums().items() if meter.cost(term).size == 1]
     fitter = _Fitter(replace(model, vector_bits=max(widths, default=0)), meter)
     fitter.fit_constants(constants)
-    # Comparisons fuse with simple operations, and the other operations with comparisons.
-    simple = {form: row for form, row in operations.items() if not _has_computed_operand(row)}
-    fitter.fit_operations(simple)
-    fitter.fit_comparisons(
-        {form: row for form, row in comparisons.items() if not _has_computed_operand(row)}
-    )
+    # Each form needs the prices of its operands first, and comparisons and selects nest both ways.
+    fitter.fit_operations(_on_plain_operands(operations))
+    fitter.fit_comparisons(_on_plain_operands(comparisons))
     fitter.fit_operations({"select icmp x x": operations["select icmp x x"]})
     fitter.fit_comparisons(comparisons)
-    fitter.fit_operations({form: row for form, row in operations.items() if form not in simple})
+    # Twice, because a form that seemed to say nothing new may be overruled by a later, vaguer one.
+    for _ in range(2):
+        fitter.fit_operations(operations)
     fitter.fit_copies(overwriting)
     rows = fitter.model.prices.rows
     texts = {form: format_row(rows[form]) for form in sorted(rows) if rows[form]}
@@ -65,9 +66,9 @@ def _vector_sums() -> dict[int, Term]:
     return {bits: probes.ProbeBuilder().build("add x x", (type,)) for bits, type in types.items()}
 
 
-def _build(forms: Iterable[tuple[str, list[Signature]]]) -> Probes:
+def _build(wanted: Iterable[tuple[str, list[Signature]]]) -> Probes:
     built: Probes = {}
-    for form, signatures in forms:
+    for form, signatures in wanted:
         for signature in signatures:
             with suppress(probes.NoSuchProbe):
                 term = probes.ProbeBuilder().build(form, signature)
@@ -79,8 +80,12 @@ def _terms(built: Probes) -> list[Term]:
     return [term for row in built.values() for term in row.values()]
 
 
-def _has_computed_operand(row: dict[Signature, Term]) -> bool:
-    return any(arg.args for term in row.values() for arg in term.args)
+def _on_plain_operands(built: Probes) -> Probes:
+    return {
+        form: row
+        for form, row in built.items()
+        if not any(arg.args for term in row.values() for arg in term.args)
+    }
 
 
 def _carrier(test: Term) -> Term:
@@ -124,14 +129,15 @@ def _uses(test: Term) -> tuple[Term, Term, Term]:
 class _Fitter:
     def __init__(self, model: CpuModel, meter: Meter) -> None:
         self.model, self._meter = model, meter
-        self._rows = model.prices.rows
+        self._add = model.prices.add
 
     def fit_constants(self, built: Probes) -> None:
         for form, terms in built.items():
-            self._rows[form] = {
+            row = {
                 types: self._meter.cost(term)._replace(latency=self._meter.constant_latency(term))
                 for types, term in terms.items()
             }
+            self._add(form, row)
 
     def fit_comparisons(self, built: Probes) -> None:
         """Split each comparison into what a select needs of it, and the rest of making a value.
@@ -155,7 +161,8 @@ class _Fitter:
                 condition = self._as_condition(test).beyond(choosing).beyond(operands)
                 tested[types] = Cost(*map(min, condition, value))
                 valued[types] = value.beyond(tested[types])
-            self._rows[form], self._rows[f"value.{form}"] = tested, valued
+            self._add(form, tested)
+            self._add(f"value.{form}", valued)
 
     def _as_condition(self, test: Term) -> Cost:
         """Which arm is which can cost a move, but only because of the calling convention."""
@@ -173,7 +180,7 @@ class _Fitter:
                 types: self._own_cost(term) for types, term in terms.items() if term in self._meter
             }
             if set(form.split()[1:]) == {"x"} or self._says_more(row, terms):
-                self._rows[form] = row
+                self._add(form, row)
 
     def fit_copies(self, built: Probes) -> None:
         for terms in built.values():
@@ -182,7 +189,7 @@ class _Fitter:
                 extra = self._meter.copies(_keeping_operands(term))[len(self._meter.copies(term)) :]
                 row[types] = self._meter.cost_of(extra[:1])
             if any(cost.size for cost in row.values()):
-                self._rows[f"copy.{term.op} x {'c' if term.args[-1].op == 'const' else 'x'}"] = row
+                self._add(f"copy.{term.op} x {'c' if term.args[-1].op == 'const' else 'x'}", row)
 
     def _own_cost(self, term: Term) -> Cost:
         shown = (term, _widened(term)) if _is_mask_logic(term) else (term,)
@@ -193,13 +200,13 @@ class _Fitter:
 
     def _says_more(self, row: Row, terms: dict[Signature, Term]) -> bool:
         """Whether the more general forms would price any of these probes differently."""
-        guesses = {types: self.model.prices.work_out(terms[types]) for types in row}
+        guesses = {types: self.model.prices.price(terms[types]) for types in row}
         return any(guesses[types][:2] != cost[:2] for types, cost in row.items())
 
     def _operands_cost(self, term: Term) -> Cost:
         total = FREE
         for arg in dict.fromkeys(term.args):
             if arg.args:
-                cost = self._operands_cost(arg).plus(self.model.prices.work_out(arg))
+                cost = self._operands_cost(arg).plus(self.model.prices.price(arg))
                 total = total.plus(cost)._replace(latency=max(total.latency, cost.latency))
         return total

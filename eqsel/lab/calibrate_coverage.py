@@ -21,13 +21,13 @@ define {type} @memory{n}(ptr %p, ptr %q, i64 %i, {type} %v) {{
   %element = getelementptr {type}, ptr %p, i64 %i
   %a = load {type}, ptr %element
   %before = getelementptr i8, ptr %q, i64 -3
-  %b = load {type}, ptr %before
+  %b = load {type}, ptr %before, align 1
   %c = load {type}, ptr %q
   store {type} %v, ptr %q
   call void @use({type} %a, {type} %b, {type} %c)
   store {type} zeroinitializer, ptr %p
   store {type} %a, ptr %element
-  store {type} %b, ptr %before
+  store {type} %b, ptr %before, align 1
   store {type} %c, ptr @place
   ret {type} %v
 }}
@@ -64,6 +64,8 @@ _X86_MEMORY = "(%rdi)"
 # Kinds of instruction that the code generator makes only from combinations of operations.
 _ALSO = {
     "x86_64": (
+        *("movdqu (%rdi), %xmm0", "movdqu %xmm0, (%rdi)", "pushq $0", "testq $1, %rdi"),
+        *("vmovdqu (%rdi), %xmm0", "vmovdqu %xmm0, (%rdi)", "vmovdqu %ymm0, (%rdi)"),
         *("leal 1(%rdi,%rsi), %eax", "leaq 1(%rdi,%rsi), %rax", "leaq 1(%rdi), %rax", "cltq"),
         *("btsl %esi, %edi", "btrl %esi, %edi", "btcl %esi, %edi", "btl $3, %edi", "jp next"),
         *("blsrl %esi, %edi", "blsil %esi, %edi", "blsmskl %esi, %edi"),

@@ -75,7 +75,7 @@ def describe_cpu(outline: CpuModel) -> CpuModel:
     return replace(
         outline,
         features=_features(outline),
-        mispredict_penalty=round(_branch_cost(outline, 200) - _branch_cost(outline, 100)),
+        mispredict_penalty=round(2 * _branch_cost(outline, mispredict_percent=50)),
         load_latency=load_latency(outline),
         issue_width=width,
         in_order=in_order,

@@ -18,7 +18,8 @@ from eqsel.ir.types import Type, int_type, parse_type
 FAMILIES = """
 (select c ([add|sub|or|xor] x y) x) = ([add|sub|or|xor] x (select c y 0))
     = ([add|sub|or|xor] x (and y (sext c)))
-(select c ([add|or|xor] x K) x) = ([add|or|xor] x (select c K 0)) = ([add|or|xor] x (and (sext c) K))
+(select c ([add|or|xor] x K) x) = ([add|or|xor] x (select c K 0))
+    = ([add|or|xor] x (and (sext c) K))
 (select c (and x y) x) = (and x (select c y -1)) = (and x (or y (sext (xor c -1))))
 (select c ([add|sub|mul|and|xor|umin] x y) ([add|sub|mul|and|xor|umin] x z))
     = ([add|sub|mul|and|xor|umin] x (select c y z))

@@ -45,8 +45,9 @@ COMPUTED_WORDS = {
     "carry": "an overflow bit",
     "bit": "`zext` of a comparison",
     "smear": "`sext` of a comparison",
-    "borrow": "`zext` of a `below` comparison",
-    "borrows": "`sext` of a `below` comparison",
+    "borrow": "`zext` of a `below`, `zero` or `nonzero` comparison",
+    "borrows": "`sext` of a `below` or `zero` comparison",
+    "differs": "`sext` of an `unequal` comparison",
     "computed": "the result of any arithmetic",
     "bitwise": "the result of `or` or `xor`",
     "not": "a complement",
@@ -148,8 +149,11 @@ def _special_words(term: Term) -> Words:
     if op in ("zext", "sext"):
         if first.op not in COMPARISONS:
             return () if first.type.bits == 1 else (op,)
+        test = operand_words(first)
+        if op == "sext" and "unequal" in test:
+            return ("differs", "smear")
         words = ("borrow", "bit") if op == "zext" else ("borrows", "smear")
-        return words if "below" in operand_words(first) else words[1:]
+        return words if test[0] in ("below", "zero", "nonzero") else words[1:]
     if op == "sub":
         return ("neg",) if first.splat == 0 else ()
     if term.type.bits == 1 and (tests := [arg.op for arg in term.args if arg.op in COMPARISONS]):

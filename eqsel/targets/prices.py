@@ -30,11 +30,28 @@ class PriceList:
     """A model's `[operations]`. Rows are parsed, and prices worked out, on first use."""
 
     def __init__(self, texts: Mapping[str, str], vector_bits: int) -> None:
-        self.texts = texts
-        self.vector_bits = vector_bits
+        self._texts, self._vector_bits = texts, vector_bits
         self.rows: dict[str, Row] = {}
+        # For each operator, the words that its forms have at each operand.
+        self._vocabulary: dict[str, tuple[set[str], ...]] = {}
+        for form in texts:
+            self._learn(form)
         self._entries: dict[tuple[str, Signature], Cost | None] = {}
         self._known: dict[Hashable, Cost] = {}
+
+    def add(self, form: str, row: Row) -> None:
+        """For calibration, which prices each form with those that came before."""
+        self.rows[form] = row
+        self._learn(form)
+        self._entries.clear()
+        self._known.clear()
+
+    def _learn(self, form: str) -> None:
+        head, *words = form.split()
+        if head not in self._vocabulary:
+            self._vocabulary[head] = tuple(set() for _ in words)
+        for known, word in zip(self._vocabulary[head], words, strict=True):
+            known.add(word)
 
     def price(self, term: Term) -> Cost:
         args = term.args
@@ -43,27 +60,31 @@ class PriceList:
         key = (operator_word(term), term.type, args[0].type, args[-1].type, *map(_describe, args))
         cost = self._known.get(key)
         if cost is None:
-            cost = self._known[key] = self.work_out(term)
+            cost = self._known[key] = self._work_out(term)
         return cost
 
     def in_register(self, term: Term) -> Cost:
         """What it takes to put a constant, or the outcome of a comparison, in a register."""
-        if term.op == "const":
-            signature = (_priced_as(term.type),)
-            costs = (self._entry(f"const {word}", signature) for word in operand_words(term))
-            return next((cost for cost in costs if cost), FREE)
-        if term.op in COMPARISONS:
-            head, operands = _oriented(term)
-            found = self._best(f"value.{head}", operands, signature_of(term), charge=False)
-            return found or FREE
-        return FREE
+        if term.op != "const" and term.op not in COMPARISONS:
+            return FREE
+        key = (term.type, _describe(term))
+        if key not in self._known:
+            if term.args:
+                head, operands = _oriented(term)
+                cost = self._best(f"value.{head}", operands, signature_of(term), charge=False)
+            else:
+                signature = (_priced_as(term.type),)
+                costs = (self._entry(f"const {word}", signature) for word in operand_words(term))
+                cost = next(filter(None, costs), None)
+            self._known[key] = cost or FREE
+        return self._known[key]
 
     def copying(self, term: Term) -> Cost:
         """What the operation costs extra when it must leave its operands as they are."""
         words = "x c" if term.args[-1].op == "const" and term.op != "select" else "x x"
         return self._entry(f"copy.{term.op} {words}", signature_of(term)) or FREE
 
-    def work_out(self, term: Term) -> Cost:
+    def _work_out(self, term: Term) -> Cost:
         if term.op in ALWAYS_FREE:
             return FREE
         if term.type.fields and term.op == "select":
@@ -83,11 +104,17 @@ class PriceList:
         self, head: str, operands: tuple[Term, ...], signature: Signature, charge: bool = True
     ) -> Cost | None:
         """The lowest price among the forms that fit and that no other form refines."""
+        if not (vocabulary := self._vocabulary.get(head)):
+            return None
         operator = OPERATORS.get(head)
         matches: list[tuple[list[int], Cost]] = []
         for step in (1, -1) if operator and operator.commutative else (1,):
             order = operands[::step]
-            for choice in product(*(enumerate((*operand_words(arg), "x")) for arg in order)):
+            usable = [
+                [ranked for ranked in enumerate((*operand_words(arg), "x")) if ranked[1] in known]
+                for arg, known in zip(order, vocabulary, strict=True)
+            ]
+            for choice in product(*usable):
                 words = [word for _, word in choice]
                 typed = signature
                 if len(typed) == 2 and words[0] in _TESTS:
@@ -119,11 +146,11 @@ class PriceList:
 
     def _entry(self, form: str, signature: Signature) -> Cost | None:
         if form not in self.rows:
-            if form not in self.texts:
+            if form not in self._texts:
                 return None
-            self.rows[form] = parse_row(self.texts[form])
+            self.rows[form] = parse_row(self._texts[form])
         if (form, signature) not in self._entries:
-            self._entries[form, signature] = look_up(self.rows[form], signature, self.vector_bits)
+            self._entries[form, signature] = look_up(self.rows[form], signature, self._vector_bits)
         return self._entries[form, signature]
 
     def _mask_resize(self, select: Term) -> Cost:
@@ -169,5 +196,5 @@ def _describe(operand: Term) -> Words | tuple[Hashable, ...]:
     """All that the price of its user can depend on."""
     if operand.op in COMPARISONS:
         left, right = operand.args
-        return operand.detail, left.type, left.op, operand_words(left), operand_words(right)
+        return operand.detail, left.type, operand_words(left), operand_words(right)
     return operand_words(operand)

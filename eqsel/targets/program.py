@@ -1,13 +1,13 @@
 """The cost of a whole program: its operations' prices, corrected for what they share.
 
 A price is worked out as if nothing else used the operands. But a constant is put in a register
-once, a narrow value is extended once, and an operation can fuse into only one of its users.
+once, a narrow value is extended once, and an operation that others need is not saved by fusing it.
 An instruction that overwrites an operand needs a copy of it while others still do.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 from eqsel.ir import flags as F
@@ -18,6 +18,7 @@ from eqsel.targets.cost import Cost
 from eqsel.targets.forms import COMPARISONS, operand_words
 from eqsel.targets.prices import PriceList
 
+_TAKE_IMMEDIATES = ("shl", "lshr", "ashr", "fshl", "fshr", "udiv", "sdiv")
 _EXTENSIONS = {"smin": "sext", "smax": "sext", "umin": "zext", "umax": "zext"}
 
 
@@ -37,12 +38,14 @@ def total_cost(prices: PriceList, order: Sequence[Term], roots: Sequence[Term]) 
             cost = _shared_price(prices, term, shared, prepared) if shared else prices.price(term)
             for arg in shared:
                 unused[arg] = unused.get(arg, users[arg]) - 1
-            if shared and all(unused.get(arg) for arg in _overwritable(term)):
+            if shared and _must_copy(term, unused):
                 cost = cost.plus(prices.copying(term))
             size, throughput = size + cost.size, throughput + cost.throughput
-            ready[term] = cost.latency + max(ready.get(arg, 0) for arg in term.args)
-        elif term.op == "const" and (term.type.lanes or term.type.kind == "float"):
-            ready[term] = prices.in_register(term).latency  # no instruction can hold it
+            immediate = term.op in _TAKE_IMMEDIATES and term.args[-1].splat is not None
+            awaited = term.args[:-1] if immediate else term.args
+            ready[term] = cost.latency + max(ready.get(arg, 0) for arg in awaited)
+        elif term.op == "const" and _needs_a_register(term.type):
+            ready[term] = prices.in_register(term).latency
     for root in roots:
         cost = prices.in_register(root)
         size, throughput = size + cost.size, throughput + cost.throughput
@@ -50,17 +53,24 @@ def total_cost(prices: PriceList, order: Sequence[Term], roots: Sequence[Term]) 
     return Cost(size, latency, throughput)
 
 
-def _overwritable(term: Term) -> Sequence[Term]:
-    """The operands whose register a two-address instruction could take for its result."""
+def _needs_a_register(type: Type) -> bool:
+    """Whether a constant of this type is too large for an instruction to hold."""
+    return type.kind == "float" or (type.lanes > 0 and type.bits > 1)
+
+
+def _must_copy(term: Term, unused: Mapping[Term, int]) -> bool:
+    """Whether others still need the operands that a two-address instruction would overwrite."""
+    operands = term.args
     if term.op == "select":
-        return term.args[1:]
-    if OPERATORS[term.op].commutative or term.op == "icmp":
-        return (
-            [arg for arg in term.args if arg.op != "const"]
-            if term.op not in _EXTENSIONS
-            else term.args
-        )
-    return term.args[:1]
+        # A conditional move overwrites either arm, but a blend by masking overwrites both.
+        return (any if term.type.lanes else all)(unused.get(arg) for arg in operands[1:])
+    if term.op == "sub" and operands[0].splat == 0:
+        operands = operands[1:]
+    elif not OPERATORS[term.op].commutative and term.op != "icmp":
+        operands = operands[:1]
+    elif term.op not in _EXTENSIONS:  # those hold their constant in a register of its own
+        operands = tuple(arg for arg in operands if arg.op != "const")
+    return all(unused.get(arg) for arg in operands)
 
 
 def _shared_price(
@@ -75,10 +85,9 @@ def _shared_price(
         changed = term.with_args(stand_in if arg is operand else arg for arg in term.args)
         other = prices.price(changed)
         if operand.args and not stand_in.args:
-            if other.size > cost.size and (operand, stand_in) in prepared:
-                term, cost = changed, other
-            elif other.size > cost.size:
-                prepared.add((operand, stand_in))
+            # The others still need it, so fusing with it means computing it again.
+            if other.size > cost.size:
+                cost = min(other, cost.plus(prices.price(operand)))
         elif other.size < cost.size:
             if (operand, stand_in) in prepared:
                 term, cost = changed, other
