@@ -18,6 +18,7 @@ from eqsel.ir.terms import Term, constant, constant_lanes, inputs_of, variable
 from eqsel.ir.types import int_type, parse_type, struct_type, vector_type
 from eqsel.verify.encoding import has_encoding
 from eqsel.verify.formulas import Formulas
+from eqsel.verify.lemmas import lemmas
 from eqsel.verify.nodes import reachable, run
 from eqsel.verify.smt import Smt
 from eqsel.verify.symbolic import Symbolic
@@ -137,6 +138,8 @@ def test_formulas_and_z3_agree_with_folding(op):
             found = run(order, given)
             words = ["poison" if found[lane.poison] else found[lane.word] for lane in lanes]
             assert run_term(term, arguments) in (None, constant_lanes(term.type, words))
+            for truth in (lemma for node in order if node.args for lemma in lemmas(node)):
+                assert run(reachable([truth]), given)[truth], (term, arguments)
             if all(map(has_encoding, order)):
                 assert values_in_z3(smt, order, found) == found, (term, term.type, arguments)
 

@@ -22,7 +22,7 @@ from eqsel.ir.terms import (
 from eqsel.ir.types import I1, int_type, parse_type
 from eqsel.verify.abstraction import by_order
 from eqsel.verify.formulas import Formulas
-from eqsel.verify.nodes import reachable
+from eqsel.verify.nodes import reachable, run
 from eqsel.verify.programs import makes_choices
 from eqsel.verify.prover import Prover
 from eqsel.verify.smt import Smt
@@ -234,3 +234,48 @@ def test_narrowing_keeps_exactly_the_orderings_that_exist():
         assert (smt.solve(by_order(reachable([claim])).claim) is None) == exact
         answers.add(exact)
     assert answers == {True, False}
+
+
+def test_simplifying_never_changes_a_value():
+    """Random words, built once from variables and once from the constants that they stand for."""
+    random = Random(2)
+    arithmetic = ["add", "add", "sub", "mul", "udiv", "urem", "and_", "or_", "xor", "xor", "shl"]
+    for _ in range(1500):
+        formulas, bits = Formulas(), random.choice((1, 3, 8))
+        model = {formulas.variable(bits): random.getrandbits(bits) for _ in range(2)}
+        pool = [(node, formulas.const(bits, value)) for node, value in model.items()]
+        pool += [
+            (formulas.const(bits, random.choice((0, -1, 4, random.getrandbits(8)))),) * 2
+            for _ in range(3)
+        ]
+        for _ in range(8):
+            op, test = random.choice(arithmetic), random.choice(("eq", "ult", "slt"))
+            widths = [random.randint(1, 12), random.randint(1, 12), bits]
+            signs = [random.random() < 0.5 for _ in widths]
+            kind, built = random.randrange(4), []
+            for a, b, c in zip(pool[-1], *random.choices(pool, k=2), strict=True):
+                wide = [
+                    formulas.apply("resize", 12, (w,), s)
+                    for w, s in zip((a, b), signs, strict=False)
+                ]
+                if kind == 0:
+                    for width, signed in zip(widths, signs, strict=True):
+                        a = formulas.apply("resize", width, (a,), signed)
+                    built.append(a)
+                elif kind == 1:
+                    operands = tuple(wide) if widths[0] > 8 else (a, b)
+                    built.append(formulas.pick(formulas.apply(test, 0, operands), b, c))
+                else:
+                    built.append(formulas.apply(op, bits, (a, b) if signs[0] else (c, a)))
+            assert run(reachable(built[:1]), model)[built[0]] == built[1].detail
+            pool.append(tuple(built))
+
+
+@pytest.mark.parametrize("op", ["smul.overflow", "umul.overflow"])
+@pytest.mark.parametrize("bits", [1, 2, 6])
+def test_z3s_overflow_tests_agree_with_a_wide_product(refines, op, bits):
+    a, b = (variable(name, int_type(bits)) for name in ("%a", "%b"))
+    widen, wide = f"{op[0]}ext".replace("u", "z"), int_type(2 * bits)
+    product = apply("mul", Term(widen, wide, (a,)), Term(widen, wide, (b,)))
+    wrapped = Term(widen, wide, (Term("trunc", a.type, (product,)),))
+    assert refines(icmp("ne", product, wrapped), Term(op, I1, (a, b)), effort=20).proved

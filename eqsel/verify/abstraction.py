@@ -5,12 +5,12 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import combinations, pairwise
 from typing import Any
 
 from eqsel.verify.formulas import is_commutative, is_hard
-from eqsel.verify.nodes import Model, Node
+from eqsel.verify.lemmas import lemmas
+from eqsel.verify.nodes import Model, Node, reachable
 from eqsel.verify.verdict import Undecided
 
 _ORDER_ONLY = ("const", "var", "pick", "eq", "ult", "slt")
@@ -65,20 +65,7 @@ class Abstraction:
             else:
                 self.new[node] = formulas.with_args(node, tuple([self.new[a] for a in node.args]))
         functions = [node for node in order if node in opaque]
-        known = [*self._congruences(functions), *self._bounds(functions)]
-        self.claim = self.new[order[-1]] & formulas.all(known)
-
-    def _bounds(self, functions: Sequence[Node]) -> Iterator[Node]:
-        """What proofs most often need of an unsigned quotient or remainder."""
-        for node in functions:
-            if node.op in ("udiv", "urem"):
-                result, dividend, divisor = (self.new[each] for each in (node, *node.args))
-                less = partial(self.formulas.apply, "ult", 0)
-                yield ~less((dividend, result))
-                if node.op == "urem":
-                    yield less((result, divisor)) | ~less(
-                        (self.formulas.const(result.bits, 0), divisor)
-                    )
+        self.claim = self.new[order[-1]] & formulas.all(self._congruences(functions))
 
     def _congruences(self, functions: Sequence[Node]) -> Iterator[Node]:
         groups: dict[tuple[Any, ...], list[Node]] = defaultdict(list)
@@ -112,6 +99,12 @@ class Abstraction:
             value, scale = model.get(self.new[node], 0), self.scales.get(node.bits)
             restored[node] = scale.widen(value) & (1 << node.bits) - 1 if scale else value
         return restored
+
+
+def by_functions(claim: Node, hard: Sequence[Node]) -> Abstraction:
+    """Keep all but the `hard` operations, and a few facts about those."""
+    known = claim.formulas.all(lemma for node in hard for lemma in lemmas(node))
+    return Abstraction(reachable([claim & known]), set(hard))
 
 
 def by_order(order: Sequence[Node]) -> Abstraction | None:

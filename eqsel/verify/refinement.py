@@ -205,6 +205,8 @@ class _Comparison:
                 for a, b in zip(before.detail, after.detail, strict=True)
             ):
                 return replace(verdict, reason=f"the target is {flaw} where the source is not")
+        if self.unfreezes and before is after:
+            verdict = replace(verdict, reason="the target varies where the source is frozen")
         if self.source.relaxations:
             reason = "the results differ, but the source's fast-math flags may allow that"
             return replace(verdict, status="undecided", reason=reason)

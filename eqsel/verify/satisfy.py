@@ -13,7 +13,7 @@ from itertools import product
 from random import Random
 
 from eqsel.ir.types import FLOAT_FORMATS
-from eqsel.verify.abstraction import Abstraction, by_order
+from eqsel.verify.abstraction import Abstraction, by_functions, by_order
 from eqsel.verify.formulas import is_hard
 from eqsel.verify.nodes import Model, Node, reachable, run
 from eqsel.verify.smt import Smt
@@ -59,7 +59,7 @@ def _attempts(
         yield _split(smt, order, condition, splits - 1)
     if hard:
         with suppress(Undecided):
-            yield _solve_weaker(smt, Abstraction(order, set(hard)))
+            yield _solve_weaker(smt, by_functions(order[-1], hard))
     yield smt.solve(order[-1])
 
 
