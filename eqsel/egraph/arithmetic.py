@@ -145,9 +145,59 @@ class Arithmetic:
         return self.wrap(f"({'/' if op.endswith('div') else '%'} {a} {b})")
 
     def convert(self, op: str, source: Arithmetic, a: str) -> str:
-        if op == "zext":
-            return self.wrap(source.unsigned(a))
-        return self.wrap(a) if op == "trunc" else a
+        if op in ("sext", "bitcast"):
+            return a
+        if op in ("zext", "trunc"):
+            return self.wrap(source.unsigned(a) if op == "zext" else a)
+        # Floats convert only where that is exact and the value is zero or ordinary.
+        if op.endswith("itofp"):
+            number = self.query.name(source.unsigned(a) if op[0] == "u" else a)
+            self.query.require(f"(> {number} {-1 if op[0] == 'u' else MIN})")
+            return self._compose(number, self.query.name(f"(abs {number})"), "0")
+        significand, scale = source._decompose(a)
+        if op in ("fpext", "fptrunc"):
+            return self._compose(a, significand, scale)
+        size = self._scaled(significand, scale)
+        number = self.query.name(f"(* {size} (| (>> {a} 63) 1))")
+        wrapped = self.wrap(number)
+        self.query.require(f"(= {number} {self.unsigned(wrapped) if op == 'fptoui' else wrapped})")
+        self.query.require(f"(> {number} {-1 if op == 'fptoui' else MIN})")
+        return wrapped
+
+    def _format(self) -> tuple[str, str]:
+        """The number of fraction bits, and the exponent's bias."""
+        bits = self._field(15 << EXPONENT_SHIFT, EXPONENT_SHIFT)
+        fraction = self.query.name(f"(- (- 63 {self.spare}) {bits})")
+        return fraction, self.query.name(f"(- (<< 1 (- {bits} 1)) 1)")
+
+    def _scaled(self, size: str, scale: str) -> str:
+        """size * 2**scale, where no bit is lost."""
+        name = self.query.name
+        up, down = name(f"(min (max {scale} 0) 63)"), name(f"(min (max (- 0 {scale}) 0) 63)")
+        result = name(f"(>> (<< {size} {up}) {down})")
+        self.query.require(f"(= (>> (<< {result} {down}) {up}) {size})")
+        self.query.require(f"(>= {result} 0)")
+        return result
+
+    def _decompose(self, a: str) -> tuple[str, str]:
+        """The magnitude as significand * 2**scale."""
+        name, (fraction, bias) = self.query.name, self._format()
+        size = self.apply("fabs", a)
+        exponent = name(f"(>> {size} {fraction})")
+        self.query.require(f"(<= {exponent} (* 2 {bias}))")
+        significand = name(f"(- {size} (<< (max (- {exponent} 1) 0) {fraction}))")
+        return significand, name(f"(- (max {exponent} 1) (+ {bias} {fraction}))")
+
+    def _compose(self, sign: str, size: str, scale: str) -> str:
+        """The float size * 2**scale, with the sign of the integer `sign`."""
+        name, (fraction, bias) = self.query.name, self._format()
+        top, nonzero = name(f"(log2 (max {size} 1))"), name(f"(min {size} 1)")
+        below = name(f"(* {nonzero} (- (+ (+ {top} {scale}) {bias}) 1))")
+        self.query.require(f"(>= {below} 0)")
+        self.query.require(f"(< {below} (* 2 {bias}))")
+        significand = self._scaled(size, name(f"(- {fraction} {top})"))
+        negative = f"(& (>> {sign} 63) {self.literal('INT_MIN')})"
+        return name(f"(| (+ (<< {below} {fraction}) {significand}) {negative})")
 
     def test(self, op: str, predicate: str, a: str, b: str) -> str:
         """A bool expression."""

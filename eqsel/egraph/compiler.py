@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from eqsel.egraph import packing as P
 from eqsel.egraph.arithmetic import Arithmetic, Query, predicate_expression
-from eqsel.egraph.schema import Table, stored_bound, table_of, view_table
+from eqsel.egraph.schema import POISON_SOURCES, Table, stored_bound, table_of, view_table
 from eqsel.rules.pattern import Node, Rule
-from eqsel.rules.scope import TESTS, is_computed
+from eqsel.rules.scope import TESTS, is_computed, matched_nodes
 from eqsel.rules.types import Relation, Shape, Slot, infer_types
 
 _EXPONENT_BITS = {16: 5, 32: 8, 64: 11}
 
 
-class Compiled(NamedTuple):
-    query: str
-    action: str
-    reads: frozenset[Table]
-    writes: frozenset[Table]
+def compile_rule(rule: Rule, name: str) -> str:
+    if rule.kind not in rule.compiled:
+        rule.compiled[rule.kind] = _Compiler(rule).compile()
+    ruleset = "infer-rules" if rule.infers else "rewrite-rules"
+    return f'(rule {rule.compiled[rule.kind]} :ruleset {ruleset} :name "{name}")'
 
 
-def compile_rule(rule: Rule) -> Compiled:
-    key = rule.kind
-    if key not in rule.compiled:
-        rule.compiled[key] = _Compiler(rule).compile()
-    compiled = rule.compiled[key]
-    assert isinstance(compiled, Compiled)
-    return compiled
+def tables_of(rule: Rule) -> tuple[set[Table], set[Table]]:
+    """The tables that a rule reads, and those that it writes."""
+    reads, writes = (
+        {_table(node) for node in matched_nodes(side) if node.args and not is_computed(node)}
+        for side in (rule.left, rule.right)
+    )
+    return reads, writes
 
 
 def _table(node: Node) -> Table:
@@ -41,10 +39,8 @@ class _Compiler:
         self.spare_flags: list[str] = []  # flags that matched nodes have beyond the pattern's
         self.pending: list[tuple[Node, str]] = []  # matched numbers that must equal a computation
         self.pending_details: list[tuple[Node, str]] = []
-        self.reads: set[Table] = set()
-        self.writes: set[Table] = set()
 
-    def compile(self) -> Compiled:
+    def compile(self) -> str:
         rule, query = self.rule, self.query
         root = self.match(rule.left)
         self.check_types()
@@ -68,7 +64,7 @@ class _Compiler:
             action = f"(edge {root} {self.build(rule.right)} (min {spare} 1))"
         else:
             action = f"(union {root} {self.build(rule.right)})"
-        return Compiled(query.text(), action, frozenset(self.reads), frozenset(self.writes))
+        return f"({query.text()}) ({action})"
 
     def match(self, node: Node) -> str:
         query, shape = self.query, self.typing.shapes[node]
@@ -90,7 +86,6 @@ class _Compiler:
             query.require(f"(= {result} (Const {type} {number}))")
             return result
         table, operand_type, flags = _table(node), query.fresh("s"), query.fresh("f")
-        self.reads.add(table)
         self.stored.append(
             (self.typing.shapes[node.args[0]], operand_type if table.operand_type else type)
         )
@@ -225,10 +220,11 @@ class _Compiler:
         first, last = _class_name(node.args[0]), _class_name(node.args[-1])
         if node.name in ("defined", "constant"):
             self.query.require(f"({node.name} {first})")
-        elif node.name == "never-poison":
-            self.query.require(f"(= (may-poison {first}) 0)")
-        elif node.name == "implies-poison":
-            self.query.require(f"(= (& (may-poison {first}) (not-i64 (must-poison {last}))) 0)")
+        elif node.name.endswith("poison"):
+            may = f"(>> {self.query.name(f'(poison {first})')} {POISON_SOURCES + 1})"
+            must = f"(& {self.query.name(f'(poison {last})')} {(1 << POISON_SOURCES) - 1})"
+            unexplained = may if node.name == "never-poison" else f"(& {may} (not-i64 {must}))"
+            self.query.require(f"(= {unexplained} 0)")
 
     def build(self, node: Node) -> str:
         if node.kind in ("variable", "named"):
@@ -236,7 +232,6 @@ class _Compiler:
         if is_computed(node):
             return f"(Const {self.type(node)} {self.number(node)})"
         table = _table(node)
-        self.writes.add(table)
         operand_type = self.type(node.args[0]) if table.operand_type else ""
         args = map(self.build, node.args)
         return table.row(self.type(node), operand_type, str(node.flags), self.detail(node), *args)

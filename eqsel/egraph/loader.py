@@ -1,4 +1,4 @@
-"""Terms into egglog commands, and egglog's rows back into snapshots."""
+"""Terms into egglog actions."""
 
 from __future__ import annotations
 
@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from eqsel.egraph.packing import SLICE_SHIFT, TypeCodes
-from eqsel.egraph.schema import Table, stored_bound, table_of
-from eqsel.egraph.snapshot import ENode, Snapshot
+from eqsel.egraph.schema import POISON_SOURCES, stored_bound, table_of
 from eqsel.ir import flags as F
-from eqsel.ir.operators import OPERATORS, can_make_poison
-from eqsel.ir.terms import Term, constant, postorder
+from eqsel.ir.operators import OPERATORS, can_make_poison, can_trap
+from eqsel.ir.terms import Term, postorder
 from eqsel.ir.types import signed
 
-_NUMERIC_DETAILS = ("icmp", "fcmp", "is.fpclass")
-_SOURCE_BITS = 62
+NUMERIC_DETAILS = ("icmp", "fcmp", "is.fpclass")
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,8 @@ class Problem:
 
     roots: tuple[Term, ...]
     facts: tuple[Term, ...] = ()
+    iterations: int = 6
+    nodes: int = 600  # it stops growing once it has more
 
 
 def graph_op(term: Term) -> str:
@@ -40,121 +40,64 @@ def _small(term: Term) -> int | None:
 
 
 class Loader:
-    """Holds the numbering of one batch of slices."""
+    """Writes the actions that add a batch of slices, numbered from `first`."""
 
-    def __init__(self, problems: Sequence[Problem], tracks_poison: bool) -> None:
+    def __init__(self, problems: Sequence[Problem], first: int, tracks_poison: bool) -> None:
+        self.problems, self.first = problems, first
         self.types = TypeCodes()
-        self.ops: dict[str, None] = {}
-        self._loaded: list[tuple[int, Term]] = []
-        self._interned: list[Any] = []
+        self.interned: list[Any] = []
         self._numbers: dict[Any, int] = {}
-        self._count = len(problems)
         self._tracks_poison = tracks_poison
-        self.actions = [self._load(index, problem) for index, problem in enumerate(problems)]
+        self.actions = [self._load(index, each) for index, each in enumerate(problems, first)]
 
-    @property
-    def size(self) -> int:
-        return len(self._loaded)
+    @staticmethod
+    def operators(problems: Sequence[Problem]) -> set[str]:
+        terms = postorder(term for each in problems for term in (*each.roots, *each.facts))
+        return {graph_op(term) for term in terms if term.args and term.op != "freeze"}
 
     def _intern(self, value: Any) -> int:
         if value not in self._numbers:
-            self._numbers[value] = len(self._interned)
-            self._interned.append(value)
+            self._numbers[value] = len(self.interned)
+            self.interned.append(value)
         return self._numbers[value]
 
-    def _load(self, index: int, problem: Problem) -> list[str]:
-        """Actions that add one slice. They name its terms by `let`, so none nests deeply."""
+    def _expression(self, term: Term, base: int, names: dict[Term, str]) -> str:
+        type = base | self.types.pack(term.type)
+        if (value := _small(term)) is not None:
+            return f"(Const {type} {value})"
+        if not term.args or term.op == "freeze":
+            return f"({'Other' if term.op == 'const' else 'Input'} {type} {self._intern(term)})"
+        op = graph_op(term)
+        detail = term.detail if op in NUMERIC_DETAILS else self._intern(term.detail)
+        columns = (type, base | self.types.pack(term.args[0].type), term.flags, detail)
+        return table_of(op).row(*map(str, columns), *(names[arg] for arg in term.args))
+
+    def _load(self, index: int, problem: Problem) -> str:
         names: dict[Term, str] = {}
         actions: list[str] = []
         defined: set[Term] = set()
         base = index << SLICE_SHIFT
         terms = postorder([*problem.roots, *problem.facts])
         for term in terms:
-            name = names[term] = f"x{len(self._loaded)}"
-            type = base | self.types.pack(term.type)
-            if (value := _small(term)) is not None:
-                actions.append(f"(let {name} (Const {type} {value}))")
-            elif not term.args or term.op == "freeze":
-                actions.append(f"(let {name} (Opaque {type} {self._intern(term)})) (leaf {name})")
-                if term.op == "const":
-                    actions.append(f"(constant {name})")
-            else:
-                op = graph_op(term)
-                self.ops[op] = None
-                detail = term.detail if op in _NUMERIC_DETAILS else self._intern(term.detail)
-                columns = (type, base | self.types.pack(term.args[0].type), term.flags, detail)
-                row = table_of(op).row(*map(str, columns), *(names[arg] for arg in term.args))
-                actions.append(f"(let {name} {row})")
+            name = f"x{len(names)}"
+            actions.append(f"(let {name} {self._expression(term, base, names)})")
+            names[term] = name
             if _is_defined(term, defined):
                 defined.add(term)
-                actions.append(f"(defined {name})")
-            actions.append(f"(set (loaded {len(self._loaded)}) {name})")
-            self._loaded.append((index, term))
+                # The graph sees the rest for itself. A loaded divide has run, so it did not trap.
+                if can_trap(term) or (
+                    term.op in ("const", "shufflevector") and _small(term) is None
+                ):
+                    actions.append(f"(defined {name})")
         for fact in problem.facts:
-            actions.append(
-                f"(assumed {names[fact]} (Const {base | self.types.pack(fact.type)} -1))"
-            )
-            actions += _bounds(fact, names)
+            true = f"(Const {base | self.types.pack(fact.type)} -1)"
+            actions += [f"(assumed {names[fact]} {true})", *_bounds(fact, names)]
         if self._tracks_poison:
             actions += _poison_sources(terms, names)
-        return actions
-
-    def snapshots(self, graph: Any) -> list[Snapshot]:
-        snapshots = [Snapshot() for _ in range(self._count)]
-        functions, number = graph.freeze().functions, graph.value_to_i64
-        classes: dict[Any, int] = {}
-        owner: dict[int, Snapshot] = {}
-        types: dict[Any, tuple[Snapshot, Any]] = {}
-
-        def place(value: Any) -> tuple[Snapshot, Any]:
-            code = number(value)
-            types[value] = snapshots[code >> SLICE_SHIFT], self.types.unpack(code)
-            return types[value]
-
-        for name in ("Const", "Opaque"):
-            for row in functions[name].rows:
-                code, value = row.inputs
-                snapshot, type = types.get(code) or place(code)
-                leaf = (
-                    constant(type, number(value))
-                    if name == "Const"
-                    else self._interned[number(value)]
-                )
-                class_id = classes.setdefault(row.output, len(classes))
-                snapshot.at(class_id).leaves.append(leaf)
-                owner[class_id] = snapshot
-        for name in sorted(name for name in functions if name.startswith("op.")):
-            op = "bitcast" if name == "op.reshape" else name[3:]
-            table: Table = table_of(name[3:])
-            turns = OPERATORS[op].commutative or op in F.PREDICATES
-            first = -table.arity
-            for row in functions[name].rows:
-                if row.subsumed:
-                    continue
-                columns = row.inputs
-                args = tuple([classes.setdefault(arg, len(classes)) for arg in columns[first:]])
-                if turns and args[0] < args[1]:
-                    continue
-                snapshot, type = types.get(columns[0]) or place(columns[0])
-                flags = number(columns[1 + table.operand_type]) if table.flags else 0
-                detail = number(columns[first - 1]) if table.detail else None
-                if table.detail and op not in _NUMERIC_DETAILS:
-                    detail = self._interned[detail]  # type: ignore[index]
-                class_id = classes.setdefault(row.output, len(classes))
-                snapshot.at(class_id).nodes.append(ENode(op, type, args, flags, detail))
-                owner[class_id] = snapshot
-        for row in functions["edge"].rows:
-            source, target = (classes.get(value) for value in row.inputs[:2])
-            if source in owner and target in owner and source != target:
-                owner[source].at(source).refinements.append(target)
-        for row in functions["loaded"].rows:
-            index, term = self._loaded[number(row.inputs[0])]
-            snapshots[index].class_of[term] = classes[row.output]
-        return snapshots
+        return " ".join(actions)
 
 
 def _is_defined(term: Term, defined: set[Term]) -> bool:
-    """What the graph cannot see for itself. A loaded divide has run, so it did not trap."""
     if term.op in ("input", "freeze"):
         return True
     if term.args and (term.flags or OPERATORS[term.op].hazard == "choice"):
@@ -192,15 +135,16 @@ def _poison_sources(terms: list[Term], names: dict[Term, str]) -> list[str]:
     for term in terms:
         may[term] = must[term] = 0
         if can_make_poison(term):
-            may[term] = 1 << min(count, _SOURCE_BITS)
-            must[term] = may[term] if count < _SOURCE_BITS else 0
+            may[term] = 1 << min(count, POISON_SOURCES)
+            must[term] = may[term] if count < POISON_SOURCES else 0
             count += 1
         for position, arg in enumerate(() if term.op == "freeze" else term.args):
             lanewise = OPERATORS[term.op].is_strict or term.op == "select"
-            may[term] |= may[arg] if lanewise or not may[arg] else 1 << _SOURCE_BITS
+            may[term] |= may[arg] if lanewise or not may[arg] else 1 << POISON_SOURCES
             if lanewise and (term.op != "select" or position == 0):
                 must[term] |= must[arg]
     return [
-        f"(set (may-poison {names[term]}) {may[term]}) (set (must-poison {names[term]}) {must[term]})"
+        f"(set (poison {names[term]}) {may[term] << POISON_SOURCES + 1 | must[term]})"
         for term in terms
+        if term.op != "const"
     ]

@@ -1,32 +1,29 @@
-"""Run a rule set over slices, to saturation or to a bound."""
+"""Run a rule set over slices, to saturation or to a bound.
+
+All slices of a module share one database but no node. Each is retired when it reaches its own
+bound, so what is found for a slice never depends on its neighbours.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from eqsel.egraph.compiler import compile_rule
+from eqsel.egraph.compiler import compile_rule, tables_of
 from eqsel.egraph.loader import Loader, Problem
 from eqsel.egraph.native import Egglog
-from eqsel.egraph.schema import PREAMBLE, Table, engine_rules, prune_rule, table_of
+from eqsel.egraph.reader import count_nodes, read_snapshots
+from eqsel.egraph.schema import PREAMBLE, Table, engine_rules, housekeeping_rules, table_of
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.rules.pattern import Rule
 
-_BATCH = 96
-_SETTLE = "(repeat 12 (run settle))"
-_INFER = "(repeat 3 (run infer-rules))"
+_MOST_SLICES = 2000  # in the database at one time
+_CHEAP_TO_RETIRE = 4000  # nodes
+_SETTLE = "(repeat 12 (run settle)) (repeat 3 (run infer-rules))"
 # Facts join `true` late, once rules have found the other ways of saying them.
-_ASSUME_AFTER = 2
-
-
-@dataclass(frozen=True)
-class Limits:
-    iterations: int = 6
-    # A batch stops growing once it has this many rows for each loaded term, plus the allowance.
-    growth: int = 80
-    allowance: int = 3000
+_ASSUME_IN = 2
 
 
 @dataclass
@@ -38,21 +35,46 @@ class Statistics:
 
 
 class Engine:
-    """An egglog database that holds the rules, and is emptied after each batch of slices."""
+    """An egglog database that keeps its rules from one module to the next."""
 
     def __init__(self, rules: Sequence[Rule], statistics: Statistics | None = None) -> None:
         self._egglog = Egglog()
         self._egglog.run(PREAMBLE)
         self._rules, self._statistics = rules, statistics
-        self._waiting = dict(enumerate(map(compile_rule, rules)))
+        self._waiting = dict(enumerate(map(tables_of, rules)))
         self._tables: set[Table] = set()
-        self._tracks_poison = any("-poison" in rule.query for rule in self._waiting.values())
+        self._tracks_poison = any("poison" in g.name for rule in rules for g in rule.guards)
+        self._slices = self._nodes = 0  # since the database was last empty
+        self._growing: list[int] = []
 
-    def saturate(self, problems: Sequence[Problem], limits: Limits) -> Iterator[Snapshot]:
-        for start in range(0, len(problems), _BATCH):
-            yield from self._run(
-                Loader(problems[start : start + _BATCH], self._tracks_poison), limits
-            )
+    def clear(self) -> None:
+        """Forget all slices."""
+        if self._slices:
+            self._egglog.run(["(pop)"])
+            self._slices, self._nodes, self._growing = 0, 0, []
+
+    def saturate(self, problems: Sequence[Problem]) -> list[Snapshot]:
+        self._declare(map(table_of, Loader.operators(problems)))
+        snapshots: dict[Problem, Snapshot] = {}
+        for iterations in sorted({problem.iterations for problem in problems}, reverse=True):
+            alike = [problem for problem in problems if problem.iterations == iterations]
+            for start in range(0, len(alike), _MOST_SLICES):
+                batch = alike[start : start + _MOST_SLICES]
+                self._make_room(len(batch))
+                loader = Loader(batch, self._slices, self._tracks_poison)
+                snapshots.update(zip(batch, self._run(loader, iterations), strict=True))
+        return [snapshots[problem] for problem in problems]
+
+    def _make_room(self, count: int) -> None:
+        """Stop the last batch. Starting afresh has a fixed cost, and retiring one for each node."""
+        if self._slices + count > _MOST_SLICES or self._nodes > _CHEAP_TO_RETIRE:
+            self.clear()
+        self._retire(self._growing)
+
+    def _retire(self, slices: Sequence[int]) -> None:
+        if slices:
+            self._act(f"retire-{slices[0]}", [" ".join(f"(retiring {each})" for each in slices)])
+            self._egglog.run(["(run retire 1)"])
 
     def _declare(self, tables: Iterable[Table]) -> None:
         """Add these operators and the rules that they wake; the others could never match."""
@@ -61,24 +83,21 @@ class Engine:
         while fresh:
             self._tables |= fresh
             for table in sorted(fresh):
-                is_view = table.name.startswith("view.")
                 commands.insert(0, table.declaration)
-                commands += [prune_rule(table)] if is_view else engine_rules(table.name[3:])
-            woken = [index for index, rule in self._waiting.items() if rule.reads <= self._tables]
+                commands += housekeeping_rules(table)
+                commands += engine_rules(table.name[3:]) if table.name.startswith("op.") else ()
             fresh = set()
-            for index in woken:
-                rule = self._waiting.pop(index)
-                fresh |= rule.writes - self._tables
-                ruleset = "infer-rules" if self._rules[index].infers else "rewrite-rules"
-                commands.append(
-                    f'(rule ({rule.query}) ({rule.action}) :ruleset {ruleset} :name "#{index}")'
-                )
+            for index, (reads, writes) in list(self._waiting.items()):
+                if reads <= self._tables:
+                    del self._waiting[index]
+                    fresh |= writes - self._tables
+                    commands.append(compile_rule(self._rules[index], f"#{index}"))
         if commands:
+            self.clear()
             self._egglog.run(commands)
 
-    def _step(self, schedule: str) -> list[int]:
-        """Run a schedule; returns the size of each table."""
-        ran, sizes = self._egglog.run([f"(run-schedule {schedule})", "(print-size)"])
+    def _step(self, schedule: str) -> None:
+        (ran,) = self._egglog.run([f"(run-schedule {schedule})"])
         if self._statistics is not None:
             report, seconds = ran.report, self._statistics.seconds
             times = report.search_and_apply_time_per_rule
@@ -87,29 +106,35 @@ class Engine:
                     index = int(name[1:])
                     self._statistics.matches[index] += count
                     seconds[index] = seconds.get(index, 0) + times[name].total_seconds()
-        return [size for _, size in sizes.sizes]
 
-    def _run(self, loader: Loader, limits: Limits) -> list[Snapshot]:
-        self._declare(map(table_of, loader.ops))
-        loading = [f"(rule () ({' '.join(actions)}) :ruleset load)" for actions in loader.actions]
-        self._egglog.run(["(push)", "(ruleset load)", *loading, "(run load 1)"])
-        try:
-            sizes = self._step(f"{_SETTLE} {_INFER}")
-            stop, iteration = "iteration limit", 0
-            while iteration < limits.iterations:
-                iteration += 1
-                assume = "(run assume)" if iteration == _ASSUME_AFTER else ""
-                before = sizes
-                sizes = self._step(f"(run rewrite-rules) {assume} {_SETTLE} {_INFER}")
-                if sizes == before and iteration > _ASSUME_AFTER:
-                    stop = "saturated"
-                    break
-                if sum(sizes) > limits.growth * loader.size + limits.allowance:
-                    stop = "size limit"
-                    break
-            snapshots = loader.snapshots(self._egglog.graph)
-        finally:
-            self._egglog.run(["(pop)"])
-        for snapshot in snapshots:
-            snapshot.iterations, snapshot.stop = iteration, stop
+    def _act(self, name: str, actions: Iterable[str]) -> None:
+        rules = [f"(rule () ({each}) :ruleset {name})" for each in actions]
+        self._egglog.run([f"(ruleset {name})", *rules, f"(run {name} 1)"])
+
+    def _run(self, loader: Loader, iterations: int) -> list[Snapshot]:
+        graph, first = self._egglog.graph, self._slices
+        if not first:
+            self._egglog.run(["(push)"])
+        self._slices += len(loader.problems)
+        self._act(f"load-{first}", loader.actions)
+        self._step(_SETTLE)
+        active = dict(enumerate(loader.problems, first))
+        stops: dict[int, tuple[int, str]] = {}
+        sizes: Counter[int] = Counter()
+        for iteration in range(1, iterations + 1):
+            assume = "(run assume)" if iteration == _ASSUME_IN else ""
+            self._step(f"(run rewrite-rules) {assume} {_SETTLE}")
+            if iteration in (1, iterations):
+                continue
+            before, sizes = sizes, count_nodes(graph)
+            full = [index for index, problem in active.items() if sizes[index] > problem.nodes]
+            stops |= {i: (iteration, "saturated") for i in active if before.get(i, 0) == sizes[i]}
+            stops |= dict.fromkeys(full, (iteration, "size limit"))
+            self._retire([index for index in active if index in stops and sizes[index]])
+            if not (active := {i: problem for i, problem in active.items() if i not in stops}):
+                break
+        self._growing, self._nodes = list(active), self._nodes + sum(sizes.values())
+        snapshots = read_snapshots(graph, loader)
+        for index, snapshot in enumerate(snapshots, first):
+            snapshot.iterations, snapshot.stop = stops.get(index, (iterations, "iteration limit"))
         return snapshots

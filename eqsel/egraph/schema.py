@@ -12,7 +12,7 @@ from functools import cache
 from typing import NamedTuple
 
 from eqsel.egraph.arithmetic import MIN, Arithmetic, Query, swapped
-from eqsel.egraph.packing import LANES_MASK, LANES_SHIFT
+from eqsel.egraph.packing import LANES_MASK, LANES_SHIFT, SLICE_SHIFT, WIDTH_MASK, WIDTH_SHIFT
 from eqsel.ir.operators import OPERATORS
 from eqsel.rules.expressions import COMPUTABLE, WITH_DETAIL
 from eqsel.rules.scope import TESTS
@@ -27,23 +27,33 @@ BOUND_MERGES = {
     "signed-max": "min",
 }
 
+# `poison` holds two bit sets of this many sources, and one bit for all the others: above, those that
+# may poison the class; below, those that surely do.
+POISON_SOURCES = 30
+
 PREAMBLE = [
     "(sort E)",
     "(constructor Const (i64 i64) E)",
-    "(constructor Opaque (i64 i64) E)",  # inputs, freezes, and constants that fit no i64
+    "(constructor Input (i64 i64) E)",
+    "(constructor Other (i64 i64) E)",  # a constant that is no single i64
     "(relation edge (E E i64))",  # the last column is 0 for an equality
     "(relation defined (E))",
     "(relation constant (E))",
     "(relation leaf (E))",
     "(relation assumed (E E))",
-    "(function loaded (i64) E :merge old)",
-    "(function may-poison (E) i64 :merge old)",
-    "(function must-poison (E) i64 :merge (| old new))",
+    "(relation retiring (i64))",
+    "(function poison (E) i64 :merge (min old new))",
     *(f"(function {b} (E) i64 :merge ({merge} old new))" for b, merge in BOUND_MERGES.items()),
-    *(f"(ruleset {name})" for name in ("rewrite-rules", "infer-rules", "settle", "assume")),
+    *(
+        f"(ruleset {name})"
+        for name in ("rewrite-rules", "infer-rules", "settle", "assume", "retire")
+    ),
     "(rule ((edge a b 0)) ((union a b) (delete (edge a b 0))) :ruleset settle)",
     "(rule ((edge a b k) (defined a)) ((union a b) (delete (edge a b k))) :ruleset settle)",
     "(rule ((= c (Const t v))) ((defined c) (constant c) (leaf c)) :ruleset settle)",
+    "(rule ((= c (Const t v))) ((set (poison c) 0)) :ruleset settle)",
+    "(rule ((= c (Input t v))) ((defined c) (leaf c)) :ruleset settle)",
+    "(rule ((= c (Other t v))) ((constant c) (leaf c)) :ruleset settle)",
     "(rule ((assumed a b)) ((edge a b 1)) :ruleset assume)",
 ]
 
@@ -89,20 +99,24 @@ def _settle(query: str, action: str) -> str:
     return f"(rule ({query}) ({action}) :ruleset settle)"
 
 
-def prune_rule(table: Table) -> str:
-    """A class that holds a constant or an input needs no other node, and would become a hub."""
-    node = table.row(
-        "t", "s", "f", "d", *"abcdefgh"[: table.arity].replace("d", "x").replace("f", "y")
-    )
-    return _settle(f"(= r {node}) (leaf r)", f"(subsume {node})")
+def housekeeping_rules(table: Table) -> list[str]:
+    """Hide the nodes of a retired slice, and those of a class that holds a constant or an input.
+
+    Such a class needs no other node, and would become a hub that matches nearly everything.
+    """
+    node = table.row("t", "s", "f", "d", *(f"a{index}" for index in range(table.arity)))
+    retired = f"(= r {node}) (= n (>> t {SLICE_SHIFT})) (retiring n)"
+    return [
+        _settle(f"(= r {node}) (leaf r)", f"(subsume {node})"),
+        f"(rule ({retired}) ((subsume {node})) :ruleset retire)",
+    ]
 
 
 def engine_rules(op: str) -> Iterator[str]:
-    """Commutation, definedness, folding and pruning for one operator."""
+    """Commutation, definedness and folding for one operator."""
     table, operator = table_of(op), OPERATORS["bitcast" if op == "reshape" else op]
     args = "abc"[: table.arity]
     node, plain = (table.row("t", "s", flags, "d", *args) for flags in "f0")
-    yield prune_rule(table)
     if operator.commutative or op in ("icmp", "fcmp"):
         turned = table.row("t", "s", "f", swapped("d"), "b", "a")
         yield _settle(f"(= r {node})", f"(union r {turned})")
@@ -122,8 +136,7 @@ def _safety(op: str, last: str) -> str | None:
     if operator.traps:
         return f"{amount} (!= v 0) (!= v -1)"
     if operator.hazard == "shift":
-        query = Query()
-        return f"{amount} (>= v 0) (< v {Arithmetic(query, 't').width}) {query.text()}"
+        return f"{amount} (>= v 0) (< v (>> (& t {WIDTH_MASK}) {WIDTH_SHIFT}))"
     if operator.hazard == "lane" and op != "shufflevector":
         return f"{amount} (>= v 0) (< v (>> (& s {LANES_MASK}) {LANES_SHIFT}))"
     return None if operator.hazard else ""

@@ -43,19 +43,18 @@ class Greedy:
         self._settle(limit, {*weights.free, *given})
 
     def _settle(self, limit: float, free: set[Term]) -> None:
-        best, order = self.best, itertools.count()
-        queue: list[tuple[float, int, int, Choice]] = []
+        best, serial = self.best, itertools.count()
+        queue: list[tuple[float, int, int, int, Choice]] = []
+
+        def offer(class_id: int, choice: Choice) -> None:
+            term = choice.term
+            priority = choice.cost if term.args else -2 if term.op == "const" else -1
+            heapq.heappush(queue, (priority, term.rank, next(serial), class_id, choice))
+
         users: dict[int, list[tuple[int, ENode | None]]] = {}
         for class_id, found in self.snapshot.classes.items():
             for leaf in found.leaves:
-                queue.append(
-                    (
-                        -2 if leaf.op == "const" else -1,
-                        next(order),
-                        class_id,
-                        Choice(0, leaf, _NOTHING),
-                    )
-                )
+                offer(class_id, Choice(0, leaf, _NOTHING))
             for node in found.nodes:
                 for arg in set(node.args):
                     users.setdefault(arg, []).append((class_id, node))
@@ -63,22 +62,17 @@ class Greedy:
                 users.setdefault(refinement, []).append((class_id, None))
         for term, class_id in self.snapshot.class_of.items():
             if term in free and term.args:
-                queue.append((0, next(order), class_id, Choice(0, term, _NOTHING)))
-        heapq.heapify(queue)
+                offer(class_id, Choice(0, term, _NOTHING))
         while queue:
-            rank, _, class_id, choice = heapq.heappop(queue)
+            *_, class_id, choice = heapq.heappop(queue)
             if class_id in best:
                 continue
             best[class_id] = choice
             for user, used_by in users.get(class_id, ()):
-                if user in best:
-                    continue
-                if used_by is None:
-                    heapq.heappush(queue, (rank, next(order), user, choice))
-                elif (made := self.build(used_by)) and made.cost <= limit:
-                    heapq.heappush(
-                        queue, (made.cost if made.term.args else -2, next(order), user, made)
-                    )
+                if user not in best:
+                    made = self.build(used_by) if used_by else choice
+                    if made and made.cost <= limit:
+                        offer(user, made)
 
     def build(self, node: ENode) -> Choice | None:
         """`node` on the best operands, if they are all settled."""
@@ -109,7 +103,7 @@ class Greedy:
             reached += [other for other in members.refinements if other not in reached]
             made = [self.best.get(each), *map(self.build, members.nodes)]
             found.update({c.term: c.cost + self.weights.as_root(c.term) for c in made if c})
-        return sorted(found, key=found.__getitem__)
+        return sorted(found, key=lambda term: (round(found[term], 7), term.rank))
 
     def neighbours(self, program: Program) -> Iterator[Program]:
         """The programs that differ from `program` in the choice for one class."""
@@ -129,8 +123,8 @@ def extract(greedy: Greedy, spellings: Sequence[Program]) -> Program:
         return [t for each in classes for t in source.options(each)[:_TRIED_FOR_EACH_ROOT]]
 
     alone = [options(greedy, index) or [root] for index, root in enumerate(start)]
-    together = tuple(min(terms, key=lambda term: weights.total([term])) for terms in alone)
-    best = min([start, together], key=weights.total)
+    together = tuple(min(terms, key=lambda term: weights.order([term])) for terms in alone)
+    best = min([start, together], key=weights.order)
     if len(start) == 1:
         return best
     # What one root needs anyway is free to the others.
@@ -148,6 +142,6 @@ def extract(greedy: Greedy, spellings: Sequence[Program]) -> Program:
             )
             best = min(
                 [best, users_changed, alone_changed] if best[index].args else [best],
-                key=weights.total,
+                key=weights.order,
             )
     return best

@@ -15,16 +15,16 @@ from eqsel.targets.model import CpuModel
 _INSTRUCTION, _UNUSUAL, _NEW = 0.02, 0.002, 0.0001
 
 
-def _is_unusual(term: Term) -> bool:
-    """Whether LLVM would spell this differently."""
+def _oddness(term: Term) -> int:
+    """How far this is from the way LLVM would write it."""
     op, args = term.op, term.args
     if op == "select":
-        return args[0] in args[1:] or (
-            term.type.is_bool and args[0].type is term.type and "const" in (args[1].op, args[2].op)
-        )
-    if op == "icmp":
-        return args[1].op == "const" and term.detail & 7 in (F.LESS | F.EQUAL, F.GREATER | F.EQUAL)
-    return op == "sub" and args[1].op == "const"
+        is_logical = term.type is args[0].type and "const" in (args[1].op, args[2].op)
+        return 2 if args[0] in args[1:] else int(is_logical)
+    if OPERATORS[op].traps or op in ("fdiv", "frem"):
+        return 4
+    is_loose = op == "icmp" and term.detail & 7 in (F.LESS | F.EQUAL, F.GREATER | F.EQUAL)
+    return int((is_loose or op == "sub") and args[1].op == "const")
 
 
 def _turned(term: Term) -> Term | None:
@@ -43,18 +43,18 @@ class Weights:
         )
         self._spellings = {
             turned: term
-            for term in postorder([*piece.roots, *without_flags(piece.roots)])
+            for term in self.existing
             if term.args and (turned := _turned(term)) and turned not in self.existing
         }
+        self._totals: dict[tuple[Term, ...], float] = {}
         self._weights: dict[Term, float] = dict.fromkeys(self.free, 0.0)
 
     def spelled(self, term: Term) -> Term:
         """With operands in the order that the program has, or else with a constant last."""
-        if term in self._spellings:
-            return self._spellings[term]
-        if len(term.args) == 2 and term.args[0].op == "const" and term not in self.existing:
-            return _turned(term) or term
-        return term
+        if term in self._spellings or len(term.args) != 2 or term in self.existing:
+            return self._spellings.get(term, term)
+        first, second = ((arg.op == "const", arg.rank) for arg in term.args)
+        return (_turned(term) or term) if first > second else term
 
     def of(self, term: Term) -> float:
         weight = self._weights.get(term)
@@ -62,7 +62,7 @@ class Weights:
             weight = 0.0
             if term.args:
                 weight = self.model.weigh(self.model.price(term), self.objective) + _INSTRUCTION
-                weight += _UNUSUAL * _is_unusual(term) + _NEW * (term not in self.existing)
+                weight += _UNUSUAL * _oddness(term) + _NEW * (term not in self.existing)
             self._weights[term] = weight
         return weight
 
@@ -74,7 +74,15 @@ class Weights:
 
     def total(self, roots: Sequence[Term]) -> float:
         """Shared work counts once."""
-        return self.sum(postorder(roots)) + sum(map(self.as_root, dict.fromkeys(roots)))
+        key = tuple(roots)
+        if key not in self._totals:
+            registers = sum(map(self.as_root, dict.fromkeys(roots)))
+            self._totals[key] = round(self.sum(postorder(roots)) + registers, 7)
+        return self._totals[key]
+
+    def order(self, roots: Sequence[Term]) -> tuple[float, ...]:
+        """A sort key in which no tie depends on the order that egglog happened to use."""
+        return self.total(roots), *(root.rank for root in roots)
 
     def sum(self, terms: Iterable[Term]) -> float:
         # Rounded, so that the order of a set cannot decide a tie.

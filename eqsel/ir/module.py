@@ -24,7 +24,7 @@ from eqsel.ir.lexing import (
 _DEFINITION = re.compile(r"^define .*\{\n(?:[^}\n].*\n|\n)*\}\n", re.M)
 _FUNCTION_NAME = re.compile(rf"@({NAME})\(")
 _LABEL = re.compile(rf"({NAME}):")
-_LABEL_USE = re.compile(rf"label (%{NAME})")
+_LABEL_USE = re.compile(rf'label (%{NAME})|"[^"]*"')
 _RESULT = re.compile(rf"  (%{NAME}) = ")
 _STRING_ATTRIBUTE = re.compile(r'"([^"]*)"(?:="([^"]*)")?|(\w+)(?:\(([^)]*)\))?')
 
@@ -92,7 +92,7 @@ class Block:
 
     @property
     def successors(self) -> list[str]:
-        return _LABEL_USE.findall(self.terminator.text)
+        return [name for name in _LABEL_USE.findall(self.terminator.text) if name]
 
 
 @dataclass(frozen=True)

@@ -87,13 +87,8 @@ class Values:
     def _allows(self, type: Type) -> bool:
         if type.fields:
             return len(type.fields) <= 8 and all(map(self._allows, type.fields))
-        if type.kind == "float":
-            return (
-                self._floats
-                and type.scalar.text in ("half", "float", "double")
-                and type.lanes <= MOST_LANES
-            )
-        return type.bits <= WIDEST and type.lanes <= MOST_LANES
+        fits = type.bits <= WIDEST and type.lanes <= MOST_LANES
+        return fits and (type.kind != "float" or (self._floats and "bfloat" not in type.text))
 
     def is_annotated(self, name: str) -> bool:
         """Whether a modelled instruction promises more than its term says."""

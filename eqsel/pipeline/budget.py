@@ -19,3 +19,8 @@ def is_worth_loading(site: Site, in_small_function: bool) -> bool:
 def thorough_sites(sites: Sequence[Site], in_small_function: bool, effort: str) -> Sequence[Site]:
     """The sites that also get a search, and whose rival forms are all compiled."""
     return sites if in_small_function or effort == "high" else []
+
+
+def graph_bounds(thorough: bool, effort: str) -> tuple[int, int]:
+    """The most iterations for one slice, and the number of nodes past which it stops growing."""
+    return (9, 2000) if effort == "high" else (6, 400) if thorough else (4, 200)

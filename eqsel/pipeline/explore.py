@@ -13,6 +13,7 @@ from eqsel.extract.greedy import Greedy, Program, extract
 from eqsel.extract.weights import Weights
 from eqsel.ir.slices import Slice, without_flags
 from eqsel.ir.terms import postorder
+from eqsel.pipeline.budget import graph_bounds
 from eqsel.pipeline.repair import is_placeable, with_old_flags
 from eqsel.pipeline.tools import Tools
 from eqsel.targets.model import CANONICAL, CpuModel
@@ -57,7 +58,7 @@ class Exploration:
                 self.found[program] = origin
 
     def best(self, view: Weights) -> Program:
-        return min(self.found, key=view.total)
+        return min(self.found, key=view.order)
 
     def candidates(self) -> list[Program]:
         """The forms worth a closer look, most promising first and no two much alike."""
@@ -65,12 +66,12 @@ class Exploration:
         fresh = [p for p in self.found if with_old_flags(piece, p) != piece.roots]
         if not self.thorough or self.model.is_canonical:
             cheaper = [p for p in fresh if weights.total(p) < weights.total(piece.roots) - 1e-6]
-            return sorted(cheaper, key=weights.total)[:3]
+            return sorted(cheaper, key=weights.order)[:3]
         rankings = []
         for view in self.views:
             costs = {program: view.total(program) for program in fresh}
             limit = min([view.total(piece.roots), *costs.values()]) + _RIVAL_MARGIN
-            rankings.append(sorted((p for p in fresh if costs[p] <= limit), key=costs.__getitem__))
+            rankings.append(sorted((p for p in fresh if costs[p] <= limit), key=view.order))
         chosen: dict[Program, None] = {}
         for ranking in rankings:
             looks: Counter[object] = Counter()
@@ -82,7 +83,7 @@ class Exploration:
                 looks[look] += 1
                 if looks[look] <= 2 and picked < _MOST_RIVALS:
                     chosen[program], picked = None, picked + 1
-        return sorted(chosen, key=weights.total)
+        return sorted(chosen, key=weights.order)
 
 
 def spellings_of(program: Program) -> list[Program]:
@@ -90,9 +91,9 @@ def spellings_of(program: Program) -> list[Program]:
     return list(dict.fromkeys([program, tuple(without_flags(program))]))
 
 
-def problem_of(piece: Slice, programs: Sequence[Program]) -> Problem:
+def problem_of(piece: Slice, programs: Sequence[Program], bounds: tuple[int, int]) -> Problem:
     roots = (root for program in programs for each in spellings_of(program) for root in each)
-    return Problem((*roots, *piece.staying), piece.facts)
+    return Problem((*roots, *piece.staying), piece.facts, *bounds)
 
 
 def explore(explorations: Sequence[Exploration], tools: Tools) -> None:
@@ -100,7 +101,12 @@ def explore(explorations: Sequence[Exploration], tools: Tools) -> None:
     for each in explorations:
         each.found[each.slice.roots] = "input"
     for round_number in range(_ROUNDS):
-        problems = {each: problem_of(each.slice, programs) for each, programs in pending.items()}
+        problems = {
+            each: problem_of(
+                each.slice, programs, graph_bounds(each.thorough, tools.options.effort)
+            )
+            for each, programs in pending.items()
+        }
         snapshots = tools.saturate(problems.values())
         following = {}
         for each, programs in pending.items():
@@ -149,4 +155,4 @@ def _search(each: Exploration, tools: Tools) -> list[Program]:
     each.searched.add(start)
     programs = tools.search(each.slice, start)
     each.add(programs, "search")
-    return sorted((p for p in programs if p in each.found), key=each.views[-1].total)
+    return sorted((p for p in programs if p in each.found), key=each.views[-1].order)

@@ -58,6 +58,7 @@ def rewrite_expressions(
     selector = Selector(module, tools)
     kept = selector.confirm(selector.winners(works))
     if (limit := tools.options.rewrite_limit) is not None:
+        limit -= sum(len(work.result.rewrites) for work in works)
         kept = _first_edits(module, works, kept, limit)
     for work, (edits, function) in kept.items():
         result = work.result

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from eqsel.egraph.loader import Problem
-from eqsel.egraph.saturate import Engine, Limits
+from eqsel.egraph.saturate import Engine
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Program
 from eqsel.ir.slices import Slice
@@ -16,8 +16,6 @@ from eqsel.rules.catalog import RuleSet
 
 if TYPE_CHECKING:
     from eqsel.verify.prover import Prover
-
-_LIMITS = {"normal": Limits(), "high": Limits(iterations=9, growth=150, allowance=10_000)}
 
 
 @lru_cache(maxsize=2)
@@ -32,7 +30,9 @@ class Tools:
 
     @cached_property
     def engine(self) -> Engine:
-        return _engine(self.rules)
+        engine = _engine(self.rules)
+        engine.clear()
+        return engine
 
     @cached_property
     def prover(self) -> Prover:
@@ -45,7 +45,7 @@ class Tools:
         distinct = list(dict.fromkeys(problems))
         if not distinct:
             return {}
-        snapshots = self.engine.saturate(distinct, _LIMITS[self.options.effort])
+        snapshots = self.engine.saturate(distinct)
         return dict(zip(distinct, snapshots, strict=True))
 
     def search(self, piece: Slice, start: Program) -> list[Program]:

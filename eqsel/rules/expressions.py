@@ -29,6 +29,7 @@ COMPUTABLE = frozenset(
         *("add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "and", "or", "xor", "abs"),
         *("shl", "lshr", "ashr", "smin", "smax", "umin", "umax", "ctlz", "cttz"),
         *("zext", "sext", "trunc", "bitcast", "fneg", "fabs", "icmp", "fcmp"),
+        *("sitofp", "uitofp", "fptosi", "fptoui", "fpext", "fptrunc"),
         *("uadd.overflow", "usub.overflow", "sadd.overflow", "ssub.overflow"),
     ]
 )

@@ -95,7 +95,7 @@ class Rule:
     digest: str = ""
     # Settled by the prover: an equality joins classes, a refinement adds a one-way edge.
     kind: Literal["equality", "refinement", "unproved"] = "unproved"
-    compiled: dict[str, object] = field(default_factory=dict, repr=False)
+    compiled: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def label(self) -> str:

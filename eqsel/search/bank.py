@@ -123,6 +123,7 @@ class Bank:
     def __init__(self, simulation: Simulation, values: Sequence[Term]) -> None:
         terms = [term for term in postorder(values) if fits_rows(term.type)]
         self.operations = [term for term in terms if term.args][-64:]
+        self.rows = min(simulation.count, PROBE)
         self._present = {term.op for term in terms}
         bit = {term: 1 << index for index, term in enumerate(self.operations)}
         cones: dict[Term, int] = {}

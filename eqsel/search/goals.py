@@ -23,9 +23,9 @@ class Goal(NamedTuple):
     care: Truths
     mask: int
 
-    def probe_rows(self) -> np.ndarray:
+    def probe_rows(self, count: int) -> np.ndarray:
         """The probe rows that count, with those first that rule out the most."""
-        rows = np.flatnonzero(self.care[:PROBE])
+        rows = np.flatnonzero(self.care[:count])
         want = self.want[rows] & U64(self.mask)
         if self.type.is_bool:
             turn = np.where(want == 1, np.cumsum(want == 1), np.cumsum(want == 0))

@@ -101,7 +101,7 @@ class _Improver:
         ):
             self.proofs += old is not new
             verdict = self.prover.refines(
-                old, new, terms[2 * count :], executed=terms[:index], effort=0.5
+                old, new, terms[2 * count :], executed=terms[:index], effort=0.25
             )
             if verdict.counterexample:
                 self.simulation.learn(

@@ -54,7 +54,7 @@ class Solver:
             value = int(wanted[0]) if len(wanted) else 0
             if goal.type.kind != "ptr" or not value:
                 return [constant(goal.type, value)]
-        rows = goal.probe_rows()
+        rows = goal.probe_rows(self.bank.rows)
         if len(rows) < 2:
             return []
         found: dict[Term, int] = {}
