@@ -5,6 +5,7 @@ import re
 
 import pytest
 from commands import needs, run
+from random_ir import Generator
 
 from eqsel.backend import worker
 from eqsel.backend.baseline import instcombine
@@ -150,7 +151,8 @@ def test_other_triples(triple, cpu):
     native = triple.startswith(("arm64", "x86_64-pc"))
     attributes = "" if native else '"target-cpu"="other" "target-features"="+unheard-of"'
     text = f'target triple = "{triple}"\n' + "".join(
-        f"define i64 @{op}(i64 %x, i64 %y) {attributes} {{\n  %r = {op} i64 %x, %y\n  ret i64 %r\n}}\n"
+        f"define i64 @{op}(i64 %x, i64 %y) {attributes} {{\n"
+        f"  %r = {op} i64 %x, %y\n  ret i64 %r\n}}\n"
         for op in ("add", "xor")
     )
     assert all(2 <= code.instructions <= 3 for code in measure(text, cpu))
@@ -175,6 +177,22 @@ def test_inline_assembly_compiles_for_any_architecture(cpu):
         f'target triple = "{load_model(cpu).triple}"\ndefine void @f() {{\n{body}}}', cpu
     )
     assert code.cycles > 0
+
+
+def test_outsized_types_are_not_compiled():
+    types = ("i8388607", "<100000 x float>", "<2 x i9000>", "<999 x i999>", "<16 x i8>", "i1024")
+    text = X86 + "".join(
+        f"define {t} @f{n}({t} %i99999) {{\n  ret {t} %i99999\n}}\n" for n, t in enumerate(types)
+    )
+    assert [code is None for code in measure(text, "x86-64")] == [True] * 4 + [False] * 2
+
+
+@pytest.mark.parametrize("cpu", ["x86-64", "x86-64-v4", "neoverse-v2", "sifive-p670"])
+def test_the_code_of_random_programs_can_be_timed(cpu):
+    programs = [[Generator(seed, widths=(5, 16, 32, 64, 128)).root()] for seed in range(60)]
+    compiled = list(filter(None, measure_terms(programs, load_model(cpu))))
+    assert len(compiled) > 50
+    assert all(code.cycles >= code.instructions / 8 for code in compiled)
 
 
 def test_size_optimized_variants_share_no_outlined_code():

@@ -22,6 +22,7 @@ Verdict = Literal["better", "same", "worse"]
 _NAME = "eqsel.measured."  # each function's index follows
 _LABEL = re.compile(rf"^\S*{re.escape(_NAME)}(\d+):.*$", re.M)
 _INSTRUCTION = re.compile(r"^\t[^.\s].*", re.M)
+_WIDE_TYPE = re.compile(r"[ (<](?:(\d{2,}) x (?=\w+>)|(?=i\d{4}))(?:i(\d+)\b)?")
 _CPU_ATTRIBUTES = ("target-cpu", "target-features", "tune-cpu")
 _CODE_ATTRIBUTES = re.compile(r"optsize|minsize|.*-vector-width|.*-fp-math.*|use-soft-float")
 # Small enough that finding the function that crashed a batch does not repeat much work.
@@ -122,6 +123,18 @@ def _function_of(roots: Sequence[Term]) -> str:
     return f"define {type} @{_NAME}({parameters}) #0 {{\n{body}\n}}\n"
 
 
+def _is_outsized(body: str) -> bool:
+    """Whether it has a type so wide that compiling one operation could take minutes."""
+    for lanes, bits in _WIDE_TYPE.findall(body):
+        if (
+            int(lanes or 1) > 1024
+            or int(bits or 1) > 4096
+            or int(lanes or 1) * int(bits or 1) > 1 << 16
+        ):
+            return True
+    return False
+
+
 def _measure(
     bodies: Sequence[str],
     assemble: Callable[[Sequence[str]], str],
@@ -129,7 +142,7 @@ def _measure(
     model: CpuModel,
 ) -> list[Measurement | None]:
     measured: dict[str, Measurement] = {}
-    distinct = list(dict.fromkeys(bodies))
+    distinct = [body for body in dict.fromkeys(bodies) if not _is_outsized(body)]
     batches = [distinct[start : start + _BATCH] for start in range(0, len(distinct), _BATCH)]
     while batches:
         batch = batches.pop()
