@@ -149,7 +149,8 @@ class _Builder:
         self.blocks[entry].append("store [16 x i32] zeroinitializer, ptr @table")
         self.end(f"br label {self.nodes[0]}", self.nodes[:1], ["24", "%a", "%b", "%c"])
         merged = {node: [self.name() for _ in range(_VARIABLES)] for node in self.nodes}
-        for self.index, node in enumerate(self.nodes[:-1]):
+        for node in self.nodes[:-1]:
+            self.index += 1
             self.start(node)
             self.node(node, merged[node][:])
         self.start(self.nodes[-1])

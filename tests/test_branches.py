@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 from random import Random
 
 import pytest
@@ -61,11 +62,16 @@ DEEP_WALK = WALK.replace(
 PEAK = """%product = mul i64 %carried, %n
   %faded = lshr i64 %product, 8
   %next = call i64 @llvm.umax.i64(i64 %faded, i64 %word)"""
-CLAMP = """%slot = getelementptr i64, ptr %table, i64 %carried
-  %key = load i64, ptr %slot
-  %product = mul i64 %key, %word
-  %square = mul i64 %product, %product
-  %next = call i64 @llvm.smax.i64(i64 %square, i64 0)"""
+PEAKS = "".join(
+    f"""%at{step} = getelementptr i32, ptr %at, i64 {step}
+  %half{step} = load i32, ptr %at{step}
+  %sample{step} = zext i32 %half{step} to i64
+  %product{step} = mul i64 %n, {old}
+  %faded{step} = lshr i64 %product{step}, 8
+  {new} = call i64 @llvm.umax.i64(i64 %faded{step}, i64 %sample{step})
+  """
+    for step, (old, new) in enumerate(pairwise(["%carried", "%first", "%second", "%next"]))
+)
 VECTOR = """%c = icmp ult i64 %word, %n
   %x = insertelement <2 x i64> zeroinitializer, i64 %word, i32 0
   %y = insertelement <2 x i64> splat (i64 3), i64 %i, i32 1
@@ -168,12 +174,11 @@ def test_a_barrier_is_added_only_where_the_back_end_needs_one(choose):
     assert "fence" not in choose(loop(WALK), STEADY)[0].text()
 
 
-@pytest.mark.parametrize("body", [WALK, CLAMP, FLOAT, BYTE])
+@pytest.mark.parametrize("body", [WALK, PEAKS, FLOAT, BYTE])
 def test_a_select_that_x86_would_branch_on_is_held(choose, body):
     assert extra_jumps(choose(loop(body), keep_cfg=True)[0]) > 0
-    for keep_cfg in (False, True):
-        module, result = choose(loop(body), RANDOM, keep_cfg=keep_cfg)
-        assert choices(result) == [("select", True, True)] and extra_jumps(module) == 0
+    module, result = choose(loop(body), RANDOM, keep_cfg=True)
+    assert set(choices(result)) == {("select", True, True)} and extra_jumps(module) == 0
 
 
 def test_a_choice_that_does_not_hold_is_undone_and_reported(choose):

@@ -29,14 +29,16 @@ PATTERNS = """\
 #define SITE(name) __attribute__((noinline)) int name(int c, int a, int b) { return c ? a : b; }
 SITE(steady) SITE(periodic) SITE(coin) SITE(tenth) SITE(echo) SITE(unused) SITE(at_end)
 int other(int, int, int);
-__attribute__((destructor)) static void last(void) { printf("%d\\n", at_end(rand(), rand(), 3) > 0); }
+__attribute__((destructor))
+static void last(void) { printf("%d\\n", at_end(rand(), rand(), 3) > 0); }
 static void *work(void *sum) {
   unsigned long state = 12345;
   for (int i = 0; i < 50000; i++) {
     state = state * 6364136223846793005 + 1442695040888963407;
     int noise = state >> 40;
     *(unsigned *)sum += steady(i + 1, i, 1) + periodic(0x6b3a1c95u >> i % 32 & 1, i, 2)
-        + coin(noise & 1, i, 3) + echo(noise & 1, i, 4) + tenth(noise / 2 % 10, i, 5) + other(i, 1, i);
+        + coin(noise & 1, i, 3) + echo(noise & 1, i, 4)
+        + tenth(noise / 2 % 10, i, 5) + other(i, 1, i);
   }
   return 0;
 }

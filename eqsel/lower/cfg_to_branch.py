@@ -10,12 +10,11 @@ from eqsel.ir.module import Block, Instruction
 from eqsel.ir.types import I1
 from eqsel.lower.cfg_body import Body, conditional
 from eqsel.lower.cfg_editor import Edit
+from eqsel.lower.cfg_sinking import layout_for_branch, second_test_work
 from eqsel.lower.cfg_sites import (
     BranchSite,
     PairSite,
     SelectSite,
-    exclusive_work,
-    layout_for_branch,
 )
 from eqsel.lower.cfg_writing import (
     BARRIER,
@@ -109,13 +108,6 @@ def hold_branch(body: Body, site: BranchSite) -> Edit:
     arm = body.blocks[site.arms[0]]
     *work, jump = arm.instructions
     return Edit([arm], [Block(arm.name, [*work, located("", BARRIER, jump), jump])])
-
-
-def second_test_work(body: Body, site: PairSite) -> list[Instruction]:
-    """What only the second of two tests needs."""
-    block = body.blocks[body.homes[site.condition]]
-    rest = [each for each in block.instructions[:-1] if each.name != site.condition]
-    return exclusive_work(body, rest, [site.second])
 
 
 def split_pair(

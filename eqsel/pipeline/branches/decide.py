@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from eqsel.ir.loops import Loop
+from eqsel.lower.cfg_sinking import second_test_work
 from eqsel.lower.cfg_sites import BranchSite, PairSite, Site
-from eqsel.lower.cfg_to_branch import second_test_work
 from eqsel.pipeline.branches.evidence import Odds, Record
 from eqsel.pipeline.branches.loop_time import LoopTime
 from eqsel.pipeline.branches.prices import JUMP, Option, Prices
@@ -19,6 +19,8 @@ _BADLY_PREDICTED = 1 / 3
 _MEASURED_MARGIN = 1.0
 _FEWEST_RUNS = 100  # below this, a profile shows little but the predictor warming up
 _TIGHT_LOOP = 6  # cycles, in which half the measured margin already matters
+# Limits on `LoopTime.complexity`: for trying sites one by one, and, with a profile, together.
+_MOST_SEARCHED, _MOST_MEASURED = 3_000, 60_000
 _RARE = 1e-6
 
 Cycles = Callable[[Collection[Option]], float]
@@ -72,6 +74,9 @@ def decide_straight(model: CpuModel, option: Option) -> Decision:
 def decide_loop(prices: Prices, loop: Loop, options: Sequence[Option]) -> list[Decision]:
     """The sites of a loop are chosen together: cutting one of two equal chains gains nothing."""
     time = LoopTime(prices, loop, options)
+    is_measured = any(option.odds.runs for option in options)
+    if time.complexity > (_MOST_MEASURED if is_measured else _MOST_SEARCHED):
+        return []
     current = frozenset(option for option in options if option.is_branch)
     free = [option for option in options if not option.is_fixed]
 
@@ -87,8 +92,12 @@ def decide_loop(prices: Prices, loop: Loop, options: Sequence[Option]) -> list[D
         return _is_clear(cycles, option.odds, prices.model, option in branches)
 
     while True:
-        starts = dict.fromkeys([current, current - set(free), current | set(free)])
-        best = min((_descend(start, free, time.cycles) for start in starts), key=time.cycles)
+        selects = current - set(free)
+        steady = selects | {option for option in free if option.mispredicts < _MEASURED_MARGIN}
+        starts = list(dict.fromkeys([current, selects, steady, current | set(free)]))
+        if time.complexity <= _MOST_SEARCHED:
+            starts = [_descend(start, free, time.cycles) for start in starts]
+        best = min(starts, key=time.cycles)
         is_small = time.cycles(best) > (1 - _ASSUMED_SHARE) * time.cycles(current)
         doubtful = [
             option

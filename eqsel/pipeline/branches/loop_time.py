@@ -159,6 +159,11 @@ class LoopTime:
             if not reachable(option.tested, inputs).isdisjoint(names)
         }
 
+    @property
+    def complexity(self) -> int:
+        """About how many steps it takes to try the other form of every site."""
+        return len(self._on_chain) * len(self._steps) + len(self._options) ** 2 // 16
+
     def cycles(self, branches: Collection[Option]) -> float:
         """The time of an iteration when these sites are branches and the others selects."""
         work, stalls = self._work, 0.0

@@ -12,11 +12,11 @@ from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, apply
 from eqsel.ir.types import I1
 from eqsel.lower.cfg_body import Body, leaf, load_parts, mobility, shallow_term
+from eqsel.lower.cfg_sinking import layout_for_branch
 from eqsel.lower.cfg_sites import (
     BranchSite,
     Choice,
     SelectSite,
-    layout_for_branch,
     merged_choices,
 )
 from eqsel.pipeline.branches.evidence import Odds

@@ -10,6 +10,7 @@ from eqsel.lower import cfg_to_branch, cfg_to_select
 from eqsel.lower.cfg_body import Body
 from eqsel.lower.cfg_editor import Edit, Editor
 from eqsel.lower.cfg_proof import Refines, proves
+from eqsel.lower.cfg_sinking import second_test_work
 from eqsel.lower.cfg_sites import BranchSite, PairSite, SelectSite, anchors, select_sites
 from eqsel.pipeline.branches.assembly import jumps_by_line, line_of, with_own_lines
 from eqsel.pipeline.branches.decide import Decision
@@ -31,7 +32,7 @@ def _edits(body: Body, decision: Decision, force: int) -> Iterator[Edit | None]:
     if isinstance(site, PairSite):
         if decision.wants_branch:
             # The back end often splits it unasked, but may compute both tests first.
-            if force or len(cfg_to_branch.second_test_work(body, site)) > 1:
+            if force or len(second_test_work(body, site)) > 1:
                 yield cfg_to_branch.split_pair(body, site, decision.test_biases)
         elif force and (edit := cfg_to_select.hold_pair(body, site)):
             yield edit
