@@ -6,6 +6,10 @@ import shlex
 import pytest
 from commands import EQSEL, ROOT, eqsel, needs, read_files, run, write_files
 
+from eqsel.batch.jobs import Job
+from eqsel.batch.work import run_job
+from eqsel.options import Options
+
 pytestmark = needs("clang-22")
 CLANG = "clang-22"
 SOURCES = {
@@ -119,7 +123,7 @@ def test_flags_come_from_the_environment(both):
 
 
 def test_a_failing_optimizer_leaves_the_compilers_output(both):
-    said = "eqsel: warning: kept the compiler's output: scale.c: [^\n]*CPU time[^\n]*\n"
+    said = "eqsel: warning: scale.c: passed through [^\n]*CPU time[^\n]*\n"
     assert both(CLANG, "-O2", "-c", "scale.c", flags="--no-cache --timeout .001", notes=said) == []
 
 
@@ -180,3 +184,18 @@ def test_the_manuals_recipe_for_rustc(tmp_path):
     assert ": changed " in run("sh", "-ec", script, cwd=tmp_path, check=0).err
     run("rustc", "-O", "main.rs", "-o", "plain", cwd=tmp_path, check=0)
     assert run(tmp_path / "main", check=0).out == run(tmp_path / "plain", check=0).out
+
+
+@pytest.mark.parametrize(("cpu", "rewritten"), [(None, True), ("canonical", False)])
+def test_functions_keep_their_use_list_order_unless_they_really_gain(cpu, rewritten):
+    order = "  uselistorder i32 %n, { 1, 0 }\n"
+    square = f"define i32 @square(i32 %n) {{\n  %r = mul i32 %n, %n\n  ret i32 %r\n{order}}}\n"
+    demo = (ROOT / "examples/demo.ll").read_text()
+    source = demo.replace("  ret i32 %even\n", f"  ret i32 %even\n{order}") + square
+    # No back end can measure `canonical`, so no gain is known to be real.
+    outcome = run_job(Job("a.c", source.encode(), Options(cpu=cpu), "recompile"))
+    assert (outcome.status == "changed") == rewritten
+    assert any(function.changed for function in outcome.result.functions) == rewritten
+    if rewritten:
+        assert outcome.output.decode().count("uselistorder") == 1
+        assert square in outcome.output.decode()

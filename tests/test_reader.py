@@ -78,6 +78,7 @@ def test_old_intrinsics_are_upgraded():
         ("pub fn main() {}", 1, "Rust source"),
         ('\t.file\t"a.c"\n', 1, "assembly code"),
         ("build/a.ll", 1, "a file name"),
+        (f"\x1b[1m{CLEAN}", 1, "colour codes"),
         ("Dear reader,", 1, "does not look like LLVM IR"),
         (b"\x7fELF\x02\x01\x01\0", 0, "machine code"),
         (b"!<arch>\n", 0, "an archive"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import resource
 import signal
 import subprocess
@@ -9,10 +10,21 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import IDLE, TOO_DEEP, UNDOMINATED, eqsel, read_files, run, wait_until, write_files
+from commands import (
+    IDLE,
+    TOO_DEEP,
+    UNDOMINATED,
+    eqsel,
+    improvable,
+    read_files,
+    run,
+    wait_until,
+    write_files,
+)
 
 from eqsel.batch.usage import usage_of
 from eqsel.files import replace_file
+from eqsel.ir.reader import parse
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and forked workers")
 FAULTY = [sys.executable, str(Path(__file__).with_name("faulty_eqsel.py")), "opt", "--no-cache"]
@@ -76,6 +88,21 @@ def test_invalid_modules_are_errors_and_the_rest_go_on(tmp_path):
     assert report["bad"]["problem"]["line"] == 2
     assert report["deep"]["status"] == report["bad"]["status"] == "error"
     assert list(read_files(tmp_path / "out")) == ["good.ll"]
+
+
+def test_damaged_bitcode_never_ends_the_batch(tmp_path):
+    rng, intact = random.Random(1), parse(improvable()).as_bitcode()
+    files = {"intact.bc": intact}
+    for index in range(30):
+        at = rng.randrange(4, len(intact))
+        files[f"{index}.bc"] = intact[:at] + rng.randbytes(2) + intact[at + 2 :]
+    write_files(tmp_path / "in", files)
+    done = eqsel("opt", "in", "-o", "out", "--function=none", "--report=-", cwd=tmp_path, check=1)
+    report = json.loads(done.out)["files"]
+    assert len(report) == len(files)
+    readable = {Path(file["input"]).name for file in report if file["status"] != "error"}
+    assert "intact.bc" in readable
+    assert readable == set(read_files(tmp_path / "out"))
 
 
 def test_a_failure_in_a_used_worker_is_tried_again_in_a_fresh_one(tmp_path):

@@ -18,7 +18,7 @@ _TICK_SECONDS = 0.05
 _ROUNDS_PER_CENSUS = 20  # reading all of /proc is too slow to do on each tick
 _STALLED = "stopped making progress"
 _STALL_FACTOR = 20  # a job that is stuck without using the CPU gets this many times its limit
-_LAST_WORDS = re.compile(r"LLVM ERROR: .*|.*Assertion .* failed|memory allocation of .*")
+_LAST_WORDS = re.compile(r"LLVM ERROR: .*|Assertion .* failed|memory allocation of .*")
 
 
 def usable_cores() -> int:

@@ -30,7 +30,9 @@ class _Settings:
     verbose: bool
 
     def tell(self, source: str, outcome: Outcome) -> None:
-        if outcome.error:
+        if outcome.status == "passed-through":
+            say(f"warning: {outcome.error}")
+        elif outcome.error:
             say(f"warning: kept the compiler's output: {source}: {outcome.error.cause}")
         # Notes on the profile matter to whoever asked for it; the rest would flood a build's log.
         if self.verbose or self.template.options.profile:

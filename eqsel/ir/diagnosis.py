@@ -58,7 +58,9 @@ def syntax_error(message: str, text: str, name: str) -> InputError:
         if not looks_like_ir and re.match(pattern, culprit):
             return InputError(f"this looks like {description}", name, line)
     producer = re.search(r'!"[^"\n]{0,40}clang version (\d{1,3})\.', text)
-    if _OLD_SYNTAX.search(cause):
+    if "\x1b[" in culprit:
+        cause += " (the line holds a terminal's colour codes; remove them)"
+    elif _OLD_SYNTAX.search(cause):
         cause += f" ({_TOO_OLD})"
     elif producer and int(producer[1]) > 22:
         cause += f" (written by clang {producer[1]}, which is too new: {_TOO_NEW})"
