@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from eqsel.errors import InputError, near_names
+from eqsel.files import read_bytes
 
 if TYPE_CHECKING:
     from eqsel.rules.parser import RuleFile
@@ -50,9 +52,7 @@ def shipped_sets() -> dict[str, Path]:
 
 def _read(path: Path) -> Source:
     try:
-        return Source(path.stem, str(path), path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(error.strerror or "cannot be read", str(path)) from None
+        return Source(path.stem, str(path), read_bytes(path).decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError("a rule file must be UTF-8 text", str(path)) from None
 
@@ -66,7 +66,7 @@ def _sources(specs: Sequence[str]) -> tuple[tuple[Source, ...], tuple[str, ...]]
             paths += shipped_sets().values()
         elif spec in shipped_sets():
             paths.append(shipped_sets()[spec])
-        elif Path(spec).exists() or Path(spec).suffix or len(Path(spec).parts) > 1:
+        elif os.path.exists(spec) or Path(spec).suffix or len(Path(spec).parts) > 1:
             paths.append(Path(spec))
         else:
             hint = near_names(spec, [*shipped_sets(), "default"])
@@ -94,7 +94,20 @@ def parse_source(source: Source) -> RuleFile:
     from eqsel.rules.parser import parse_rules
 
     prelude = None if source == _prelude_source() else parse_source(_prelude_source())
-    return parse_rules(source.text, source.file, source.set_name, prelude)
+    parsed = parse_rules(source.text, source.file, source.set_name, prelude)
+    # The tests check the shipped files, which saves every run the time.
+    if Path(source.file).parent != shipped_folder():
+        from eqsel.rules.types import infer_types
+        from eqsel.rules.typings import type_assignments
+
+        for rule in parsed.rules:
+            next(type_assignments(rule, infer_types(rule)))
+    return parsed
+
+
+def parse_text(text: str, file: str = "<rules>") -> RuleFile:
+    """Parse and type-check the text of a rule file."""
+    return parse_source(Source(Path(file).stem, file, text))
 
 
 def read_rules(specs: Sequence[str]) -> RuleSet:
@@ -109,9 +122,19 @@ def _select(sources: tuple[Source, ...], excluded: tuple[str, ...]) -> RuleSet:
         if name not in names and name not in shipped_sets():
             raise InputError(f"no rule or set '{name}' to leave out; {near_names(name, names)}")
     kept = [file for name, file in files if name not in excluded]
+    _refuse_clashing_views(kept)
     rules = tuple(rule for file in kept for rule in file.rules if rule.name not in excluded)
     mechanisms = frozenset(name for file in kept for name in file.mechanisms) - set(excluded)
     return RuleSet(rules, mechanisms, _digest(sources, excluded))
+
+
+def _refuse_clashing_views(files: Sequence[RuleFile]) -> None:
+    """The graph knows a view by its name alone."""
+    meanings: dict[str, str] = {}
+    for file in files:
+        for name, view in file.definitions.items():
+            if view.is_view and meanings.setdefault(name, view.text) != view.text:
+                raise view.body.place.error(f"another file gives the view '{name}' another meaning")
 
 
 def load_rules(specs: Sequence[str]) -> RuleSet:

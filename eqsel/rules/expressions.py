@@ -33,15 +33,19 @@ COMPUTABLE = frozenset(
         *("uadd.overflow", "usub.overflow", "sadd.overflow", "ssub.overflow"),
     ]
 )
-_LITERAL = re.compile(r"-?\d{1,18}|true|false|INT_MIN|INT_MAX")
+_LITERAL = re.compile(r"-?\d{1,18}|true|false|INT_MIN|INT_MAX", re.ASCII)
 _NAME = re.compile(r"[A-Za-z][\w'-]*", re.ASCII)
-_PINNED = re.compile(r"i[1-9]\d{0,2}|int|half|float|double|floating")
+_PINNED = re.compile(r"i[1-9]\d{0,2}|int|half|float|double|floating", re.ASCII)
 
 
 class Definition(NamedTuple):
     parameters: tuple[str, ...]
     body: Form
     is_view: bool
+
+    @property
+    def text(self) -> str:
+        return f"({' '.join(self.parameters)}) {self.body}"
 
 
 def expand(form: Form, definitions: Mapping[str, Definition]) -> Form:
@@ -78,6 +82,8 @@ def parse_node(
         if not _PINNED.fullmatch(rest[0].word):
             raise rest[0].place.error("expected a type such as i8, int, float or floating")
         node = parse_node(rest[1], definitions, bound)
+        if node.pinned not in ("", rest[0].word):
+            raise form.place.error(f"this is already given the type {node.pinned}")
         node.pinned = rest[0].word
         return node
     if head == "like":
@@ -152,7 +158,7 @@ def _parse_detail(op: str, form: Form) -> Detail:
     ):
         return Detail(int(form.word))
     # One letter, so that a misspelt predicate cannot pass for a variable.
-    if re.fullmatch(r"[a-z]\d?", form.word):
+    if re.fullmatch(r"[a-z][0-9]?", form.word):
         return Detail(form.word)
     if names and form.head in PREDICATE_FUNCTIONS:
         _check_count(form, len(form.items) - 1, PREDICATE_FUNCTIONS[form.head])

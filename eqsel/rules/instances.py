@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
@@ -11,18 +12,15 @@ from typing import Any
 from eqsel.ir import flags as F
 from eqsel.ir import softfloat
 from eqsel.ir.terms import FALSE, Term, apply, compare, constant, variable
-from eqsel.ir.types import Type, int_type, parse_type, struct_type, vector_type
+from eqsel.ir.types import Type, vector_type
 from eqsel.rules.pattern import FLOAT_LITERALS, Detail, Node, Rule
 from eqsel.rules.scope import is_computed
-from eqsel.rules.types import Relation, Shape, Slot, Typing
+from eqsel.rules.types import Shape, Typing
+from eqsel.rules.typings import Assignment
 
-_FLOATS = {16: "half", 32: "float", 64: "double"}
-_INT_WIDTHS = (4, 1, 8, 3, 32, 16, 64)
-_MOST_TYPINGS = 9
-_MOST_TRIED = 20_000
-_CLASS_MASKS = (3, 96, 516, 60, 960, 504, 1)
-
-Assignment = Mapping[Slot, Any]  # a Type for each scalar slot, a count for each lanes slot
+# A class test is an `or` over the bits of its mask.
+_CLASS_MASKS = (*(1 << bit for bit in range(10)), 0, 3, 504, 1023)
+_MOST_DETAILS = 4096
 
 
 @dataclass
@@ -39,71 +37,6 @@ def _type_of(shape: Shape, assignment: Assignment) -> Type:
     return vector_type(assignment[shape.scalar.find()], assignment[shape.lanes.find()])
 
 
-def _holds(relation: Relation, assignment: Assignment) -> bool:
-    (a, a_lanes), (b, b_lanes) = (
-        (assignment[shape.scalar.find()], assignment[shape.lanes.find()])
-        for shape in (relation.first, relation.second)
-    )
-    same_total = a.bits * (a_lanes or 1) == b.bits * (b_lanes or 1)
-    return bool(
-        {
-            "narrower": a.bits < b.bits,
-            "bitcast": a.bits == b.bits,
-            "reshape": same_total and a_lanes != b_lanes,
-            "selects": a_lanes in (0, b_lanes),
-            "vector": a_lanes > 0,
-            "mask": b_lanes > 0,
-            "field": a.fields and a.fields[0] is b and not b_lanes,
-            "unit": a.bits % 16 == 0,
-        }[relation.name]
-    )
-
-
-def _scalar_choices(slot: Slot, only_ints: bool) -> list[Type]:
-    if slot.kind == "struct":
-        return [struct_type(int_type(8), int_type(1))]
-    ints = [int_type(bits) for bits in ([slot.size] if slot.size else _INT_WIDTHS)]
-    floats = [parse_type(name) for bits, name in _FLOATS.items() if slot.size in (None, bits)]
-    if slot.kind or only_ints:
-        return floats if slot.kind == "float" else ints
-    return [*ints[:2], *floats[:1], *ints[2:], *floats[1:]]
-
-
-def type_assignments(rule: Rule, typing: Typing) -> list[Assignment]:
-    """A spread of typings that the rule can match, narrow ones first."""
-    relations = typing.given + typing.needed
-    shapes = [*typing.shapes.values(), *(relation.first for relation in relations)]
-    scalars = list(dict.fromkeys(shape.scalar.find() for shape in shapes))
-    lanes = list(dict.fromkeys(shape.lanes.find() for shape in shapes))
-    compared = {
-        typing.shapes[node.args[0]].scalar.find()
-        for node in rule.nodes()
-        if node.name == "icmp" and node.args
-    }
-    # What holds lane by lane holds for any vector, so only lane operations need vectors.
-    moves_lanes = any(relation.name in ("reshape", "vector") for relation in relations)
-    choices: list[list[Any]] = [_scalar_choices(slot, slot in compared) for slot in scalars]
-    for slot in lanes:
-        choices.append([slot.size] if slot.size is not None else [0, 2, 4] if moves_lanes else [0])
-    ranked = sorted(
-        itertools.islice(itertools.product(*(range(len(c)) for c in choices)), _MOST_TRIED), key=sum
-    )
-    chosen: list[Assignment] = []
-    seen: set[tuple[int, int]] = set()
-    for picks in ranked:
-        # Keep a typing only if it tries some slot at a new type.
-        if seen.issuperset(enumerate(picks)):
-            continue
-        values = [options[pick] for options, pick in zip(choices, picks, strict=True)]
-        assignment = dict(zip(scalars + lanes, values, strict=True))
-        if all(_holds(relation, assignment) for relation in relations):
-            seen.update(enumerate(picks))
-            chosen.append(assignment)
-    if len(chosen) > _MOST_TYPINGS:
-        chosen = chosen[: _MOST_TYPINGS - 3] + chosen[-3:]
-    return chosen
-
-
 def detail_assignments(rule: Rule) -> list[dict[str, int]]:
     """Every value of the rule's predicate variables; a few for masks."""
     choices: dict[str, list[int]] = {}
@@ -111,6 +44,8 @@ def detail_assignments(rule: Rule) -> list[dict[str, int]]:
         for name in node.detail.variables() if node.detail else ():
             values = F.PREDICATES[node.name].values() if node.name in F.PREDICATES else (0, 1, 2)
             choices[name] = list(_CLASS_MASKS if node.name == "is.fpclass" else values)
+    if math.prod(map(len, choices.values())) > _MOST_DETAILS:
+        raise rule.place.error(f"'{rule.label}' has too many predicate variables to be proved")
     return [
         dict(zip(choices, picks, strict=True)) for picks in itertools.product(*choices.values())
     ]
@@ -202,7 +137,7 @@ class _Builder:
             return tuple(
                 choices[(3 * lane + 2 * value) % len(choices)] for lane in range(result.lanes)
             )
-        return (0,) if node.name == "extractvalue" else value
+        return (value % 2,) if node.name == "extractvalue" else value
 
 
 def instantiate(
@@ -228,16 +163,6 @@ def instantiate(
         )
     # The matcher gives up on a computed constant that would be poison.
     implications += [(term, FALSE) for term in builder.computed]
-    free = tuple(t for slot, t in types.items() if isinstance(t, Type) and slot.size is None)
+    shapes = {shape.scalar.find(): shape for shape in reversed(typing.shapes.values())}
+    free = tuple(_type_of(shapes[s], types) for s in types if s in shapes and s.size is None)
     return Instance(source, target, free or (source.type,), builder.facts, implications, executed)
-
-
-def instances(rule: Rule, typing: Typing) -> Iterator[list[Instance]]:
-    """For each typing, the rule at its predicates: all of them at first, then a rotating part."""
-    details = detail_assignments(rule)
-    stride = len(details) // 5 + 1
-    for index, types in enumerate(type_assignments(rule, typing)):
-        tried = details if index < 2 else details[index % stride :: stride]
-        made = (instantiate(rule, typing, types, values) for values in tried)
-        if group := [instance for instance in made if instance]:
-            yield group

@@ -39,7 +39,7 @@ def _line(rule: Rule) -> str:
 def classify(rules: Sequence[Rule]) -> None:
     """Set each rule's `kind`, proving those not seen before."""
     known = read_ledger(shipped_ledger())
-    cached = cache_directory() / "rule-verdicts-1.txt"
+    cached = cache_directory() / "rule-verdicts-2.txt"
     if any(rule.digest not in known for rule in rules):
         known = read_ledger(cached) | known
     for rule in rules:
@@ -55,12 +55,14 @@ def classify(rules: Sequence[Rule]) -> None:
 
 
 def _prove(rule: Rule) -> str:
+    from eqsel.rules.advice import refutation, suggestions
     from eqsel.rules.prove import prove_rule
     from eqsel.verify.prover import Prover
 
-    proof = prove_rule(rule, Prover())
+    prover = Prover()
+    proof = prove_rule(rule, prover)
     if proof.status == "refuted":
-        lines = "".join(f"\n  {line}" for line in proof.counterexample)
+        lines = "".join(f"\n  {line}" for line in refutation(proof, suggestions(rule, prover)))
         raise WrongRuleError(f"rule '{rule.label}' is wrong:{lines}", *rule.place)
     return proof.status
 

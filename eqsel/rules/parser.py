@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ FORMAT_VERSION = 1
 MECHANISMS = ("search",)
 _LARGEST_FAMILY = 1000
 _STATEMENTS = ("rewrite", "birewrite", "infer", "define", "view", "table", "enable", "version")
+_NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
 
 Table = list[dict[str, Form]]
 
@@ -27,12 +29,14 @@ class RuleFile:
     mechanisms: set[str] = field(default_factory=set)
     definitions: dict[str, Definition] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
+    inherited: frozenset[str] = frozenset()  # the prelude's definitions
 
 
 def parse_rules(text: str, file: str, set_name: str, prelude: RuleFile | None = None) -> RuleFile:
     """Parse one file, which may use the prelude's macros, views and tables."""
     prelude = prelude or RuleFile()
     parsed = RuleFile(definitions=dict(prelude.definitions), tables=dict(prelude.tables))
+    parsed.inherited = frozenset(prelude.definitions)
     names: set[str] = set()
     for form in read_forms(text, file):
         if form.head not in _STATEMENTS:
@@ -45,6 +49,8 @@ def parse_rules(text: str, file: str, set_name: str, prelude: RuleFile | None = 
             _define(form, parsed)
         elif not subject.word:
             raise subject.place.error(f"expected a name after '{form.head}'")
+        elif form.head in ("version", "enable") and len(form.items) > 2:
+            raise form.items[2].place.error(f"'{form.head}' takes one word")
         elif form.head == "version":
             if subject.word != str(FORMAT_VERSION):
                 raise subject.place.error(f"this eqsel reads rule format {FORMAT_VERSION} only")
@@ -58,11 +64,17 @@ def parse_rules(text: str, file: str, set_name: str, prelude: RuleFile | None = 
                 raise form.place.error("expected (table NAME (COLUMN...) (CELL...)...)")
             parsed.tables[subject.word] = _table(form.items[2], form.items[3:])
         else:
+            _check_name(subject)
             if subject.word in names:
                 raise subject.place.error(f"there is already a rule named '{subject}'")
             names.add(subject.word)
             parsed.rules += _family(form, parsed, set_name)
     return parsed
+
+
+def _check_name(form: Form) -> None:
+    if not _NAME.fullmatch(form.word):
+        raise form.place.error("a name is a letter, then letters, digits, '-', '_' or '.'")
 
 
 def _define(form: Form, parsed: RuleFile) -> None:
@@ -71,11 +83,15 @@ def _define(form: Form, parsed: RuleFile) -> None:
         raise form.place.error(f"expected ({form.head} (NAME PARAMETER...) BODY)")
     if signature.head in (*ARITY, *BOUNDS, *PROPERTIES, "width", "the", "like"):
         raise signature.place.error(f"'{signature.head}' is built in")
+    _check_name(signature.items[0])
     parameters = tuple(item.word for item in signature.items[1:])
+    if len(set(parameters)) < len(parameters):
+        raise signature.place.error("two parameters have the same name")
+    known = parsed.definitions.get(signature.head)
+    if known and (known.is_view or form.head == "view"):
+        raise signature.place.error(f"'{signature.head}' is already defined")
     body = expand(form.items[2], parsed.definitions)
     if form.head == "view":
-        if signature.head in parsed.definitions:
-            raise signature.place.error(f"'{signature.head}' is already defined")
         meaning = parse_node(body, parsed.definitions)
         used = {node.name for node in meaning.walk() if node.kind in ("variable", "named")}
         if meaning.kind != "operator" or used != set(parameters) or not used:
@@ -117,6 +133,9 @@ def _clauses(forms: Sequence[Form], parsed: RuleFile) -> tuple[list[Form], list[
             tables.append(_table(items[0], items[1].items))
         elif len(items) == 1 and items[0].word in parsed.tables:
             tables.append(parsed.tables[items[0].word])
+        elif len(items) == 1 and items[0].word:
+            hint = near_names(items[0].word, parsed.tables)
+            raise items[0].place.error(f"unknown table '{items[0]}'; {hint}")
         else:
             raise keyword.place.error("expected a table's name, or NAME (VALUE...), after :for")
     return guards, tables
@@ -169,10 +188,11 @@ def _rule(
         tuple(tests),
         infers,
     )
+    # The digest stands for the rule's meaning, which includes that of its views.
     views = [
-        str(definition)
-        for definition in (d.body for d in parsed.definitions.values() if d.is_view)
-        if any(node.kind == "view" for node in rule.nodes())
+        str(view.body) if name in parsed.inherited else f"{name} {view.text}"
+        for name, view in parsed.definitions.items()
+        if view.is_view and any(node.kind == "view" for node in rule.nodes())
     ]
     rule.digest = hashlib.sha256(" ".join([text, *views]).encode()).hexdigest()[:16]
     return rule

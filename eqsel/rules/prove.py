@@ -2,88 +2,133 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from eqsel.ir.concrete import Concrete
 from eqsel.ir.evaluate import evaluate, step
 from eqsel.ir.terms import Term, constant, constant_lanes, inputs_of
-from eqsel.rules.instances import Instance, instances
+from eqsel.rules.instances import Instance, detail_assignments, instantiate
 from eqsel.rules.pattern import Rule
 from eqsel.rules.types import infer_types
-from eqsel.verify.prover import Prover
+from eqsel.rules.typings import type_assignments
+from eqsel.verify.describe import show_value
+from eqsel.verify.prover import Prover, Verdict
 
-_BACKWARD_TYPINGS = 3
-_NARROW = 16
+# Two predicate variables make hundreds of cases. Past the first typings, they take turns.
+_EXHAUSTIVE_TYPINGS, _CASES_AT_A_TIME = 2, 16
+_FIRST_EFFORT, _EFFORT_AFTER_GIVING_UP = 30, 0.1
+
+
+@dataclass
+class Counterexample:
+    inputs: dict[str, tuple[str, str]]  # each name's type and value
+    left: tuple[str, str]  # the term, and what it gives
+    right: tuple[str, str]
+
+    def lines(self) -> list[str]:
+        return [
+            *(f"{type} {name} = {value}" for name, (type, value) in self.inputs.items()),
+            "left:  {} gives {}".format(*self.left),
+            "right: {} gives {}".format(*self.right),
+        ]
 
 
 @dataclass
 class RuleProof:
     status: Literal["equality", "refinement", "refuted", "unproved"]
-    proved_at: list[str] = field(default_factory=list)  # typings, such as "i8" or "i4 i8"
+    proved_at: list[str] = field(default_factory=list)  # typings, such as "i8" or "i4,i8"
     open_at: list[str] = field(default_factory=list)  # typings that the solver gave up on
-    counterexample: list[str] = field(default_factory=list)  # lines for people
+    counterexample: Counterexample | None = None
     reason: str = ""
+
+    @property
+    def holds(self) -> bool:
+        return self.status in ("equality", "refinement")
 
 
 def prove_rule(rule: Rule, prover: Prover) -> RuleProof:
-    """A rule counts as proved when no typing refutes it and its narrowest ones are all settled."""
+    """A rule is proved when no typing refutes it and the first at which it applies is settled."""
+    typing, details = infer_types(rule), detail_assignments(rule)
     proof = RuleProof("refinement" if rule.infers else "equality")
-    for index, group in enumerate(instances(rule, infer_types(rule))):
-        label = " ".join(map(str, group[0].types))
-        narrow = index == 0 or all(type.bits <= _NARROW for type in group[0].types)
-        if not narrow and proof.open_at:
-            proof.open_at.append(label)  # wider still would only be harder
-            continue
-        for instance in group:
-            verdict = prover.refines(
-                instance.source,
-                instance.target,
-                instance.facts,
-                executed=instance.executed,
-                poison_implies=instance.poison_implies,
-                undef=False,
-                effort=30 if index == 0 else 1,
-            )
-            if verdict.status == "refuted":
-                lines = _describe(instance, verdict.counterexample or {})
-                return RuleProof(
-                    "refuted", proof.proved_at, counterexample=lines, reason=verdict.reason
-                )
-            if verdict.status == "undecided":
-                if index == 0:
-                    return RuleProof("unproved", open_at=[label], reason=verdict.reason)
-                proof.open_at.append(label)
-                break
-            if proof.status == "equality" and index < _BACKWARD_TYPINGS:
-                proof.status = "equality" if _holds_backwards(instance, prover) else "refinement"
-        else:
-            proof.proved_at.append(label)
-    if not proof.proved_at:
-        raise rule.place.error(f"no types fit both sides of '{rule.label}'")
+    stride = (len(details) - 1) // _CASES_AT_A_TIME + 1
+    for index, types in enumerate(type_assignments(rule, typing)):
+        is_early = len(proof.proved_at) < _EXHAUSTIVE_TYPINGS
+        tried = details if is_early else details[index % stride :: stride]
+        group = [each for d in tried if (each := instantiate(rule, typing, types, d))]
+        if any(_applies(instance, prover) for instance in group):
+            _prove_group(group, prover, proof)
+        if proof.status == "refuted":
+            return proof
+    if not proof.proved_at and not proof.open_at:
+        reason = "at each type tried, its guards never hold or its left side is always poison"
+        return RuleProof("unproved", reason=reason)
     return proof
 
 
-def _holds_backwards(instance: Instance, prover: Prover) -> bool:
-    verdict = prover.refines(
-        instance.target,
-        instance.source,
-        instance.facts,
-        executed=instance.executed[1:],
-        poison_implies=instance.poison_implies,
+def _prove_group(group: Sequence[Instance], prover: Prover, proof: RuleProof) -> None:
+    """Add one typing's outcome to `proof`."""
+    label = ",".join(map(str, group[0].types))
+    is_first = not proof.proved_at and not proof.open_at
+    effort = _FIRST_EFFORT if is_first else _EFFORT_AFTER_GIVING_UP if proof.open_at else 1
+    settled = True
+    for instance in group:
+        source, target = instance.source, instance.target
+        verdict = _refines(prover, instance, source, target, instance.executed, effort)
+        if verdict.status == "refuted":
+            proof.status, proof.reason = "refuted", verdict.reason
+            proof.counterexample = _counterexample(instance, verdict)
+            return
+        if not verdict.proved:
+            settled, effort = False, _EFFORT_AFTER_GIVING_UP
+            if is_first:
+                proof.status, proof.reason = "unproved", verdict.reason
+        elif proof.status == "equality":
+            back = _refines(prover, instance, target, source, instance.executed[1:], min(effort, 1))
+            if back.status == "refuted" or (is_first and not back.proved):
+                proof.status = "refinement"
+    labels = proof.proved_at if settled else proof.open_at
+    labels += [label] * (label not in labels)
+
+
+def _refines(
+    prover: Prover, case: Instance, old: Term, new: Term, executed: list[Term], effort: float
+) -> Verdict:
+    return prover.refines(
+        old,
+        new,
+        case.facts,
+        executed=executed,
+        poison_implies=case.poison_implies,
         undef=False,
+        effort=effort,
     )
-    return verdict.status == "proved"
 
 
-def _describe(instance: Instance, counterexample: dict[Term, Term]) -> list[str]:
+def _applies(instance: Instance, prover: Prover) -> bool:
+    """A proof says nothing where poison would do as the right side."""
+    poison = constant(instance.source.type, "poison")
+    return not _refines(prover, instance, instance.source, poison, instance.executed, 0.1).proved
+
+
+def _counterexample(instance: Instance, verdict: Verdict) -> Counterexample:
     inputs = inputs_of([instance.source, instance.target, *instance.facts])
-    chosen = {term: counterexample.get(term) or constant(term.type, 0) for term in inputs}
-    lines = [f"{term.detail.name}: {term.type} = {value!r}" for term, value in chosen.items()]
+    chosen = {term: verdict.counterexample.get(term) or constant(term.type, 0) for term in inputs}
+    results = verdict.results
+    if results[0] is None:
+        results = _run(instance.source, chosen), _run(instance.target, chosen)
+    left, right = (show_value(each) if each else "undefined behaviour" for each in results)
+    return Counterexample(
+        {term.detail.name: (str(term.type), show_value(value)) for term, value in chosen.items()},
+        (repr(instance.source), left),
+        (repr(instance.target), right),
+    )
+
+
+def _run(root: Term, inputs: dict[Term, Term]) -> Term | None:
     d = Concrete()
-    for side, root in (("left", instance.source), ("right", instance.target)):
-        values = {term: step(d, value, ()) for term, value in chosen.items()}
-        trapped = evaluate(d, [root], values)
-        lanes = constant_lanes(root.type, ["poison" if x.poison else x.word for x in values[root]])
-        lines.append(f"{side}: {root!r} = {'undefined behaviour' if trapped else repr(lanes)}")
-    return lines
+    values = {term: step(d, value, ()) for term, value in inputs.items()}
+    if evaluate(d, [root], values):
+        return None
+    return constant_lanes(root.type, ["poison" if x.poison else x.word for x in values[root]])

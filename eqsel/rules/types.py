@@ -240,6 +240,10 @@ def _settle_unknowns(rule: Rule, typing: Typing) -> None:
             lanes.size = 0
     for node in rule.nodes():
         scalar, lanes = typing.shapes[node].find()
+        if node.name == "icmp" and node.args:
+            kind = typing.shapes[node.args[0]].scalar.find().kind
+            if kind not in ("", "int"):
+                raise node.place.error(f"'icmp' cannot compare {kind} values")
         fixed = scalar.size is not None and scalar.kind
         if node.kind != "variable" and not (scalar in known or fixed):
             raise node.place.error(
