@@ -105,6 +105,17 @@ def test_the_code_is_what_llc_gives(cpu):
     assert [mnemonics(code.assembly) for code in measure(text, cpu)] == code_of(done.out)
 
 
+@pytest.mark.parametrize("cpu", ["x86-64", "kryo", "sifive-u74"])
+def test_only_conditional_branches_are_counted(cpu):
+    assert [code.branches for code in measure(LINKED, cpu)] == [0, 0, 0, 1]
+
+
+def test_a_quoted_name_hides_nothing_after_it():
+    body = '  %"at@" = select i1 %c, i32 1, i32 5, !prof !0\n  ret i32 %"at@"\n'
+    weights = '!0 = !{!"branch_weights", i32 1, i32 9}\n'
+    assert measure(f"{X86}define i32 @f(i1 %c) {{\n{body}}}\n{weights}", "x86-64")[0]
+
+
 def test_an_excerpt_holds_only_what_it_needs():
     module = read_module(X86 + LINKED)
     excerpts = excerpts_of(module, load_model("x86-64"))

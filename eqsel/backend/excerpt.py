@@ -12,9 +12,9 @@ from eqsel.ir.lexing import NAME, split_commas, split_words
 from eqsel.ir.module import Function, Module
 from eqsel.targets.model import CpuModel, architecture_of
 
-_REFERENCE = re.compile(rf"@{NAME}|[#!]\d+")
+# Strings are matched only to pass over them.
+_REFERENCE = re.compile(rf'([@%]{NAME}|[#!]\d+)|"[^"]*"')
 _STRING = re.compile(r'c"[^"]*"')
-_LOCAL = re.compile(rf"%{NAME}")
 _ENTITY = re.compile(rf"^(?:([@%]{NAME}) = |declare [^@\n]*(@{NAME})\().*", re.M)
 # `!llvm.loop` goes too: with `-g` it holds source locations, and appears on more loops.
 _DEBUG_ATTACHMENT = re.compile(r",? !(?:dbg|DIAssignID|heapallocsite|llvm\.loop|srcloc) !\d+")
@@ -49,7 +49,6 @@ class Excerpts:
             match[1] or match[2]: match[0] for gap in module.gaps for match in _ENTITY.finditer(gap)
         }
         self._entities.update((f"@{f.name}", f.header) for f in module.functions)
-        self._has_types = bool(module.type_names)
         listed = re.search(r"^!llvm\.module\.flags = !\{(.*)\}", module.gaps[-1], re.M)
         flags = {name: self._metadata[name] for name in split_commas(listed[1] if listed else "")}
         self._flags = [
@@ -83,18 +82,16 @@ class Excerpts:
         needed: dict[str, str] = {}
         unread = "\n".join(parts)
         while unread:
-            names = _REFERENCE.findall(unread)
-            if self._has_types:
-                names += [name for name in _LOCAL.findall(unread) if name in self._entities]
-            found = {
-                name: self._support(name) for name in dict.fromkeys(names) if name not in needed
-            }
+            names = dict.fromkeys(_REFERENCE.findall(unread))
+            found = {name: self._support(name) for name in names if name and name not in needed}
             needed |= found
             unread = "\n".join(filter(None, found.values()))
         # Types must precede their uses, and numbered types and globals must ascend.
-        order = sorted(needed, key=lambda name: (name[0] != "%", len(name), name))
+        order = sorted(
+            filter(needed.get, needed), key=lambda name: (name[0] != "%", len(name), name)
+        )
         layout = [f'target datalayout = "{self._layout}"'] if self._layout else []
-        return "\n".join([*layout, *filter(None, map(needed.get, order)), *parts]) + "\n"
+        return "\n".join([*layout, *(needed[name] for name in order), *parts]) + "\n"
 
     def _support(self, name: str) -> str:
         """The line that makes `name` known, or "" if the module has no such thing."""

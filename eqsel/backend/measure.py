@@ -23,6 +23,7 @@ _NAME = "eqsel.measured."  # each function's index follows
 _LABEL = re.compile(rf"^\S*{re.escape(_NAME)}(\d+):.*$", re.M)
 _INSTRUCTION = re.compile(r"^\t[^.\s].*", re.M)
 _WIDE_TYPE = re.compile(r"[ (<](?:(\d{2,}) x (?=\w+>)|(?=i\d{4}))(?:i(\d+)\b)?")
+_CONDITIONAL_BRANCH = re.compile(r"\t(j(?!mp|r\b|al)\w|b\.|[ct]bn?z|b(eq|ne|[lg][te])[uz]?\s)")
 _CPU_ATTRIBUTES = ("target-cpu", "target-features", "tune-cpu")
 _CODE_ATTRIBUTES = re.compile(r"optsize|minsize|.*-vector-width|.*-fp-math.*|use-soft-float")
 # Small enough that finding the function that crashed a batch does not repeat much work.
@@ -44,6 +45,11 @@ class Measurement:
     def cycles(self) -> int:
         """An estimate of the cycles for one pass through all the instructions."""
         return estimate_cycles(self.assembly, self._model)
+
+    @cached_property
+    def branches(self) -> int:
+        """The conditional ones."""
+        return sum(bool(_CONDITIONAL_BRANCH.match(line)) for line in self.assembly)
 
     @cached_property
     def divides(self) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from eqsel.backend.syntax import read_steps
+from eqsel.backend.syntax.step import FLAGS
 from eqsel.targets.model import CpuModel
 
 CALL_LATENCY = 100  # llvm-mca's stand-in for a callee that it cannot see
@@ -51,8 +52,8 @@ def estimate_cycles(assembly: Iterable[str], model: CpuModel) -> int:
         if slots + min(micro_ops, width) > width:
             dispatched, slots = dispatched + 1, 0
         start = dispatched if in_order else dispatched + 1
-        slack = latency - register_latency if step.address or ":m" in step.key else 0
         for register in step.reads:
+            slack = 0 if register == FLAGS else latency - register_latency
             start = max(start, ready.get(register, 0) - slack, started.get(register, 0))
         for register in step.address:
             start = max(start, ready.get(register, 0))

@@ -81,6 +81,7 @@ def instruction_table(model: CpuModel, functions: Iterable[Sequence[str]]) -> In
     reports = _mca(model, regions, *options).split("Code Region")[1:]
     pipes = _pipes(reports[0])
     table = InstructionTable()
+    forwarding = _forwarding(model, examples) if model.in_order else {}
     for key, region, report in zip(examples, regions, reports, strict=True):
         rows = [row for line in report.splitlines() if (row := _ROW.match(line))]
         if len(rows) <= len(region):
@@ -88,12 +89,34 @@ def instruction_table(model: CpuModel, functions: Iterable[Sequence[str]]) -> In
         micro_ops, latency, throughput, bypass, resources, _ = rows[-1].groups()
         uses = _own_uses(resources or "", pipes)
         late = f"/{bypass}" if bypass != latency and "m" in re.split("[:,]", key)[1:] else ""
+        if forwarding.get(key, 0) > 0 and int(latency) > 1:
+            late = f"/{max(1, int(latency) - forwarding[key])}"
         held = [name if cycles == 1 else f"{name}*{cycles}" for name, cycles in uses.items()]
         table.timings[key] = " ".join([latency + late, micro_ops, *held])
         table.throughputs[key] = float((throughput or "-").replace("-", "0"))
         table.units |= {name: " ".join(map(str, sorted(pipes[name]))) for name in uses}
     table.units = dict(sorted(table.units.items()))
     return table
+
+
+def _forwarding(model: CpuModel, examples: dict[str, Step]) -> dict[str, int]:
+    """How many cycles before an addition is over each instruction can start on its result.
+
+    In-order pipelines depend on this, and llvm-mca's tables do not always show it.
+    """
+    readers = {
+        key: step
+        for key, step in examples.items()
+        if step.reads and re.fullmatch(r"[xast]\d+", step.reads[0]) and not step.address
+    }
+    regions = []
+    for step in readers.values():
+        addition = "\tadd\t{0}, {0}, {0}".format(step.reads[0])
+        regions += [[addition], [step.text], [addition, step.text]]
+    cycles = total_cycles(model, [[], *regions]) if regions else [0]
+    idle, *rest = cycles
+    triples = zip(readers, rest[::3], rest[1::3], rest[2::3], strict=True)
+    return {key: (first - idle + 1) - (both - second) for key, first, second, both in triples}
 
 
 def _in_context(step: Step) -> list[str]:

@@ -14,7 +14,7 @@ _USE = re.compile(r"(\w+)(?:\*([1-9][0-9]{0,3}))?")
 
 class Timing(NamedTuple):
     latency: int
-    register_latency: int  # less than `latency` where a load runs before the registers are needed
+    register_latency: int  # less than `latency` where the registers are not needed at the start
     micro_ops: int
     uses: tuple[tuple[int, int], ...]  # a bit set of the pipes that will do, and the cycles held
 
