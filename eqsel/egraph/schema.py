@@ -120,6 +120,8 @@ def engine_rules(op: str) -> Iterator[str]:
     if operator.commutative or op in ("icmp", "fcmp"):
         turned = table.row("t", "s", "f", swapped("d"), "b", "a")
         yield _settle(f"(= r {node})", f"(union r {turned})")
+    if op == "freeze":
+        yield _settle(f"(= r {node})", "(defined r)")
     if (safe := _safety(op, args[-1])) is not None:
         operands = " ".join(f"(defined {arg})" for arg in args)
         yield _settle(f"(= r {plain}) {operands} {safe}", "(defined r)")

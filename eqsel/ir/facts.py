@@ -71,19 +71,23 @@ class Facts:
     def before(self, name: str) -> list[Condition]:
         """The conditions that hold whenever the instruction `name` runs, nearest first."""
         values = self.values
-        block: str | None = values.block_of[name]
-        assert block
+        block = values.block_of[name]
         instructions = values.blocks[block].instructions
         found = (
             self._assumed(instructions[: instructions.index(values.instructions[name])])
             if self._assumes
             else []
         )
+        return found + self.on_entry(block)
+
+    def on_entry(self, block: str) -> list[Condition]:
+        found: list[Condition] = []
         for _ in range(_FARTHEST):
             found += self._entering(block)
-            if (block := values.dominators.idom[block]) is None:
+            if (above := self.values.dominators.idom[block]) is None:
                 break
-            found += self._assumed(values.blocks[block].instructions) if self._assumes else []
+            block = above
+            found += self._assumed(self.values.blocks[block].instructions) if self._assumes else []
         return found
 
     def _assumed(self, instructions: list[Instruction]) -> list[Condition]:

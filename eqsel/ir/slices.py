@@ -16,8 +16,8 @@ from eqsel.ir.constants import parse_constant
 from eqsel.ir.decode import Operand, Operation
 from eqsel.ir.facts import Facts
 from eqsel.ir.module import Function, Module
-from eqsel.ir.operators import OPERATORS
-from eqsel.ir.terms import Term, postorder, transform, variable
+from eqsel.ir.operators import OPERATORS, can_trap
+from eqsel.ir.terms import Term, inputs_of, postorder, transform, variable
 from eqsel.ir.values import Values
 
 MOST_MEMBERS = 32
@@ -40,7 +40,7 @@ class Slice:
     facts: tuple[Term, ...] = ()  # each is true or poison
 
 
-@dataclass
+@dataclass(eq=False)
 class Site:
     """Where a slice stands in a function."""
 
@@ -150,6 +150,8 @@ class _SiteBuilder:
             self._define(name, operation, _STAYING_DEPTH)
         roots = tuple(name for name in self.members if name in region.roots)
         facts = tuple(dict.fromkeys(self._facts(roots[0])))
+        if values.size <= SMALL_FUNCTION and not any(map(can_trap, self.terms.values())):
+            facts = tuple(dict.fromkeys([*facts, *self._facts_where_used(roots)]))
         # A call-site promise can make poison that its term does not show.
         promising = {self.terms[name] for name in self.members if values.is_annotated(name)}
         reusable = {
@@ -190,6 +192,26 @@ class _SiteBuilder:
         for fact in relevant[:_MOST_FACTS]:
             # The condition was not poison, so it holds without its flags too.
             yield without_flags([fact.stated_by(self._term(fact.operand, _STAYING_DEPTH))])[0]
+
+    def _facts_where_used(self, roots: tuple[str, ...]) -> Iterator[Term]:
+        """If one later block has every use of the roots, they need only be right on entering it.
+
+        The replacement still runs where the roots stand, so it may read nothing new and not trap.
+        """
+        values = self.values
+        users = [
+            user for name in roots for user in values.users[name] if user.name not in self.members
+        ]
+        homes = {values.home(user) for user in users}
+        if len(homes) != 1 or (home := homes.pop()) in (None, self.region.block):
+            return
+        known = set(self.known.values())
+        for fact in self.facts.on_entry(home or "")[:_MOST_FACTS]:
+            scratch = _SiteBuilder(values, self.facts, self.region)
+            scratch.known, scratch.operands = dict(self.known), dict(self.operands)
+            term = fact.stated_by(scratch._term(fact.operand, _STAYING_DEPTH))
+            if known.issuperset(inputs_of([term])) and not any(map(can_trap, postorder([term]))):
+                yield without_flags([term])[0]
 
 
 def without_flags(roots: tuple[Term, ...] | list[Term]) -> list[Term]:

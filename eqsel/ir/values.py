@@ -63,6 +63,11 @@ class Values:
     def same_loop(self, first: str, second: str) -> bool:
         return first == second or self.loops.loop_of(first) is self.loops.loop_of(second)
 
+    def home(self, user: Instruction) -> str | None:
+        """The block in which an instruction reads its operands; None for a phi or dead code."""
+        blocks = (name for name in self.cfg.order if user in self.blocks[name].instructions)
+        return None if user.opcode == "phi" else next(blocks, None)
+
     def operation(self, name: str) -> Operation | None:
         """What the value `name` computes, if it is modelled. A freeze counts as an input."""
         if name not in self._operations:

@@ -7,6 +7,19 @@ from collections.abc import Sequence
 from eqsel.ir.slices import Site
 from eqsel.ir.terms import postorder
 
+# Up to this many instructions, compiling a function costs little more than starting to.
+TINY_FUNCTION = 36
+
+
+def rival_count(size: int, sites: int) -> int:
+    """How many forms of each slice the back end gets to compare, from each cost model's list."""
+    return 10 if size <= TINY_FUNCTION and sites <= 2 else 4 if size <= TINY_FUNCTION else 3
+
+
+def proof_effort(size: int, attempt: int, effort: str) -> float:
+    """The best candidate of a tiny function is most of what there is to gain in it."""
+    return 8 if effort == "high" else 3 if size <= TINY_FUNCTION and not attempt else 1
+
 
 def is_worth_loading(site: Site, in_small_function: bool) -> bool:
     """One operation on unrelated inputs has no cheaper form."""

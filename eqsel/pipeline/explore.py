@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from eqsel.egraph.loader import Problem
@@ -14,6 +14,7 @@ from eqsel.extract.weights import Weights
 from eqsel.ir.slices import Slice, without_flags
 from eqsel.ir.terms import postorder
 from eqsel.pipeline.budget import graph_bounds
+from eqsel.pipeline.lanes import lane_slices, without_undef, zip_lanes
 from eqsel.pipeline.repair import is_placeable, with_old_flags
 from eqsel.pipeline.tools import Tools
 from eqsel.targets.model import CANONICAL, CpuModel
@@ -22,7 +23,8 @@ _ROUNDS = 3
 _PROGRESS = 0.01  # the least gain that is worth another round: one IR instruction
 _RIVAL_MARGIN = 2.5  # how much dearer than the best a form may be and still go to the back end
 _MOST_RIVALS = 10
-_MOST_RELOADED = 4
+_MOST_RELOADED = 3
+_MOST_ZIPPED = 60
 
 
 @dataclass(eq=False)
@@ -60,7 +62,7 @@ class Exploration:
     def best(self, view: Weights) -> Program:
         return min(self.found, key=view.order)
 
-    def candidates(self) -> list[Program]:
+    def candidates(self, most: int = _MOST_RIVALS) -> list[Program]:
         """The forms worth a closer look, most promising first and no two much alike."""
         piece, weights = self.slice, self.weights
         fresh = [p for p in self.found if with_old_flags(piece, p) != piece.roots]
@@ -81,7 +83,7 @@ class Exploration:
                     Counter((t.op, t.type) for t in postorder(program) if t.args).items()
                 )
                 looks[look] += 1
-                if looks[look] <= 2 and picked < _MOST_RIVALS:
+                if looks[look] <= 2 and picked < most:
                     chosen[program], picked = None, picked + 1
         return sorted(chosen, key=weights.order)
 
@@ -97,9 +99,21 @@ def problem_of(piece: Slice, programs: Sequence[Program], bounds: tuple[int, int
 
 
 def explore(explorations: Sequence[Exploration], tools: Tools) -> None:
-    pending = {each: [each.slice.roots] for each in explorations}
+    by_lane = {
+        each: [replace(each, slice=lane, found={}, loaded=set(), searched=set()) for lane in lanes]
+        for each in explorations
+        if each.thorough and (lanes := lane_slices(each.slice))
+    }
+    _explore([*explorations, *(lane for lanes in by_lane.values() for lane in lanes)], tools)
+    for each, lanes in by_lane.items():
+        ranked = [sorted(lane.found, key=lane.plain_weights.order)[:_MOST_ZIPPED] for lane in lanes]
+        each.add(zip_lanes(ranked), "rules, lane by lane")
+
+
+def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
+    pending = {each: [each.slice.roots, *without_undef(each.slice)] for each in explorations}
     for each in explorations:
-        each.found[each.slice.roots] = "input"
+        each.add(pending[each], "input")
     for round_number in range(_ROUNDS):
         problems = {
             each: problem_of(
@@ -150,6 +164,8 @@ def _extract(each: Exploration, snapshot: Snapshot, programs: list[Program], too
 
 def _search(each: Exploration, tools: Tools) -> list[Program]:
     start = each.best(each.views[-1])
+    if with_old_flags(each.slice, start) == each.slice.roots:
+        start = each.slice.roots
     if "search" not in tools.rules.mechanisms or start in each.searched:
         return []
     each.searched.add(start)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import astuple, replace
 
 from eqsel.ir.module import Function, Module
 from eqsel.ir.render import show
@@ -10,12 +11,15 @@ from eqsel.ir.slices import Site, find_sites
 from eqsel.ir.terms import substitute, variable
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.options import Options
-from eqsel.pipeline.budget import is_worth_loading, thorough_sites
+from eqsel.pipeline.budget import TINY_FUNCTION, is_worth_loading, thorough_sites
 from eqsel.pipeline.explore import Exploration, explore
+from eqsel.pipeline.phis import fold_into_phis
 from eqsel.pipeline.results import FunctionResult, Rewrite
 from eqsel.pipeline.selection import Selector, Work, count_instructions
 from eqsel.pipeline.tools import Tools
 from eqsel.targets.model import CpuModel
+
+Changes = dict[Work, tuple[Function, list[Rewrite]]]
 
 
 def work_for(
@@ -40,7 +44,7 @@ def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Ex
             ]
         sites = sites_of[work.function]
         thorough = thorough_sites(sites, work.is_small, tools.options.effort)
-        work.result.slices = len(sites)
+        work.result.slices = work.result.slices or len(sites)
         for site in sites:
             key = (site.slice, work.model, work.objective)
             if key not in explorations:
@@ -53,21 +57,60 @@ def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Ex
 def rewrite_expressions(
     module: Module, works: Sequence[Work], tools: Tools
 ) -> dict[Work, Function]:
-    """The new body of each function that changed. The module's own functions are left as they are."""
+    """The new body of each function that changed. The module itself is left as it is."""
+    current = {work: work for work in works}
+
+    def advance(changes: Changes) -> None:
+        for work, now in current.items():
+            if now in changes:
+                function, rewrites = changes[now]
+                result, size = work.result, count_instructions(function)
+                result.changed, result.rewrites = True, [*result.rewrites, *rewrites]
+                result.ir_before, result.ir_after = result.ir_before or work.size, size
+                current[work] = replace(now, function=function, size=size, sites=[])
+
+    def room() -> int | None:
+        limit = tools.options.rewrite_limit
+        return limit and max(0, limit - sum(len(work.result.rewrites) for work in works))
+
+    advance(_rewrite_slices(module, works, tools, room()))
+    if "phi-folding" in tools.rules.mechanisms:
+        advance(_fold_phis(module, list(current.values()), tools, room()))
+    # A value that has lost a use may now be needed only where more is known.
+    again = [
+        now
+        for work, now in current.items()
+        if now is not work and now.size <= TINY_FUNCTION and len(now.function.blocks) > 1
+    ]
+    advance(_rewrite_slices(module, again, tools, room()))
+    return {work: now.function for work, now in current.items() if now is not work}
+
+
+def _rewrite_slices(
+    module: Module, works: Sequence[Work], tools: Tools, limit: int | None
+) -> Changes:
+    if not works or limit == 0:
+        return {}
     explore(attach_sites(module, works, tools), tools)
     selector = Selector(module, tools)
     kept = selector.confirm(selector.winners(works))
-    if (limit := tools.options.rewrite_limit) is not None:
-        limit -= sum(len(work.result.rewrites) for work in works)
+    if limit is not None:
         kept = _first_edits(module, works, kept, limit)
-    for work, (edits, function) in kept.items():
-        result = work.result
-        result.changed, result.rewrites = True, [*result.rewrites, *map(describe, edits)]
-        result.ir_before, result.ir_after = (
-            result.ir_before or work.size,
-            count_instructions(function),
-        )
-    return {work: function for work, (_, function) in kept.items()}
+    return {
+        work: (function, list(map(describe, edits))) for work, (edits, function) in kept.items()
+    }
+
+
+def _fold_phis(module: Module, works: Sequence[Work], tools: Tools, limit: int | None) -> Changes:
+    """The folds in one function stand or fall together, so they count as one rewrite."""
+    changes: Changes = {}
+    for work in works:
+        if work.is_small and not work.result.skipped and len(changes) != limit:
+            function, folds = fold_into_phis(module, work.function, tools)
+            if folds and Selector(module, tools).accepts(work, function):
+                parts = zip(*map(astuple, folds), strict=True)
+                changes[work] = function, [Rewrite(*map("; ".join, parts))]
+    return changes
 
 
 def _first_edits(

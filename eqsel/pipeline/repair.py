@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from eqsel.extract.greedy import Program
@@ -16,30 +17,30 @@ if TYPE_CHECKING:
     from eqsel.verify.prover import Prover, Verdict
 
 _MOST_FREEZE_ROUNDS = 5
-_MOST_FLAG_PROOFS = 6
+_MOST_FLAG_PROOFS = 4
 _SHAPING_FLAGS = F.NNAN | F.NINF | F.NSZ | F.EDGE  # those that change the machine code
 
 
 def is_placeable(piece: Slice, program: Program) -> bool:
     """Whether each root reads only inputs that exist by the time it is computed."""
     available = set(inputs_of(piece.facts))
-    for old, new in zip(piece.roots, program, strict=True):
+    for old, new in zip(piece.roots[:-1], program, strict=False):
         available.update(inputs_of([old]))
-        if not available.issuperset(inputs_of([new])):
+        if new is not old and not available.issuperset(inputs_of([new])):
             return False
     return True
 
 
-def with_old_flags(piece: Slice, program: Program) -> Program:
-    """Put the program's own instructions back wherever `program` has them without their flags."""
+@lru_cache(maxsize=64)
+def _flagged_originals(piece: Slice) -> dict[Term, Term]:
     old = postorder([*piece.staying, *piece.roots])
-    originals = {
-        plain: term
-        for plain, term in zip(without_flags(old), old, strict=True)
-        if plain is not term and term.args
-    }
-    for term in old:
-        originals.pop(term, None)
+    pairs = zip(without_flags(old), old, strict=True)
+    return {plain: term for plain, term in pairs if term.args and plain not in old}
+
+
+def with_old_flags(piece: Slice, program: Program) -> Program:
+    """Put the slice's own instructions back wherever `program` has them without their flags."""
+    originals = _flagged_originals(piece)
     return tuple(substitute(program, originals)) if originals else program
 
 
@@ -100,8 +101,8 @@ def _packed(terms: Sequence[Term]) -> Term:
 
 
 class Repairer:
-    def __init__(self, prover: Prover, piece: Slice) -> None:
-        self.prover, self.piece = prover, piece
+    def __init__(self, prover: Prover, piece: Slice, effort: float = 1) -> None:
+        self.prover, self.piece, self.effort = prover, piece, effort
         kept = [*piece.roots, *piece.staying]
         cones = [postorder([term]) for term in kept]
         varying = [term for cone in cones for term in cone if is_free_to_vary(term)]
@@ -110,7 +111,7 @@ class Repairer:
 
     def check(self, program: Program) -> Verdict:
         """The verdict on the first root that is not proved, if there is one."""
-        piece, refines = self.piece, self.prover.refines
+        piece, refines = self.piece, partial(self.prover.refines, effort=self.effort)
         for index, (old, new) in enumerate(zip(piece.roots, program, strict=True)):
             verdict = refines(old, new, piece.facts, executed=piece.roots[:index])
             if not verdict.proved:
@@ -132,12 +133,20 @@ class Repairer:
             verdict = self.check(program)
             if verdict.proved:
                 return self.with_flags_that_hold(program, _SHAPING_FLAGS)
-            if verdict.status == "undecided" and not verdict.undef_inputs:
+            if verdict.undef_inputs:
+                return self._freeze(program)
+            if verdict.status == "undecided" or self._is_wrong(verdict, program == candidate):
                 return None
         for program in dict.fromkeys([flagged, candidate]):
             if program != piece.roots and (frozen := self._freeze(program)):
                 return frozen
         return None
+
+    @staticmethod
+    def _is_wrong(verdict: Verdict, is_plain: bool) -> bool:
+        """No repair helps a candidate that gives another value for defined inputs."""
+        values = [*verdict.counterexample.values(), verdict.results[1]]
+        return is_plain and all(v and "poison" not in v.detail for v in values)
 
     def _freeze(self, program: Program) -> Program | None:
         freezes: dict[Term, Term] = {}

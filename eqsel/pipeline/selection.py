@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from eqsel.extract.greedy import Program
 from eqsel.ir.module import Function, Module
-from eqsel.ir.slices import SMALL_FUNCTION, Site
+from eqsel.ir.slices import SMALL_FUNCTION, Site, Slice
 from eqsel.lower.rewrite import Edit, rewritten
+from eqsel.pipeline.budget import TINY_FUNCTION, proof_effort, rival_count
 from eqsel.pipeline.explore import Exploration
 from eqsel.pipeline.repair import Repairer, with_old_flags
 from eqsel.pipeline.results import FunctionResult
@@ -19,7 +20,7 @@ from eqsel.targets.model import CpuModel
 if TYPE_CHECKING:
     from eqsel.backend.measure import Measurement
 
-_MOST_PROOF_ATTEMPTS = 5
+_MOST_PROOF_ATTEMPTS = 4
 _MOST_SUBSETS = 4
 
 
@@ -49,11 +50,25 @@ class Contest:
     exploration: Exploration
     candidates: list[Program]
     verdicts: dict[Program, str] = field(default_factory=dict)  # why each was or was not taken
-    is_proved: bool = False
+    proved: set[Program] = field(default_factory=set)
 
 
 def count_instructions(function: Function) -> int:
     return sum(len(block.instructions) for block in function.blocks)
+
+
+def _judge(work: Work, before: Measurement, after: Measurement) -> str:
+    from eqsel.backend.measure import judge
+
+    # Nothing here knows how well a new branch would be predicted. SiFive's cores run a short
+    # forward branch as a conditional move, and LLVM writes their selects that way.
+    if after.branches > before.branches and not work.model.cpu.startswith("sifive"):
+        return "worse"
+    verdict = judge(before, after, work.objective)
+    # The cycles are an estimate, so a small difference alone is no reason to change anything.
+    if verdict == "better" and after.instructions == before.instructions:
+        return verdict if before.cycles - after.cycles >= max(2, before.cycles / 16) else "same"
+    return verdict
 
 
 def _machine_rank(code: Measurement, objective: str) -> tuple[float, ...]:
@@ -70,56 +85,69 @@ class Selector:
         self.contests: list[Contest] = []
         self._checks = tools.options.backend_check
         self._code: dict[object, Measurement | None] = {}
-        self._proved: dict[tuple[Exploration, Program], Program | None] = {}
+        self._proved: dict[tuple[Slice, Program], Program | None] = {}
 
     def winners(self, works: Sequence[Work]) -> dict[Work, list[Edit]]:
         """For each site, the best candidate that is proved and no worse by itself."""
-        listed: dict[Exploration, list[Program]] = {}
-        for work in works:
-            for site, exploration in work.sites:
-                if exploration not in listed:
-                    listed[exploration] = exploration.candidates()
-                if listed[exploration]:
-                    self.contests.append(Contest(work, site, exploration, listed[exploration]))
+        places = [(work, *pair) for work in works for pair in work.sites]
+        held: dict[object, Contest] = {}
+        contest_at: dict[tuple[Work, Site], Contest] = {}
+        # Beyond the smallest functions, a slice's contest is held once, where that is cheapest.
+        for work, site, exploration in sorted(places, key=lambda place: place[0].size):
+            key = (work, site) if work.size <= TINY_FUNCTION else exploration
+            if key not in held:
+                candidates = exploration.candidates(rival_count(work.size, len(work.sites)))
+                held[key] = Contest(work, site, exploration, candidates)
+            contest_at[work, site] = held[key]
+        self.contests = [contest for contest in held.values() if contest.candidates]
         self._rank(self.contests)
-        for contest in self.contests:
-            contest.work.result.no_gain += not contest.candidates and self._looked_cheaper(contest)
-            self._prove(contest)
-        self._rank(self.contests)
+        for attempt in range(_MOST_PROOF_ATTEMPTS):
+            unsettled = [
+                c for c in self.contests if c.candidates and c.candidates[0] not in c.proved
+            ]
+            for contest in unsettled:
+                self._prove_first(contest, attempt)
+            self._rank(unsettled)
+        chosen = {contest: self._settle(contest) for contest in self.contests}
         edits: dict[Work, list[Edit]] = {}
-        for contest in self.contests:
-            if contest.candidates:
-                program = contest.candidates[0]
-                contest.verdicts[program] = "chosen"
-                repairer = Repairer(self.tools.prover, contest.site.slice)
-                edits.setdefault(contest.work, []).append(
-                    (contest.site, repairer.with_flags_that_hold(program))
-                )
+        for work, site, _ in places:
+            contest = contest_at[work, site]
+            if program := chosen.get(contest):
+                edits.setdefault(work, []).append((site, program))
+            elif "not proved" in contest.verdicts.values():
+                work.result.unproved += 1
+            else:
+                work.result.no_gain += self._looked_cheaper(contest)
         return edits
+
+    def _settle(self, contest: Contest) -> Program | None:
+        contest.candidates = [each for each in contest.candidates if each in contest.proved]
+        if not contest.candidates:
+            return None
+        contest.verdicts[contest.candidates[0]] = "chosen"
+        repairer = Repairer(self.tools.prover, contest.site.slice)
+        return repairer.with_flags_that_hold(contest.candidates[0])
 
     @staticmethod
     def _looked_cheaper(contest: Contest) -> bool:
         weights = contest.exploration.weights
-        return any(
-            weights.total(p) < weights.total(contest.site.slice.roots) for p in contest.verdicts
-        )
+        cost = weights.total(contest.site.slice.roots)
+        return any(weights.total(program) < cost for program in contest.verdicts)
 
-    def _prove(self, contest: Contest) -> None:
-        """Keep the first candidate that is proved as it stands, and repaired ones before it."""
-        piece, proved = contest.site.slice, []
-        for candidate in contest.candidates[:_MOST_PROOF_ATTEMPTS]:
-            key = (contest.exploration, candidate)
-            if key not in self._proved:
-                self._proved[key] = Repairer(self.tools.prover, piece).prove(candidate)
-            if (program := self._proved[key]) is None:
-                contest.verdicts[candidate] = "not proved"
-                continue
-            proved.append(program)
-            if program in (candidate, with_old_flags(piece, candidate)):
-                break
+    def _prove_first(self, contest: Contest, attempt: int) -> None:
+        """Replace the leading candidate with its proved form, which may rank lower."""
+        candidate, piece = contest.candidates.pop(0), contest.site.slice
+        key = (piece, candidate)
+        if key not in self._proved:
+            effort = proof_effort(contest.work.size, attempt, self.tools.options.effort)
+            self._proved[key] = Repairer(self.tools.prover, piece, effort).prove(candidate)
+        if (program := self._proved[key]) is None:
+            contest.verdicts[candidate] = "not proved"
+            return
+        if program not in (candidate, with_old_flags(piece, candidate)):
             contest.verdicts[candidate] = "repaired"
-        contest.work.result.unproved += bool(contest.candidates) and not proved
-        contest.candidates, contest.is_proved = proved, True
+        contest.proved.add(program)
+        contest.candidates = list(dict.fromkeys([program, *contest.candidates]))
 
     def _rank(self, contests: Sequence[Contest]) -> None:
         """Drop the candidates that do not beat the slice as it is, and sort the others."""
@@ -137,11 +165,10 @@ class Selector:
 
     @staticmethod
     def _as_written(contest: Contest, program: Program) -> Program:
-        return program if contest.is_proved else with_old_flags(contest.site.slice, program)
+        is_final = program in contest.proved
+        return program if is_final else with_old_flags(contest.site.slice, program)
 
     def _rank_of(self, contest: Contest, program: Program) -> tuple[float, ...] | None:
-        from eqsel.backend.measure import judge
-
         work, site, views = contest.work, contest.site, contest.exploration.views
         before, after = (
             self._code.get(self._key(work, site, each))
@@ -153,11 +180,13 @@ class Selector:
                 return (float("inf"), cost)
             contest.verdicts[program] = "no cheaper"
             return None
-        verdict = judge(before, after, work.objective)
+        verdict = _judge(work, before, after)
         plain = contest.exploration.plain_weights
-        tidier = work.is_small and plain.total(program) < plain.total(site.slice.roots)
+        tidier = work.size <= TINY_FUNCTION and plain.total(program) < plain.total(site.slice.roots)
         if verdict == "better" or (verdict == "same" and tidier):
-            return (*_machine_rank(after, work.objective), plain.total(program))
+            # One more proof is worth it only for better code, or to be rid of a freeze.
+            bonus = 0.5 * (program in contest.proved)
+            return (*_machine_rank(after, work.objective), plain.total(program) - bonus)
         contest.verdicts[program] = f"{verdict} in the back end"
         return None
 
@@ -233,6 +262,14 @@ class Selector:
             work.result.no_gain += len(edits) - len(kept[work][0] if work in kept else ())
         return kept
 
+    def accepts(self, work: Work, function: Function) -> bool:
+        """Whether a body made some other way is no worse than the function's own."""
+        if self._checks:
+            self._compile(
+                {work: (work, work.function), self._edits_key(work, []): (work, function)}
+            )
+        return self._best_of(work, [([], function)]) is not None
+
     @staticmethod
     def _edits_key(work: Work, edits: Sequence[Edit]) -> object:
         return work, *(part for site, program in edits for part in (site.roots, tuple(program)))
@@ -240,8 +277,6 @@ class Selector:
     def _best_of(
         self, work: Work, tried: list[tuple[list[Edit], Function]]
     ) -> tuple[list[Edit], Function] | None:
-        from eqsel.backend.measure import judge
-
         if work.model.is_canonical or not self._checks:
             allowed = not work.model.is_canonical or count_instructions(tried[0][1]) <= work.size
             return tried[0] if allowed else None
@@ -250,17 +285,15 @@ class Selector:
             after = self._code[self._edits_key(work, edits)]
             if before is None or after is None:
                 work.result.skipped = "the back end cannot compile it, so no change can be checked"
-            elif judge(before, after, work.objective) != "worse":
+            elif _judge(work, before, after) != "worse":
                 ranked.append(
                     (_machine_rank(after, work.objective), len(ranked), after, edits, function)
                 )
         if not ranked or before is None:
             return None
         _, _, after, edits, function = min(ranked)
-        work.result.machine_before, work.result.machine_after = (
-            before.instructions,
-            after.instructions,
-        )
+        work.result.machine_before = work.result.machine_before or before.instructions
+        work.result.machine_after = after.instructions
         return edits, function
 
 

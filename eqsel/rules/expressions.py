@@ -21,7 +21,7 @@ from eqsel.rules.sexpr import Form
 
 # `reshape` is a bitcast that changes the number of lanes; `bitcast` keeps it.
 ARITY = {name: op.arity for name, op in OPERATORS.items() if "with." not in name} | {"reshape": 1}
-del ARITY["freeze"], ARITY["insertvalue"]
+del ARITY["insertvalue"]
 WITH_DETAIL = ("icmp", "fcmp", "is.fpclass", "shufflevector", "extractvalue")
 # What can be worked out while matching, when all its operands are constants.
 COMPUTABLE = frozenset(
@@ -85,6 +85,13 @@ def parse_node(
         if node.pinned not in ("", rest[0].word):
             raise form.place.error(f"this is already given the type {node.pinned}")
         node.pinned = rest[0].word
+        return node
+    if head == "typed":
+        _check_count(form, len(rest), 2)
+        if _parse_word(rest[0]).kind != "variable":
+            raise rest[0].place.error("expected a name for the type")
+        node = parse_node(rest[1], definitions, bound)
+        node.type_name = rest[0].word
         return node
     if head == "like":
         _check_count(form, len(rest), 2)

@@ -15,7 +15,7 @@ from eqsel.rules.pattern import BOUNDS, PROPERTIES, Rule
 from eqsel.rules.sexpr import Form, read_forms
 
 FORMAT_VERSION = 1
-MECHANISMS = ("search",)
+MECHANISMS = ("search", "phi-folding")
 _LARGEST_FAMILY = 1000
 _STATEMENTS = ("rewrite", "birewrite", "infer", "define", "view", "table", "enable", "version")
 _NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
@@ -81,7 +81,7 @@ def _define(form: Form, parsed: RuleFile) -> None:
     signature = form.items[1]
     if len(form.items) != 3 or not signature.items or not all(i.word for i in signature.items):
         raise form.place.error(f"expected ({form.head} (NAME PARAMETER...) BODY)")
-    if signature.head in (*ARITY, *BOUNDS, *PROPERTIES, "width", "the", "like"):
+    if signature.head in (*ARITY, *BOUNDS, *PROPERTIES, "width", "the", "like", "typed"):
         raise signature.place.error(f"'{signature.head}' is built in")
     _check_name(signature.items[0])
     parameters = tuple(item.word for item in signature.items[1:])

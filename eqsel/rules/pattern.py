@@ -69,6 +69,7 @@ class Node:
     detail: Detail | None = None
     pinned: str = ""  # the scalar type or kind given with `the`
     typed_like: Node | None = None  # the variable given with `like`
+    type_name: str = ""  # the name that `typed` gives its type
     meaning: Node | None = None  # a view's definition, over the same `args`
     # Whether it is computed from constants alone, and so stands for one constant.
     is_constant: bool = False

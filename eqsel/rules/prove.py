@@ -9,6 +9,7 @@ from typing import Literal
 from eqsel.ir.concrete import Concrete
 from eqsel.ir.evaluate import evaluate, step
 from eqsel.ir.terms import Term, constant, constant_lanes, inputs_of
+from eqsel.ir.types import Type
 from eqsel.rules.instances import Instance, detail_assignments, instantiate
 from eqsel.rules.pattern import Rule
 from eqsel.rules.types import infer_types
@@ -69,7 +70,7 @@ def prove_rule(rule: Rule, prover: Prover) -> RuleProof:
 
 def _prove_group(group: Sequence[Instance], prover: Prover, proof: RuleProof) -> None:
     """Add one typing's outcome to `proof`."""
-    label = ",".join(map(str, group[0].types))
+    label = ",".join(map(_compact, group[0].types))
     is_first = not proof.proved_at and not proof.open_at
     effort = _FIRST_EFFORT if is_first else _EFFORT_AFTER_GIVING_UP if proof.open_at else 1
     settled = True
@@ -90,6 +91,11 @@ def _prove_group(group: Sequence[Instance], prover: Prover, proof: RuleProof) ->
                 proof.status = "refinement"
     labels = proof.proved_at if settled else proof.open_at
     labels += [label] * (label not in labels)
+
+
+def _compact(type: Type) -> str:
+    """As one word, such as `4xi8`."""
+    return "struct" if type.fields else f"{type.lanes}x{type.scalar}" if type.lanes else type.text
 
 
 def _refines(

@@ -31,8 +31,11 @@ def check_scope(rule: Rule) -> None:
         raise rule.left.place.error("the left side must be an operation")
     matched = list(matched_nodes(rule.left))
     names = {node.name for node in matched if node.kind in ("variable", "named")}
+    type_names = {node.type_name for node in matched}
     details: dict[str, str] = {}
     for node in matched:
+        if node.name == "freeze" and node.args:
+            raise node.place.error("a program's own freeze is an input, so it cannot be matched")
         if node.detail and isinstance(node.detail.head, str) and not node.detail.args:
             details.setdefault(node.detail.head, node.name)
     for node in rule.nodes():
@@ -43,7 +46,9 @@ def check_scope(rule: Rule) -> None:
                 raise node.place.error(
                     f"'{name}' is not matched by any {node.name} on the left side"
                 )
-        if node.typed_like and (node.typed_like.name not in names or node in matched):
+        if node.type_name and (node not in matched or node.type_name in names):
+            raise node.place.error("'typed' gives a new name to the type of something matched")
+        if node.typed_like and (node.typed_like.name not in names | type_names or node in matched):
             raise node.place.error("'like' needs a matched variable, and cannot itself be matched")
         if node.kind == "property" and node not in rule.guards:
             raise node.place.error(f"'{node.name}' can only be a whole guard")

@@ -118,6 +118,8 @@ class _Inference:
             shape = self.visit(node.meaning)
         else:
             shape = self.operator(node, args)
+        if node.type_name:
+            self.same(self.variables.setdefault(node.type_name, shape), shape, node)
         if node.typed_like:
             self.same(self.visit(node.typed_like), shape, node)
         if node.pinned in ("int", "floating"):

@@ -48,9 +48,9 @@ _OCCASIONAL = {
     "sadd.sat": ("sadd.sat", "sadd.overflow", "ssub.sat"),
     "ssub.sat": ("ssub.sat", "ssub.overflow"),
     **{op: (op,) for op in ("fadd", "fsub", "fmul", "minnum", "maxnum", "minimum", "maximum")},
-    **dict.fromkeys(("ctpop", "ctlz", "cttz"), ("ctpop", "ctlz", "cttz")),
+    **dict.fromkeys(("ctlz", "cttz"), ("ctpop", "ctlz", "cttz")),
 }
-UNARY = {"bool": (), "int": ("abs",), "float": ("fneg", "fabs"), "ptr": ()}
+UNARY = {"bool": (), "int": ("abs", "ctpop"), "float": ("fneg", "fabs"), "ptr": ()}
 
 
 def family(type: Type) -> str:

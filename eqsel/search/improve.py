@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 
 Program = tuple[Term, ...]
 
-_MOST_TARGETS, _MOST_PROOFS, _MOST_RIVALS = 24, 40, 4
+_MOST_TARGETS, _MOST_PROOFS, _MOST_RIVALS = 24, 24, 5
 _LEAST_ROWS = 8
 
 
 def improve(piece: Slice, start: Program, prover: Prover) -> list[Program]:
-    """Programs that are proved to refine `start` whenever its inputs are defined."""
+    """Programs that refine the slice on every test row. Each step towards them was proved."""
     with np.errstate(all="ignore"):
         return _Improver(piece, start, prover).run() if observed(start) else []
 
@@ -36,7 +36,7 @@ def improve(piece: Slice, start: Program, prover: Prover) -> list[Program]:
 class _Improver:
     def __init__(self, piece: Slice, start: Program, prover: Prover) -> None:
         self.piece, self.program, self.prover = piece, start, prover
-        self.simulation = Simulation(start, piece.staying, piece.facts)
+        self.simulation = Simulation(piece, start)
         self.free = set(postorder(piece.staying))
         self.found: list[Program] = []
         self.proofs = 0
@@ -44,7 +44,7 @@ class _Improver:
     def run(self) -> list[Program]:
         if self.simulation.count < _LEAST_ROWS:
             return []
-        self.bank = Bank(self.simulation, [*self.program, *self.piece.staying])
+        self.bank = Bank(self.simulation, [*self.program, *self.piece.staying, *self.piece.facts])
         done: set[Term] = set()
         while len(done) < _MOST_TARGETS and self.proofs < _MOST_PROOFS:
             order = [*self.program, *reversed(postorder(self.program))]
@@ -70,43 +70,41 @@ class _Improver:
         budget, is_root = min(budget, MOST_OPERATIONS), target in program
         solver = Solver(self.simulation, self.bank, alive, target, budget)
         for _ in range(3):
-            care, mask = self.simulation.care(observed(program), target)
+            care, mask = self.simulation.care(program, target)
             goal = Goal(target.type, self.simulation.word(target), care, mask)
             options = {
                 tuple(substitute(program, {target: term})): term
                 for term in solver.solve(goal, budget, 2)
             }
-            count, proved = self.simulation.count, []
-            for option in sorted(options, key=self._size)[: 2 * _MOST_RIVALS]:
-                gains = self._size(option) < self._size(program)
-                if (gains or is_root) and len(proved) < _MOST_RIVALS and self._holds(option):
-                    proved.append(option)
-            self.found += proved
-            if proved and self._size(proved[0]) < self._size(program):
-                self.program = proved[0]
-                done.add(options[proved[0]])
-            if proved or self.simulation.count == count:
-                return
+            likely = [p for p in sorted(options, key=self._size) if self.simulation.agrees(p)]
+            size, count = self._size(program), self.simulation.count
+            best = likely[0] if likely and self._size(likely[0]) < size else None
+            holds = best is not None and self._holds(best)
+            if self.simulation.count > count:
+                continue  # the counterexample is a row now, so look again
+            self.found += likely[: _MOST_RIVALS if is_root else 1]
+            if best and holds:
+                self.program = best
+                done.add(options[best])
+            return
 
     def _holds(self, option: Program) -> bool:
-        if self.proofs >= _MOST_PROOFS or not self.simulation.agree(self.program, option):
-            return False
-        everything = [*self.program, *option, *self.piece.facts]
-        defined = {
-            term: variable(term.detail.name, term.type, True) for term in inputs_of(everything)
-        }
+        everything = [*self.piece.roots, *option, *self.piece.facts]
+        defined = {t: variable(t.detail.name, t.type, True) for t in inputs_of(everything)}
         terms, count = substitute(everything, defined), len(option)
         for index, (old, new) in enumerate(
             zip(terms[:count], terms[count : 2 * count], strict=True)
         ):
-            self.proofs += old is not new
+            if option[index] is self.program[index]:
+                continue
+            self.proofs += 1
             verdict = self.prover.refines(
                 old, new, terms[2 * count :], executed=terms[:index], effort=0.25
             )
-            if verdict.counterexample:
+            if found := verdict.counterexample:
                 self.simulation.learn(
-                    {term: verdict.counterexample.get(twin) for term, twin in defined.items()}
-                )  # type: ignore[misc]
+                    {t: found[twin] for t, twin in defined.items() if twin in found}
+                )
             if not verdict.proved:
                 self.proofs += 4 * (verdict.status == "undecided")
                 return False

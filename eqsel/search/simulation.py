@@ -15,7 +15,7 @@ from eqsel.ir.domain import Lane
 from eqsel.ir.evaluate import evaluate, lane_refines, step, traps
 from eqsel.ir.float_meaning import Floats
 from eqsel.ir.operators import OPERATORS, can_trap
-from eqsel.ir.slices import is_free_to_vary
+from eqsel.ir.slices import Slice, is_free_to_vary
 from eqsel.ir.terms import Term, constant, inputs_of, postorder
 from eqsel.ir.types import Type
 from eqsel.search.rows import ROWS, U64, Rows, Truths, Words
@@ -46,10 +46,10 @@ def observed(roots: Sequence[Term]) -> list[Term]:
 class Simulation:
     """Rows on which the facts hold and nothing traps, the most varied ones first."""
 
-    def __init__(
-        self, roots: Sequence[Term], others: Sequence[Term], facts: Sequence[Term]
-    ) -> None:
-        terms = postorder([*roots, *others, *facts])
+    def __init__(self, piece: Slice, start: Sequence[Term]) -> None:
+        roots, facts = piece.roots, piece.facts
+        terms = postorder([*roots, *start, *piece.staying, *facts])
+        self.reference = roots
         self._terms = [term for term in terms if fits_rows(term.type)]
         self._roots = observed(roots)
         self.constants = [term for term in self._terms if term.op == "const"]
@@ -57,10 +57,8 @@ class Simulation:
         self._lane_count = max([1, *(term.type.lanes for term in self._terms)])
         self._load(sample(self.inputs, self.constants, _DRAWN), np.arange(_DRAWN))
         valid = np.ones(_DRAWN, bool)
-        for fact in filter(is_simulated, facts) if facts else ():
+        for fact in facts:
             valid &= (self.word(fact) == 1) | self.lane(fact).poison
-        for fact in (fact for fact in facts if fact in self.inputs):
-            valid &= self.word(fact) == 1
         for term in filter(can_trap, filter(is_simulated, postorder(roots))):
             valid &= ~traps(ROWS, term, [[self.lane(arg)] for arg in term.args])
         kept = self._varied(np.flatnonzero(valid))[:_KEPT]
@@ -149,43 +147,53 @@ class Simulation:
             values[term] = step(d, term, [[operand(arg)] for arg in term.args])[0]
         return values
 
-    def _matters(self, roots: Sequence[Term], target: Term, words: Words, rows: slice) -> Truths:
-        """For each stand-in for `target` and each row, whether some root would change."""
+    def _slack(self, program: Sequence[Term]) -> dict[Term, Truths]:
+        """For each value that must be kept, the rows on which the slice gives poison for it."""
+        slack = {term: self.lane(term).poison for term in observed(program)}
+        hidden = {arg for t in postorder(program) if not is_simulated(t) for arg in t.args}
+        for old, new in zip(self.reference, program, strict=True):
+            if new in slack and new not in hidden and program.count(new) == 1 and is_simulated(old):
+                slack[new] = self.lane(old).poison
+        return {term: np.broadcast_to(rows, self.count) for term, rows in slack.items()}
+
+    def _matters(
+        self, slack: Mapping[Term, Truths], target: Term, words: Words, rows: slice
+    ) -> Truths:
+        """For each stand-in for `target` and each row, whether a value to keep would change."""
         changed = {target}
         users = []
-        for term in postorder(roots):
+        for term in postorder(slack):
             if is_simulated(term) and not changed.isdisjoint(term.args):
                 changed.add(term)
                 users.append(term)
         values = self._rerun(ROWS, users, {target: Lane(words, np.False_)}, rows)
         matters = np.zeros(words.shape, bool)
-        for root in filter(changed.__contains__, roots):
-            word, poison = self.lane(root)
-            old = Lane(word[rows], poison[rows] if poison.ndim else poison)
+        for root in filter(changed.__contains__, slack):
+            old = Lane(self.word(root)[rows], slack[root][rows])
             matters |= ~lane_refines(ROWS, root.type.scalar, old, values[root])
         return matters
 
-    def care(self, roots: Sequence[Term], target: Term) -> tuple[Truths, int]:
+    def care(self, program: Sequence[Term], target: Term) -> tuple[Truths, int]:
         """The rows on which `target` can be seen at the roots, and the bits of it that can."""
-        type, word = target.type, self.word(target)
-        if target in roots:
-            return self.steady & ~self.lane(target).poison, type.mask
+        type, word, slack = target.type, self.word(target), self._slack(program)
+        if target in slack:
+            return self.steady & ~slack[target], type.mask
         fixed = np.array([0, type.mask, type.sign_bit, type.sign_bit - 1], U64)[
             :, None
         ] + word * U64(0)
         others = [~word, word + U64(1), word - U64(1), np.roll(word, 1), np.roll(word, 7), *fixed]
         stand_ins = np.stack(others[:1] if type.is_bool else others) & U64(type.mask)
-        rows = self._matters(roots, target, stand_ins, slice(None)).any(0) & self.steady
+        rows = self._matters(slack, target, stand_ins, slice(None)).any(0) & self.steady
         if type.kind != "int" or type.is_bool:
             return rows, type.mask
         bits, first = U64(1) << np.arange(type.bits, dtype=U64), slice(_FLIPPED_ROWS)
-        seen = self._matters(roots, target, word[first] ^ bits[:, None], first).any(1)
+        seen = self._matters(slack, target, word[first] ^ bits[:, None], first).any(1)
         return rows, int(np.bitwise_or.reduce(bits[seen])) or type.mask
 
-    def agree(self, before: Sequence[Term], after: Sequence[Term]) -> bool:
-        """Whether no row tells the two apart. The prover settles what this leaves open."""
-        for old, new in zip(before, after, strict=True):
-            if old is new or not is_simulated(old):
+    def agrees(self, program: Sequence[Term]) -> bool:
+        """Whether no row tells it from the slice. The prover settles what this leaves open."""
+        for old, new in zip(self.reference, program, strict=True):
+            if old is new or not is_simulated(old) or self._is_opaque(old):
                 continue
             fine = lane_refines(ROWS, old.type.scalar, self.lane(old), self.lane(new))
             if old.type.kind == "float":
@@ -198,6 +206,10 @@ class Simulation:
             if not fine.all():
                 return False
         return True
+
+    def _is_opaque(self, term: Term) -> bool:
+        """Whether it depends on a lane operation, whose rows are only made up."""
+        return any(each.args and not is_simulated(each) for each in postorder([term]))
 
     def learn(self, counterexample: Mapping[Term, Term]) -> None:
         """Add the rows of an input that told two programs apart."""
