@@ -11,7 +11,7 @@ from eqsel.lower.cfg_body import Body
 from eqsel.lower.cfg_editor import Edit, Editor
 from eqsel.lower.cfg_proof import Refines, proves
 from eqsel.lower.cfg_sinking import second_test_work
-from eqsel.lower.cfg_sites import BranchSite, PairSite, SelectSite, anchors, select_sites
+from eqsel.lower.cfg_sites import BranchSite, PairSite, SelectSite, Site, anchors, select_sites
 from eqsel.pipeline.branches.assembly import jumps_by_line, line_of, with_own_lines
 from eqsel.pipeline.branches.decide import Decision
 from eqsel.targets.model import CpuModel
@@ -66,7 +66,7 @@ def find_forces(
     """The least force under which each decision holds, leaving out those that never do."""
     numbered = with_own_lines(function)
     original = Body(module, numbered)
-    lines = {d: [line_of(each) for each in anchors(original, d.site)] for d in decisions}
+    lines = {d: _lines(original, d.site) for d in decisions}
     forces = dict.fromkeys(decisions, PLAIN)
     compiled: dict[str, Counter[int] | None] = {}
     while forces:
@@ -79,16 +79,27 @@ def find_forces(
             compiled[text] = jumps_by_line(module, trial.function, model)
         if (jumps := compiled[text]) is None:
             return None
-        for decision in forces:
+        for decision, force in forces.items():
             decision.held = _holds(decision, sum(jumps[line] for line in lines[decision]))
-        if all(decision.held for decision in forces):
+            # A jump that the back end merged with another has no line left.
+            if not decision.held and decision.wants_branch and force == FIRM and jumps[0]:
+                decision.held = None
+        if not any(decision.held is False for decision in forces):
             break
         forces = {
-            decision: force + (not decision.held)
+            decision: force + (decision.held is False)
             for decision, force in forces.items()
-            if decision.held or force < _strongest(decision)
+            if decision.held is not False or force < _strongest(decision)
         }
     return forces
+
+
+def _lines(numbered: Body, site: Site) -> list[int]:
+    """A jump can bear the line of the choice, or of a test that serves nothing else."""
+    tests = [site.first, site.second] if isinstance(site, PairSite) else []
+    own = [name for name in (site.condition, *tests) if numbered.use_counts[name] == 1]
+    defined = [numbered.definitions[name] for name in own if name in numbered.definitions]
+    return [line_of(each) for each in anchors(numbered, site) + defined]
 
 
 def unchecked_force(decision: Decision, architecture: str) -> int:
