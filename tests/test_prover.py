@@ -279,3 +279,15 @@ def test_z3s_overflow_tests_agree_with_a_wide_product(refines, op, bits):
     product = apply("mul", Term(widen, wide, (a,)), Term(widen, wide, (b,)))
     wrapped = Term(widen, wide, (Term("trunc", a.type, (product,)),))
     assert refines(icmp("ne", product, wrapped), Term(op, I1, (a, b)), effort=20).proved
+
+
+def test_shared_work_is_hidden_but_still_counts_when_it_matters(refines):
+    square = apply("mul", apply("add", x, y), x)
+    assert refines(select(c, square, square), square).proved
+    assert refines(apply("shl", square, k(1)), apply("add", square, square)).undef_inputs == (x, y)
+    small = apply("and", x, k(7))
+    assert refines(apply("umin", small, k(8)), small).proved
+    assert set(refines(apply("umin", small, k(6)), small).counterexample) == {x}
+    frozen = freeze(x)
+    inner = apply("mul", frozen, y)
+    assert refines(apply("add", inner, frozen), inner).status == "refuted"

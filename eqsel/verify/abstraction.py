@@ -15,7 +15,7 @@ from eqsel.verify.verdict import Undecided
 
 _ORDER_ONLY = ("const", "var", "pick", "eq", "ult", "slt")
 _NARROW_ENOUGH = 5
-_MOST_PAIRS = 4000
+_MOST_PAIRS = 1000
 
 
 class _Scale:

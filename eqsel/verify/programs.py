@@ -89,6 +89,19 @@ def varying_terms(terms: Sequence[Term], undef_inputs: Collection[Term]) -> set[
     return varying
 
 
+def unfolded_size(claim: Claim, undef_inputs: Collection[Term]) -> int:
+    """How many steps it takes to run the two results when each use of undef is its own."""
+    varying = varying_terms(claim.terms, undef_inputs)
+    steps: dict[Term, int] = {}
+    for term in claim.terms:
+        if term in varying:
+            # Lanes count once an operation mixes them, since one lane no longer stands for all.
+            mixes = term.args and OPERATORS[term.op].shape in ("other", "reduce")
+            own = max(term.type.lanes, term.args[0].type.lanes, 1) if mixes else 1
+            steps[term] = own + sum(steps.get(arg, 0) for arg in term.args)
+    return sum(steps.get(program.result, 0) for program in (claim.source, claim.target))
+
+
 def undef_sensitive_inputs(claim: Claim) -> list[Term]:
     """The inputs for which a proof with poison does not cover undef.
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import Term, constant, postorder
 from eqsel.verify.lanes import lane_input, single_lanes
-from eqsel.verify.programs import Claim, Program, undef_sensitive_inputs
+from eqsel.verify.programs import Claim, Program, undef_sensitive_inputs, unfolded_size
 from eqsel.verify.refinement import decide
+from eqsel.verify.sharing import generalize
 from eqsel.verify.smt import Smt
 from eqsel.verify.verdict import PROVED, Verdict
 
@@ -17,6 +18,9 @@ __all__ = ["Prover", "Verdict"]
 
 _BUDGET = 600_000  # Z3's resource units at effort 1
 _THOROUGH_EFFORT = 4  # from here on, quantifiers are worth their cost
+_UNFOLDED_STEPS = 200
+_MOST_TRIED_ALONE = 3
+_NOT_FOR_UNDEF = "it holds for poison, but was not proved for undef"
 _MOST_REMEMBERED = 50_000
 
 
@@ -56,22 +60,41 @@ class Prover:
         claim = Claim(
             Program(source), Program(target), tuple(facts), trapping, tuple(poison_implies)
         )
+        if general := generalize(claim):
+            verdict = self._prove(general.claim, undef, effort, general.steady)
+            if verdict.proved:
+                return verdict
+            if verdict.undef_inputs:
+                sensitive = undef_sensitive_inputs(claim)
+                culprits = [t for t in general.origins(verdict.undef_inputs) if t in sensitive]
+                if culprits:
+                    return Verdict("undecided", _NOT_FOR_UNDEF, undef_inputs=tuple(culprits))
+            elif verdict.status == "undecided" and effort < _THOROUGH_EFFORT:
+                return Verdict("undecided", verdict.reason)
+        return self._prove(claim, undef, effort)
+
+    def _prove(
+        self, claim: Claim, undef: bool, effort: float, steady: Collection[Term] = ()
+    ) -> Verdict:
         verdict = self.decide(claim, effort=effort)
         if not verdict.proved or not undef:
             return verdict
-        return self._with_undef(claim, effort)
-
-    def _with_undef(self, claim: Claim, effort: float) -> Verdict:
-        sensitive = undef_sensitive_inputs(claim)
-        verdict = self.decide(claim, sensitive, effort=effort / 4) if sensitive else PROVED
+        sensitive = [term for term in undef_sensitive_inputs(claim) if term not in steady]
+        verdict = self._with_undef(claim, sensitive, effort / 4) if sensitive else PROVED
         if verdict.proved:
             return verdict
         harmless: list[Term] = []
-        for term in sensitive:
+        for term in sensitive if len(sensitive) <= _MOST_TRIED_ALONE else ():
             tried = [*harmless, term]
-            if tried != sensitive and self.decide(claim, tried, effort=effort / 10).proved:
+            if tried != sensitive and self._with_undef(claim, tried, effort / 10).proved:
                 harmless = tried
         return replace(verdict, undef_inputs=tuple(t for t in sensitive if t not in harmless))
+
+    def _with_undef(self, claim: Claim, undef: Sequence[Term], effort: float) -> Verdict:
+        """A freeze is cheap, so a claim that unfolds into too much is not even built."""
+        if unfolded_size(claim, undef) > _UNFOLDED_STEPS * effort:
+            return Verdict("undecided", _NOT_FOR_UNDEF)
+        return self.decide(claim, undef, effort=effort)
 
     def decide(
         self, claim: Claim, undef: Sequence[Term] = (), partly: bool = True, effort: float = 1

@@ -1,0 +1,59 @@
+"""Hide the work that both sides of a claim have in common, which a proof seldom needs to see."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from eqsel.ir.operators import can_make_poison, can_trap
+from eqsel.ir.terms import Term, inputs_of, substitute, variable
+from eqsel.verify.programs import Claim, Program, varying_terms
+
+# What these say of their operands is usually the point of a rewrite.
+_TELLING = ("icmp", "fcmp", "zext", "sext")
+
+
+@dataclass(frozen=True)
+class General:
+    """A claim that implies the one it was made from."""
+
+    claim: Claim
+    hidden: dict[Term, Term]  # each new input, and the term that it stands for
+    steady: frozenset[Term]  # the new inputs that may be poison but never undef
+
+    def origins(self, inputs: tuple[Term, ...]) -> tuple[Term, ...]:
+        """The original's inputs that can make these undef."""
+        below = inputs_of(self.hidden.get(term, term) for term in inputs)
+        return tuple(term for term in below if not term.detail.noundef)
+
+
+def generalize(claim: Claim) -> General | None:
+    """Replace the largest terms that source and target share with inputs. None if there are none."""
+    if varying_terms(claim.terms, ()):
+        return None  # an input could not stand for an undef constant when undef is ruled out
+    shared = set(claim.source.terms).intersection(claim.target.terms)
+    visible = {claim.source.result, claim.target.result}
+    frontier = []
+    for term in reversed(claim.terms):
+        if term in visible and term.args:
+            if term in shared and term.op not in _TELLING:
+                frontier.append(term)
+            else:
+                visible.update(term.args)
+    if not frontier:
+        return None
+    flawed: set[Term] = set()
+    for term in claim.terms:
+        if term.op != "freeze" and (can_make_poison(term) or not flawed.isdisjoint(term.args)):
+            flawed.add(term)
+    new = {t: variable(f"shared {i}", t.type, t not in flawed) for i, t in enumerate(frontier)}
+    varying = varying_terms(claim.terms, flawed.intersection(claim.inputs))
+    source, target = substitute([claim.source.result, claim.target.result], new)
+    general = Claim(
+        Program(source),
+        Program(target),
+        tuple(substitute(claim.facts, new)),
+        tuple(filter(can_trap, substitute(claim.executed, new))),
+        tuple((a, b) for a, b in (substitute(pair, new) for pair in claim.poison_implies)),
+    )
+    steady = frozenset(new[term] for term in frontier if term not in varying)
+    return General(general, {input: term for term, input in new.items()}, steady)
