@@ -1,0 +1,110 @@
+"""How much greedy extraction leaves to exact extraction, and the time that each takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import median
+from time import process_time
+from typing import NamedTuple
+
+import click
+
+from eqsel.errors import InputError
+from eqsel.extract.greedy import Greedy, extract
+from eqsel.extract.ilp import solve
+from eqsel.extract.weights import Weights
+from eqsel.ir.module import Module
+from eqsel.ir.reader import read_file
+from eqsel.ir.slices import Slice, find_sites, may_have_slices
+from eqsel.options import Options
+from eqsel.pipeline.budget import graph_bounds
+from eqsel.pipeline.explore import problem_of, spellings_of
+from eqsel.pipeline.tools import Tools
+from eqsel.rules.catalog import load_rules
+from eqsel.targets.model import CpuModel
+from eqsel.targets.select import load_model
+
+_REAL_GAIN = 0.1  # more than tie-breaks add up to
+_ROW = "{:14} {:>6} {:>8} {:>7} {:>6} {:>8} {:>12} {:>12}".format
+_HEADING = _ROW("cpu", "slices", "finished", "cheaper", "gap", "largest", "greedy ms", "ilp ms")
+
+
+class Trial(NamedTuple):
+    """Both extractors on one saturated slice."""
+
+    greedy_cost: float
+    exact_cost: float
+    finished: bool
+    greedy_seconds: float
+    exact_seconds: float
+
+
+def sample_slices(modules: Iterable[Module], most: int) -> list[Slice]:
+    """Distinct slices of more than one operation, evenly spaced through the modules."""
+    slices = list(
+        dict.fromkeys(
+            site.slice
+            for module in modules
+            for function in filter(may_have_slices, module.functions)
+            for site in find_sites(module, function)
+            if len(site.members) > 1
+        )
+    )
+    count = min(most, len(slices))
+    return [slices[index * len(slices) // count] for index in range(count)]
+
+
+def run_trials(slices: Sequence[Slice], models: Iterable[CpuModel]) -> Iterator[list[Trial]]:
+    """For each model, a trial on each slice."""
+    options = Options()
+    bounds = graph_bounds(True, options.effort)
+    problems = {piece: problem_of(piece, [piece.roots], bounds) for piece in slices}
+    snapshots = Tools(load_rules(options.rules), options).saturate(problems.values())
+    for model in models:
+        trials = []
+        for piece, problem in problems.items():
+            weights, spellings = Weights(piece, model, "speed"), spellings_of(piece.roots)
+            start = process_time()
+            greedy = Greedy(snapshots[problem], weights, limit=weights.total(piece.roots))
+            quick = extract(greedy, spellings)
+            middle = process_time()
+            exact, finished = solve(greedy, spellings, quick)
+            costs = weights.total(quick), weights.total(exact)
+            trials.append(Trial(*costs, finished, middle - start, process_time() - middle))
+        yield trials
+
+
+def format_trials(cpu: str, trials: Sequence[Trial]) -> str:
+    gains = [trial.greedy_cost - trial.exact_cost for trial in trials]
+    total = sum(trial.greedy_cost for trial in trials)
+    times = [t.greedy_seconds for t in trials], [t.exact_seconds for t in trials]
+    return _ROW(
+        cpu,
+        len(trials),
+        sum(trial.finished for trial in trials),
+        sum(gain > _REAL_GAIN for gain in gains),
+        f"{sum(gains) / (total or 1):.1%}",
+        f"{max(gains):.1f}",
+        *(f"{1000 * median(seconds):.1f}/{1000 * max(seconds):.0f}" for seconds in times),
+    )
+
+
+@click.command()
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("--cpu", metavar="NAME,...", default="x86-64,neoverse-v2", show_default=True)
+@click.option("--slices", "most", type=click.IntRange(min=1), default=100, show_default=True)
+def main(inputs: tuple[str, ...], cpu: str, most: int) -> None:
+    """Run both extractors on a sample of the modules' slices. Times are CPU time: median/most."""
+    try:
+        models = [load_model(name) for name in cpu.split(",") if name]
+        if not (slices := sample_slices(map(read_file, inputs), most)):
+            raise InputError("the modules have no slice of more than one operation")
+        click.echo(_HEADING)
+        for model, trials in zip(models, run_trials(slices, models), strict=True):
+            click.echo(format_trials(model.name, trials))
+    except InputError as error:
+        raise click.UsageError(str(error)) from None
+
+
+if __name__ == "__main__":
+    main()
