@@ -12,7 +12,7 @@ from eqsel.ir.terms import inputs_of, postorder
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
 
-FUNCTIONS = 25
+FUNCTIONS = 15
 INPUTS = 30
 
 

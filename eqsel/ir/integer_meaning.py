@@ -158,12 +158,14 @@ def ctpop(d: Domain, term: Term, a: Word) -> Outcome:
 def count_zeros(leading: bool) -> Meaning:
     def meaning(d: Domain, term: Term, a: Word) -> Outcome:
         n = operand_words(d, term)
-        smeared, step = a, 1
-        while step < n.bits:
-            smeared = n.or_(smeared, (n.lshr if leading else n.shl)(smeared, n.const(step)))
-            step *= 2
-        edge = [n.eq(a, n.const(0))] if term.flags & F.EDGE else []
-        return n.count_ones(n.xor(smeared, n.const(-1))), edge
+        zero = count = n.const(0)
+        empty = n.eq(a, zero)
+        for step in reversed([1 << power for power in range((n.bits - 1).bit_length())]):
+            end = (1 << step) - 1 << (n.bits - step if leading else 0)
+            clear = n.eq(n.and_(a, n.const(end)), zero)
+            a = d.pick(clear, (n.shl if leading else n.lshr)(a, n.const(step)), a)
+            count = d.pick(clear, n.or_(count, n.const(step)), count)
+        return d.pick(empty, n.const(n.bits), count), [empty] if term.flags & F.EDGE else []
 
     return meaning
 

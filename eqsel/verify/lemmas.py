@@ -34,3 +34,6 @@ def _float_identities(f: Floats, node: Node) -> Iterator[Node]:
             yield ~f.is_zero(b) | f.is_nan(a) | n.eq(node, result)
         else:
             yield ~n.eq(b, neutral) | f.is_nan(a) | n.eq(node, a)
+        if name == "mul":
+            result = f.d.pick(f.is_infinite(a) | f.is_nan(a), f.is_nan(node), f.is_zero(node))
+            yield ~f.is_zero(b) | result

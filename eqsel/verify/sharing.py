@@ -27,7 +27,7 @@ class General:
 
 
 def generalize(claim: Claim) -> General | None:
-    """Replace the largest terms that source and target share with inputs. None if there are none."""
+    """Replace the largest terms that both sides share with inputs. None if there are none."""
     if varying_terms(claim.terms, ()):
         return None  # an input could not stand for an undef constant when undef is ruled out
     shared = set(claim.source.terms).intersection(claim.target.terms)
