@@ -31,6 +31,8 @@ def file_size(path: str) -> int:
 
 
 def read_bytes(path: str | Path) -> bytes:
+    if str(path) == STREAM and sys.stdin is None:
+        raise InputError("cannot read: it is closed", display_name(path))
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == STREAM else open(path, "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -48,6 +50,8 @@ def write_output(path: str | Path | None, content: str | bytes) -> None:
     """Write to standard output, or replace a file so that it is never seen half written."""
     data = content.encode() if isinstance(content, str) else content
     to_stream = path is None or str(path) == STREAM
+    if to_stream and sys.stdout is None:
+        raise InputError("cannot write: it is closed", "<stdout>")
     try:
         if path is None or to_stream:
             sys.stdout.flush()
@@ -68,8 +72,10 @@ def replace_file(path: Path, data: bytes) -> None:
         mode = path.stat().st_mode
     except FileNotFoundError:
         mode = None
-    if mode is not None and not stat.S_ISREG(mode):  # a device or a pipe must not be replaced
-        path.write_bytes(data)
+    is_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    if is_descriptor or (mode is not None and not stat.S_ISREG(mode)):
+        with open(path, "ab") as stream:  # a device, a pipe or a redirection must not be replaced
+            stream.write(data)
         return
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".eqsel-{os.urandom(6).hex()}.tmp")

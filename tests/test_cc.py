@@ -13,13 +13,13 @@ from eqsel.options import Options
 pytestmark = needs("clang-22")
 CLANG = "clang-22"
 SOURCES = {
-    "scale.h": "unsigned scale(int wide, unsigned n);\n",
-    "scale.c": (ROOT / "tests/data/scale.c").read_text(),
+    "pad.h": "unsigned pad(unsigned size);\n",
+    "pad.c": (ROOT / "tests/data/pad.c").read_text(),
     "main.c": """#include <stdio.h>
-#include "scale.h"
+#include "pad.h"
 int main(void) {
   unsigned sum = 0;
-  for (unsigned n = 0; n < 1000; n++) sum = sum * 31 + scale(n % 3, n * 2654435761u);
+  for (unsigned n = 0; n < 1000; n++) sum = sum * 31 + pad(n * 2654435761u);
   printf("%u\\n", sum);
 }
 """,
@@ -36,7 +36,7 @@ def both(tmp_path):
         results = []
         for launcher in ([], [*EQSEL, "cc"]):
             folder = write_files(tmp_path / "work", SOURCES)
-            write_files(folder, {"my flags.rsp": '-O2 -c "scale.c" -o "from response.o"'})
+            write_files(folder, {"my flags.rsp": '-O2 -c "pad.c" -o "from response.o"'})
             done = run(*launcher, *arguments, cwd=folder, env={"EQSEL_FLAGS": flags}, stdin=stdin)
             results.append((done, read_files(folder)))
             folder.rename(tmp_path / ("ours" if launcher else "theirs"))
@@ -50,10 +50,10 @@ def both(tmp_path):
 
 
 def test_an_improved_file_differs_in_its_object_alone(both, tmp_path):
-    assert both(CLANG, "-O2", "-g", "-MD", "-MP", "-Wall", "-c", "scale.c") == ["scale.o"]
+    assert both(CLANG, "-O2", "-g", "-MD", "-MP", "-Wall", "-c", "pad.c") == ["pad.o"]
     printed = set()
     for folder in (tmp_path / "theirs", tmp_path / "ours"):
-        run(CLANG, "main.c", "scale.o", cwd=folder, check=0)
+        run(CLANG, "main.c", "pad.o", cwd=folder, check=0)
         printed.add(run(folder / "a.out", check=0).out)
     assert len(printed) == 1
 
@@ -65,14 +65,14 @@ def test_an_improved_file_differs_in_its_object_alone(both, tmp_path):
         "-O2 -Wall -Werror -c plain.c",
         "-O2 -c broken.c",
         "-O2 -c missing.c",
-        "-O2 --no-such-flag -c scale.c",
-        "-O2 -O0 -c scale.c",
-        "-c scale.c",
-        "-O2 -E scale.c",
-        "-O2 -M scale.c",
-        "-O2 -fsyntax-only scale.c",
-        "-O2 -S -emit-llvm scale.c",
-        "-O2 -c scale.c -o /dev/null",
+        "-O2 --no-such-flag -c pad.c",
+        "-O2 -O0 -c pad.c",
+        "-c pad.c",
+        "-O2 -E pad.c",
+        "-O2 -M pad.c",
+        "-O2 -fsyntax-only pad.c",
+        "-O2 -S -emit-llvm pad.c",
+        "-O2 -c pad.c -o /dev/null",
         "--version",
     ],
 )
@@ -83,24 +83,24 @@ def test_what_it_does_not_improve_is_exactly_the_compilers(both, arguments):
 @pytest.mark.parametrize(
     ("arguments", "why"),
     [
-        ("-O2 -flto=thin -c scale.c", "LTO"),
+        ("-O2 -flto=thin -c pad.c", "LTO"),
         ("-O2 -c -x c - -o a.o", "only once"),
-        ("-O2 -S scale.c -o -", "not a file"),
-        ("-O2 -save-temps -c scale.c", "other than compiling"),
+        ("-O2 -S pad.c -o -", "not a file"),
+        ("-O2 -save-temps -c pad.c", "other than compiling"),
     ],
 )
 def test_what_it_cannot_improve_gets_a_note(both, arguments, why):
     note = f"eqsel: note: not optimized by eqsel: [^\n]*{why}[^\n]*\n"
-    assert both(CLANG, *arguments.split(), notes=note, stdin=SOURCES["scale.c"]) == []
+    assert both(CLANG, *arguments.split(), notes=note, stdin=SOURCES["pad.c"]) == []
 
 
 @pytest.mark.parametrize(
     ("arguments", "differing"),
     [
         ([CLANG, "@my flags.rsp"], ["from response.o"]),
-        ([CLANG, "-O2", "-c", "plain.c", "scale.c", '-DTEXT="a $b\\\\"'], ["scale.o"]),
-        ([CLANG, "-O2", "-S", "scale.c"], ["scale.s"]),
-        ([CLANG, "-O2", "-c", "-x", "c++", "scale.c"], ["scale.o"]),
+        ([CLANG, "-O2", "-c", "plain.c", "pad.c", '-DTEXT="a $b\\\\"'], ["pad.o"]),
+        ([CLANG, "-O2", "-S", "pad.c"], ["pad.s"]),
+        ([CLANG, "-O2", "-c", "-x", "c++", "pad.c"], ["pad.o"]),
     ],
 )
 def test_other_ways_to_compile(both, arguments, differing):
@@ -108,33 +108,33 @@ def test_other_ways_to_compile(both, arguments, differing):
 
 
 def test_split_debug_info_matches_its_object(both):
-    assert both(CLANG, "-O2", "-g", "-gsplit-dwarf", "-c", "scale.c") == ["scale.dwo", "scale.o"]
+    assert both(CLANG, "-O2", "-g", "-gsplit-dwarf", "-c", "pad.c") == ["pad.dwo", "pad.o"]
 
 
 def test_compiling_and_linking_in_one_command(both, tmp_path):
-    assert both(CLANG, "-O2", "main.c", "scale.c", "-o", "program") == ["program"]
+    assert both(CLANG, "-O2", "main.c", "pad.c", "-o", "program") == ["program"]
     ours, theirs = (run(tmp_path / side / "program", check=0).out for side in ("ours", "theirs"))
     assert ours == theirs
 
 
 def test_flags_come_from_the_environment(both):
-    said = "eqsel: scale.c: nothing changed: [^\n]*\n"
-    assert both(CLANG, "-O2", "-c", "scale.c", flags="-v --function '^no one$'", notes=said) == []
+    said = "eqsel: pad.c: nothing changed: [^\n]*\n"
+    assert both(CLANG, "-O2", "-c", "pad.c", flags="-v --function '^no one$'", notes=said) == []
 
 
 def test_a_failing_optimizer_leaves_the_compilers_output(both):
-    said = "eqsel: warning: scale.c: passed through [^\n]*CPU time[^\n]*\n"
-    assert both(CLANG, "-O2", "-c", "scale.c", flags="--no-cache --timeout .001", notes=said) == []
+    said = "eqsel: warning: pad.c: passed through [^\n]*CPU time[^\n]*\n"
+    assert both(CLANG, "-O2", "-c", "pad.c", flags="--no-cache --timeout .001", notes=said) == []
 
 
 @pytest.mark.parametrize("flags", ["--what", "'open", "--cpu kyro", "--instrument --profile p"])
 def test_bad_flags_fail_the_build_and_leave_no_object(tmp_path, flags):
     write_files(tmp_path, SOURCES)
     done = eqsel(
-        "cc", CLANG, "-O2", "-c", "scale.c", cwd=tmp_path, env={"EQSEL_FLAGS": flags}, check=2
+        "cc", CLANG, "-O2", "-c", "pad.c", cwd=tmp_path, env={"EQSEL_FLAGS": flags}, check=2
     )
     assert done.err.startswith("eqsel: error: ")
-    assert not (tmp_path / "scale.o").exists()
+    assert not (tmp_path / "pad.o").exists()
 
 
 def test_another_version_of_clang_is_named(both, tmp_path):
@@ -143,7 +143,7 @@ def test_another_version_of_clang_is_named(both, tmp_path):
         f'#!/bin/sh\ncase "$*" in *-###) echo clang version 14.0.6 >&2;; esac\nexec {CLANG} "$@"\n'
     )
     old.chmod(0o755)
-    assert both(old, "-O2", "-c", "scale.c", notes=".*clang 22, and this is clang 14\n") == []
+    assert both(old, "-O2", "-c", "pad.c", notes=".*clang 22, and this is clang 14\n") == []
 
 
 def test_a_missing_compiler():
@@ -154,33 +154,33 @@ def test_the_profile_cycle(tmp_path):
     write_files(tmp_path, SOURCES)
     printed = set()
     for flags in ("--instrument", "--profile default.eqprof"):
-        build = ["cc", CLANG, "-O2", "main.c", "scale.c"]
-        assert "scale.c" not in eqsel(*build, cwd=tmp_path, env={"EQSEL_FLAGS": flags}).err
+        build = ["cc", CLANG, "-O2", "main.c", "pad.c"]
+        assert "pad.c" not in eqsel(*build, cwd=tmp_path, env={"EQSEL_FLAGS": flags}).err
         printed.add(run("./a.out", cwd=tmp_path, check=0).out)
-        assert " scale\n" in (tmp_path / "default.eqprof").read_text()
+        assert " pad\n" in (tmp_path / "default.eqprof").read_text()
     assert len(printed) == 1
 
 
 @needs("cmake", "make")
 def test_as_a_cmake_launcher(tmp_path):
-    project = "cmake_minimum_required(VERSION 3.13)\nproject(p C)\nadd_executable(p main.c scale.c)"
+    project = "cmake_minimum_required(VERSION 3.13)\nproject(p C)\nadd_executable(p main.c pad.c)"
     write_files(tmp_path, {**SOURCES, "CMakeLists.txt": project})
     launcher = f"-DCMAKE_C_COMPILER_LAUNCHER={';'.join(EQSEL)};cc"
     settings = [f"-DCMAKE_C_COMPILER={CLANG}", "-DCMAKE_BUILD_TYPE=Release", launcher]
     run("cmake", *settings, "-B", "build", cwd=tmp_path, check=0)
     built = run("cmake", "--build", "build", cwd=tmp_path, env={"EQSEL_FLAGS": "-v"}, check=0)
-    assert "scale.c: changed 1 of" in built.err
+    assert "pad.c: changed 1 of" in built.err
     assert run(tmp_path / "build/p", check=0).out
 
 
 @needs("rustc")
 def test_the_manuals_recipe_for_rustc(tmp_path):
-    if int(re.search(r"LLVM version: (\d+)", run("rustc", "-vV").out)[1]) > 22:
-        pytest.skip("needs a rustc based on LLVM 22 or older")
+    if not re.search(r"LLVM version: 2[0-2]\.", run("rustc", "-vV").out):
+        pytest.skip("needs a recent rustc, based on LLVM 22 at most")
     [recipe] = re.findall(r"```sh\n(rustc .*?)```", (ROOT / "docs/builds.md").read_text(), re.S)
-    write_files(tmp_path, {"main.rs": (ROOT / "tests/data/scale.rs").read_text()})
+    write_files(tmp_path, {"main.rs": (ROOT / "tests/data/pad.rs").read_text()})
     # The standard library would take most of the time.
-    script = f'eqsel() {{ {shlex.join(EQSEL)} "$@" --function 4main5scale; }}\n{recipe}'
+    script = f'eqsel() {{ {shlex.join(EQSEL)} "$@" --function 4main3pad; }}\n{recipe}'
     assert ": changed " in run("sh", "-ec", script, cwd=tmp_path, check=0).err
     run("rustc", "-O", "main.rs", "-o", "plain", cwd=tmp_path, check=0)
     assert run(tmp_path / "main", check=0).out == run(tmp_path / "plain", check=0).out

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import subprocess
 import sys
 from dataclasses import fields
@@ -188,6 +189,21 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     os.close(theirs)
     assert b"Optimizing" in shown
     assert b"2/2" in shown
+
+
+@pytest.mark.parametrize(
+    ("tail", "code", "written"),
+    [
+        ("a.ll -o log <&- >&- 2>&-", 0, IDLE),
+        ("a.ll -o /dev/stdout >> log", 0, "earlier\n" + IDLE),
+        ("- <&-", 2, "earlier\n"),
+        ("a.ll >&-", 2, "earlier\n"),
+    ],
+)
+def test_unusual_redirections(tmp_path, tail, code, written):
+    write_files(tmp_path, {"a.ll": IDLE, "log": "earlier\n"})
+    run("sh", "-c", f"{shlex.join(EQSEL)} opt --no-cache {tail}", cwd=tmp_path, check=code)
+    assert (tmp_path / "log").read_text() == written
 
 
 def test_a_closed_pipe_ends_it_quietly():

@@ -42,7 +42,7 @@ class Cluster:
         self._running: dict[Any, tuple[Job, Receiver]] = {}
         try:
             # The client would take a long time to give up on a malformed address.
-            distributed.comm.get_address_host_port(address, strict=False)
+            self._dask.comm.get_address_host_port(address, strict=False)
             self._client = self._dask.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
             )

@@ -22,10 +22,10 @@ class Worker:
     """`results` and `log` are pipes to wait on. `log` carries all that the child prints."""
 
     def __init__(self, may_fork: bool) -> None:
-        requests, self._requests = os.pipe()
-        self.results, results = os.pipe()
-        self.log, log = os.pipe()
-        lifeline, self._lifeline = os.pipe()
+        requests, self._requests = _pipe()
+        self.results, results = _pipe()
+        self.log, log = _pipe()
+        lifeline, self._lifeline = _pipe()
         self._jobs = 0
         self._printed = b""
         self._process: Any = None
@@ -89,6 +89,15 @@ class Worker:
     def disown(self) -> None:
         for descriptor in (self._requests, self.results, self.log, self._lifeline):
             os.close(descriptor)
+
+
+def _pipe() -> list[int]:
+    """Its ends avoid 0 to 2, which are free if we were started with a standard stream closed."""
+    ends = os.pipe()
+    moved = [fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3) for end in ends]
+    for end in ends:
+        os.close(end)
+    return moved
 
 
 def _single_threaded() -> bool:

@@ -20,7 +20,7 @@ COMMANDS = {
     "verify": "Prove that one function refines another, or show why not.",
     "instrument": "Make a module record how predictable its conditions are.",
     "explain": "Show which rules led to each rewrite.",
-    "compare": "Measure eqsel's machine code against InstCombine's.",
+    "compare": "Show how the best form differs between CPUs, beside InstCombine's.",
     "rules": "List, check and study rewrite rules.",
     "targets": "List, show and calibrate CPU models.",
     "benchmark": "Time eqsel against opt -O2.",
