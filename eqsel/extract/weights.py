@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
-from eqsel.ir.slices import Slice, without_flags
+from eqsel.ir.slices import Slice, sheds_its_cast, without_flags
 from eqsel.ir.terms import Term, compare, postorder
 from eqsel.targets.model import CpuModel
 
@@ -23,6 +23,8 @@ def _oddness(term: Term) -> int:
         return 2 if args[0] in args[1:] else int(is_logical)
     if OPERATORS[op].traps or op in ("fdiv", "frem"):
         return 4
+    if op == "icmp" and args[0].op == "xor" and args[0].args[1].op == "const":
+        return 1
     is_loose = op == "icmp" and term.detail & 7 in (F.LESS | F.EQUAL, F.GREATER | F.EQUAL)
     return int((is_loose or op == "sub") and args[1].op == "const")
 
@@ -35,7 +37,7 @@ def _turned(term: Term) -> Term | None:
 
 class Weights:
     def __init__(self, piece: Slice, model: CpuModel, objective: str) -> None:
-        self.model, self.objective = model, objective
+        self.slice, self.model, self.objective = piece, model, objective
         # The back end merges two instructions that differ only in flags.
         self.free = frozenset(postorder([*piece.staying, *without_flags(piece.staying)]))
         self.existing = (
@@ -68,6 +70,8 @@ class Weights:
 
     def as_root(self, term: Term) -> float:
         """What it costs on top to have the value in a register."""
+        if sheds_its_cast(self.slice, term):
+            return -self.of(term)
         if self.model.is_canonical or term in self.free:
             return 0.0
         return self.model.weigh(self.model.prices.in_register(term), self.objective)

@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from eqsel.ir import flags as F
-from eqsel.ir.constants import parse_constant
+from eqsel.ir.constants import parse_constant, split_typed
 from eqsel.ir.decode import Operand, Operation
 from eqsel.ir.facts import Facts
-from eqsel.ir.module import Function, Module
+from eqsel.ir.lexing import split_commas
+from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.operators import OPERATORS, can_trap
 from eqsel.ir.terms import Term, inputs_of, postorder, transform, variable
 from eqsel.ir.values import Values
@@ -38,6 +39,7 @@ class Slice:
     roots: tuple[Term, ...]  # in program order
     staying: tuple[Term, ...] = ()
     facts: tuple[Term, ...] = ()  # each is true or poison
+    only_stored: bool = False  # the roots go to memory, which takes any type of their size
 
 
 @dataclass(eq=False)
@@ -51,6 +53,7 @@ class Site:
     terms: dict[str, Term]  # the instructions that a replacement may reuse
     members: tuple[str, ...]
     loop_depth: int = 0
+    hoisted: frozenset[Term] = frozenset()  # staying values that are computed outside its loop
 
 
 @dataclass(eq=False)
@@ -58,6 +61,20 @@ class _Region:
     block: str
     members: list[str] = field(default_factory=list)
     roots: set[str] = field(default_factory=set)
+    is_used_later: bool = False  # only in one later block, where more may be known
+
+
+def is_plain_store_of(user: Instruction, name: str) -> bool:
+    """Whether `user` is an ordinary store whose value, and nothing else, is `name`."""
+    if user.opcode != "store" or user.text.startswith(("store atomic", "store volatile")):
+        return False
+    return user.uses.count(name) == 1 and split_typed(split_commas(user.text[6:])[0])[1] == name
+
+
+def sheds_its_cast(piece: Slice, root: Term) -> bool:
+    """Whether `root` is a bitcast that a store can do without."""
+    is_cast = piece.only_stored and root.op == "bitcast"
+    return is_cast and not (root.type.bits | root.args[0].type.bits) % 8
 
 
 def may_have_slices(function: Function) -> bool:
@@ -115,12 +132,16 @@ def _regions(values: Values, near: set[str]) -> list[_Region]:
         homes = {region and region.block for region in joined}
         home = next(iter(homes))
         is_inner = len(homes) == 1 and home is not None and values.same_loop(block, home)
-        regions = [r for r in joined if r and (is_inner or r.block == block)]
+        regions = [
+            r for r in joined if r and (is_inner or (r.block == block and not r.is_used_later))
+        ]
         if sum(len(region.members) for region in regions) >= MOST_MEMBERS or (
             not is_inner and values.is_annotated(name)
         ):
             regions, is_inner = [], False
         region = regions[0] if regions else _Region(block)
+        if not regions and values.size <= SMALL_FUNCTION:
+            region.is_used_later = _only_home(values, users) not in (None, block)
         for other in regions[1:]:
             region.members += other.members
             region.roots |= other.roots
@@ -131,6 +152,11 @@ def _regions(values: Values, near: set[str]) -> list[_Region]:
             region.roots.add(name)
     found = list(dict.fromkeys(region_of.values()))
     return sorted(found, key=lambda region: min(map(values.position.__getitem__, region.roots)))
+
+
+def _only_home(values: Values, users: list[Instruction]) -> str | None:
+    homes = {values.home(user) for user in users}
+    return homes.pop() if len(homes) == 1 else None
 
 
 class _SiteBuilder:
@@ -159,9 +185,15 @@ class _SiteBuilder:
             for name, term in self.terms.items()
             if not promising or promising.isdisjoint(postorder([term]))
         }
-        found = Slice(tuple(self.terms[name] for name in roots), tuple(self.staying), facts)
+        stored = all(is_plain_store_of(user, name) for name in roots for user in values.users[name])
+        found = Slice(tuple(self.terms[name] for name in roots), tuple(self.staying), facts, stored)
         depth = values.loops.depth(region.block)
-        return Site(found, region.block, roots, self.operands, reusable, tuple(self.members), depth)
+        outside = (
+            name for name in self.terms if not values.same_loop(values.block_of[name], region.block)
+        )
+        hoisted = frozenset(self.terms[name] for name in outside) if depth else frozenset()
+        members = tuple(self.members)
+        return Site(found, region.block, roots, self.operands, reusable, members, depth, hoisted)
 
     def _define(self, name: str, operation: Operation, depth: int) -> Term:
         term = operation.term(tuple([self._term(each, depth) for each in operation.operands]))
@@ -202,11 +234,11 @@ class _SiteBuilder:
         users = [
             user for name in roots for user in values.users[name] if user.name not in self.members
         ]
-        homes = {values.home(user) for user in users}
-        if len(homes) != 1 or (home := homes.pop()) in (None, self.region.block):
+        home = _only_home(values, users)
+        if home is None or home == self.region.block:
             return
         known = set(self.known.values())
-        for fact in self.facts.on_entry(home or "")[:_MOST_FACTS]:
+        for fact in self.facts.on_entry(home)[:_MOST_FACTS]:
             scratch = _SiteBuilder(values, self.facts, self.region)
             scratch.known, scratch.operands = dict(self.known), dict(self.operands)
             term = fact.stated_by(scratch._term(fact.operand, _STAYING_DEPTH))

@@ -10,7 +10,7 @@ from eqsel.ir.decode import decode
 from eqsel.ir.lexing import join_attachments
 from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.render import render_operation, spell_out
-from eqsel.ir.slices import Site
+from eqsel.ir.slices import Site, is_plain_store_of, sheds_its_cast
 from eqsel.ir.terms import Term, postorder
 from eqsel.lower.hints import carried_hints
 
@@ -26,11 +26,19 @@ def rewritten(module: Module, function: Function, edits: Sequence[Edit]) -> Func
     function = function.copy()
     blocks = {block.name: block for block in function.blocks}
     forwarded: dict[str, str] = {}
+    uncast: dict[str, tuple[str, str]] = {}
     for site, roots in edits:
         writer = _Writer(module, function, blocks[site.block], site)
         for name, old, new in zip(site.roots, site.slice.roots, roots, strict=True):
             if new is not old and (operand := writer.replace(name, new)) != name:
                 forwarded[name] = operand
+            if new is not old and sheds_its_cast(site.slice, new) and new.args[0] in writer.names:
+                uncast[name] = (
+                    f"{new.type} {name},",
+                    f"{new.args[0].type} {writer.names[new.args[0]]},",
+                )
+    if uncast:
+        _store_uncast(function, uncast)
     for name, operand in forwarded.items():
         while operand in forwarded:
             operand = forwarded[name] = forwarded[operand]
@@ -38,6 +46,15 @@ def rewritten(module: Module, function: Function, edits: Sequence[Edit]) -> Func
         function.replace_uses(forwarded)
     remove_unused(function)
     return function
+
+
+def _store_uncast(function: Function, uncast: dict[str, tuple[str, str]]) -> None:
+    """A bitcast is defined as a store and a load, so storing its operand leaves the same bytes."""
+    for block in function.blocks:
+        for index, each in enumerate(block.instructions):
+            for name in each.uses:
+                if name in uncast and is_plain_store_of(each, name):
+                    block.instructions[index] = each.with_text(each.text.replace(*uncast[name], 1))
 
 
 class _Writer:

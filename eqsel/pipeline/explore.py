@@ -14,6 +14,7 @@ from eqsel.extract.weights import Weights
 from eqsel.ir.slices import Slice, without_flags
 from eqsel.ir.terms import postorder
 from eqsel.pipeline.budget import graph_bounds
+from eqsel.pipeline.cases import by_cases
 from eqsel.pipeline.lanes import lane_slices, without_undef, zip_lanes
 from eqsel.pipeline.repair import is_placeable, with_old_flags
 from eqsel.pipeline.tools import Tools
@@ -23,8 +24,9 @@ _ROUNDS = 3
 _PROGRESS = 0.01  # the least gain that is worth another round: one IR instruction
 _RIVAL_MARGIN = 2.5  # how much dearer than the best a form may be and still go to the back end
 _MOST_RIVALS = 10
-_MOST_RELOADED = 3
+_MOST_RELOADED = 4
 _MOST_ZIPPED = 60
+_WORTH_SPLITTING = 3.5  # IR instructions
 
 
 @dataclass(eq=False)
@@ -163,12 +165,18 @@ def _extract(each: Exploration, snapshot: Snapshot, programs: list[Program], too
 
 
 def _search(each: Exploration, tools: Tools) -> list[Program]:
-    start = each.best(each.views[-1])
-    if with_old_flags(each.slice, start) == each.slice.roots:
-        start = each.slice.roots
-    if "search" not in tools.rules.mechanisms or start in each.searched:
+    if "search" not in tools.rules.mechanisms:
         return []
-    each.searched.add(start)
-    programs = tools.search(each.slice, start)
-    each.add(programs, "search")
-    return sorted((p for p in programs if p in each.found), key=each.views[-1].order)
+    piece, plain = each.slice, each.plain_weights
+    best = each.best(plain)
+    starts = [piece.roots if with_old_flags(piece, best) == piece.roots else best]
+    if not each.searched and len(starts[0]) == 1 and plain.total(best) > _WORTH_SPLITTING:
+        starts += by_cases(piece.roots[0])
+    leads: list[Program] = []
+    for start in (start for start in starts if start not in each.searched):
+        each.searched.add(start)
+        programs = tools.search(piece, start)
+        each.add(programs, "search")
+        ranked = sorted((p for p in programs if p in each.found), key=plain.order)
+        leads = [*ranked[:1], *leads, *ranked[1:]]
+    return leads

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from eqsel.extract.greedy import Program
 from eqsel.ir.module import Function, Module
 from eqsel.ir.slices import SMALL_FUNCTION, Site, Slice
+from eqsel.ir.terms import postorder
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.pipeline.budget import TINY_FUNCTION, proof_effort, rival_count
 from eqsel.pipeline.explore import Exploration
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
     from eqsel.backend.measure import Measurement
 
 _MOST_PROOF_ATTEMPTS = 4
-_MOST_SUBSETS = 4
+_MOST_SUBSETS = 3
+_CLEAR_GAIN = 0.7  # in the model's units, about one instruction
 
 
 @dataclass(eq=False)
@@ -71,6 +73,14 @@ def _judge(work: Work, before: Measurement, after: Measurement) -> str:
     return verdict
 
 
+def _burdens_loop(contest: Contest, site: Site, program: Program) -> bool:
+    """Whether a function gets shorter only by doing in its loop what was done before it."""
+    weights, roots = contest.exploration.weights, site.slice.roots
+    if not site.hoisted or weights.total(program) <= weights.total(roots):
+        return False
+    return bool(site.hoisted.intersection(postorder(roots)).difference(postorder(program)))
+
+
 def _machine_rank(code: Measurement, objective: str) -> tuple[float, ...]:
     if objective == "latency":
         return code.cycles, code.instructions
@@ -112,7 +122,7 @@ class Selector:
         edits: dict[Work, list[Edit]] = {}
         for work, site, _ in places:
             contest = contest_at[work, site]
-            if program := chosen.get(contest):
+            if (program := chosen.get(contest)) and not _burdens_loop(contest, site, program):
                 edits.setdefault(work, []).append((site, program))
             elif "not proved" in contest.verdicts.values():
                 work.result.unproved += 1
@@ -174,6 +184,9 @@ class Selector:
             self._code.get(self._key(work, site, each))
             for each in (site.slice.roots, self._as_written(contest, program))
         )
+        if _burdens_loop(contest, site, program):
+            contest.verdicts[program] = "moves work into a loop"
+            return None
         if before is None or after is None:
             cost = views[0].total(program)
             if cost < views[0].total(site.slice.roots):
@@ -182,8 +195,12 @@ class Selector:
             return None
         verdict = _judge(work, before, after)
         plain = contest.exploration.plain_weights
-        tidier = work.size <= TINY_FUNCTION and plain.total(program) < plain.total(site.slice.roots)
-        if verdict == "better" or (verdict == "same" and tidier):
+        if work.is_small:
+            tidier = plain.total(program) < plain.total(site.slice.roots)
+            wins_a_tie = tidier and work.size <= TINY_FUNCTION
+        else:  # a slice alone pays for moves that it would not need in its place
+            wins_a_tie = views[0].total(program) < views[0].total(site.slice.roots) - _CLEAR_GAIN
+        if verdict == "better" or (verdict == "same" and wins_a_tie):
             # One more proof is worth it only for better code, or to be rid of a freeze.
             bonus = 0.5 * (program in contest.proved)
             return (*_machine_rank(after, work.objective), plain.total(program) - bonus)

@@ -10,51 +10,72 @@ import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from eqsel.errors import WrongRuleError
 from eqsel.paths import cache_directory
-from eqsel.rules.catalog import load_rules, shipped_folder
+from eqsel.rules.catalog import read_rules, shipped_folder
 from eqsel.rules.pattern import Rule
 
 _KINDS = ("equality", "refinement", "unproved")
+
+
+class Entry(NamedTuple):
+    kind: Literal["equality", "refinement", "unproved"]
+    proved_at: list[str]
+    open_at: list[str]
 
 
 def shipped_ledger() -> Path:
     return shipped_folder() / "verdicts.txt"
 
 
-def read_ledger(path: Path) -> dict[str, str]:
-    """A missing or damaged line only means that its rule is proved again."""
+def read_ledger(path: Path) -> dict[str, Entry]:
+    """By digest. A missing or damaged line only means that its rule is proved again."""
     try:
-        lines = [line.split() for line in path.read_text(errors="replace").splitlines()]
+        lines = [line.split("\t") for line in path.read_text(errors="replace").splitlines()]
     except OSError:
         return {}
-    return {words[0]: words[1] for words in lines if len(words) > 1 and words[1] in _KINDS}
+    lines = [c if len(c) > 1 else [*c[0].split(" ", 2), "", ""] for c in lines]  # OLD
+    return {
+        cells[0]: Entry(cells[1], cells[3].split(), cells[4].split())  # type: ignore[arg-type]
+        for cells in lines
+        if len(cells) == 5 and cells[1] in _KINDS
+    }
 
 
-def _line(rule: Rule) -> str:
-    return f"{rule.digest} {rule.kind} {rule.label}\n"
+def _line(rule: Rule, entry: Entry) -> str:
+    types = (" ".join(entry.proved_at), " ".join(entry.open_at))
+    return "\t".join([rule.digest, entry.kind, rule.label, *types]) + "\n"
 
 
-def classify(rules: Sequence[Rule]) -> None:
+def _cached_ledger() -> Path:
+    return cache_directory() / "rule-verdicts-3.txt"
+
+
+def remember(rule: Rule, entry: Entry) -> None:
+    with contextlib.suppress(OSError):
+        _cached_ledger().parent.mkdir(parents=True, exist_ok=True)
+        # One short append is atomic, so concurrent builds can share the file.
+        descriptor = os.open(_cached_ledger(), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(_line(rule, entry))
+
+
+def classify(rules: Sequence[Rule]) -> list[Entry]:
     """Set each rule's `kind`, proving those not seen before."""
     known = read_ledger(shipped_ledger())
-    cached = cache_directory() / "rule-verdicts-2.txt"
     if any(rule.digest not in known for rule in rules):
-        known = read_ledger(cached) | known
+        known = read_ledger(_cached_ledger()) | known
     for rule in rules:
         if rule.digest not in known:
-            known[rule.digest] = rule.kind = _prove(rule)  # type: ignore[assignment]
-            with contextlib.suppress(OSError):
-                cached.parent.mkdir(parents=True, exist_ok=True)
-                # One short append is atomic, so concurrent builds can share the file.
-                descriptor = os.open(cached, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-                with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-                    file.write(_line(rule))
-        rule.kind = known[rule.digest]  # type: ignore[assignment]
+            known[rule.digest] = _prove(rule)
+            remember(rule, known[rule.digest])
+        rule.kind = known[rule.digest].kind
+    return [known[rule.digest] for rule in rules]
 
 
-def _prove(rule: Rule) -> str:
+def _prove(rule: Rule) -> Entry:
     from eqsel.rules.advice import refutation, suggestions
     from eqsel.rules.prove import prove_rule
     from eqsel.verify.prover import Prover
@@ -63,9 +84,10 @@ def _prove(rule: Rule) -> str:
     proof = prove_rule(rule, prover)
     if proof.status == "refuted":
         lines = "".join(f"\n  {line}" for line in refutation(proof, suggestions(rule, prover)))
-        raise WrongRuleError(f"rule '{rule.label}' is wrong:{lines}", *rule.place)
-    return proof.status
+        raise WrongRuleError(f"rule '{rule.label}' is wrong: {proof.reason}{lines}", *rule.place)
+    return Entry(proof.status, proof.proved_at, proof.open_at)
 
 
 if __name__ == "__main__":
-    shipped_ledger().write_text("".join(map(_line, load_rules(["default"]).rules)))
+    shipped = read_rules(["default"]).rules
+    shipped_ledger().write_text("".join(map(_line, shipped, classify(shipped))))

@@ -60,7 +60,7 @@ def prove_rule(rule: Rule, prover: Prover) -> RuleProof:
         group = [each for d in tried if (each := instantiate(rule, typing, types, d))]
         if any(_applies(instance, prover) for instance in group):
             _prove_group(group, prover, proof)
-        if proof.status == "refuted":
+        if not proof.holds:
             return proof
     if not proof.proved_at and not proof.open_at:
         reason = "at each type tried, its guards never hold or its left side is always poison"

@@ -45,9 +45,11 @@ _BINARY = {
 # Tried only where the program already has the operator, or one of these relatives.
 _OCCASIONAL = {
     "mul": ("mul", "shl"),
-    "sadd.sat": ("sadd.sat", "sadd.overflow", "ssub.sat"),
-    "ssub.sat": ("ssub.sat", "ssub.overflow"),
-    **{op: (op,) for op in ("fadd", "fsub", "fmul", "minnum", "maxnum", "minimum", "maximum")},
+    "sadd.sat": ("sadd.sat", "sadd.overflow", "ssub.sat", "sext"),
+    "ssub.sat": ("ssub.sat", "ssub.overflow", "sext"),
+    **{op: (op,) for op in ("fadd", "fsub", "fmul")},
+    **dict.fromkeys(("minnum", "maxnum"), ("minnum", "maxnum", "select")),
+    **dict.fromkeys(("minimum", "maximum"), ("minimum", "maximum")),
     **dict.fromkeys(("ctlz", "cttz"), ("ctpop", "ctlz", "cttz")),
 }
 UNARY = {"bool": (), "int": ("abs", "ctpop"), "float": ("fneg", "fabs"), "ptr": ()}
@@ -238,4 +240,9 @@ def _constants(type: Type, present: Sequence[Term]) -> list[Term]:
         for each in own
         if (v := each.splat) and v.bit_count() == 1
     ]
-    return list(dict.fromkeys([*usual, *own, *resized, *logs, *relatives]))[:_MOST_CONSTANTS]
+    gaps = {
+        a - b for a in (c.splat for c in own) for b in (c.splat for c in own) if a and b and a > b
+    }
+    masks = [constant(type, ~gap) for gap in sorted(gaps) if gap > 1 and gap.bit_count() == 1][:1]
+    found = dict.fromkeys([*usual, *own, *resized, *logs, *masks, *relatives])
+    return list(found)[:_MOST_CONSTANTS]

@@ -121,8 +121,10 @@ class Rows:
 
     big_endian = False
 
-    def __init__(self, random: np.random.Generator | None = None, count: int = 0) -> None:
-        self._random, self._count = random, count
+    def __init__(
+        self, random: np.random.Generator | None = None, shape: tuple[int, ...] = ()
+    ) -> None:
+        self._random, self._shape = random, shape
 
     def words(self, bits: int) -> RowWords:
         return row_words(bits)
@@ -141,7 +143,7 @@ class Rows:
     def choose(self, bits: int) -> Any:
         if self._random is None:
             return U64(0)
-        return self._random.integers(0, 1 << bits, self._count, dtype=U64)
+        return self._random.integers(0, 1 << bits, self._shape, dtype=U64)
 
     def relax(self, flags: int, type: Type, a: Any) -> Any:
         return a

@@ -23,6 +23,7 @@ from eqsel.search.samples import sample
 
 _DRAWN, _KEPT = 2048, 512
 _FLIPPED_ROWS = 96
+_RUNS = 16  # with random choices, to see which rows depend on them
 
 
 def fits_rows(type: Type) -> bool:
@@ -127,11 +128,10 @@ class Simulation:
             self._steady = np.ones(self.count, bool)
             terms = [term for term in postorder(self._roots) if is_simulated(term)]
             if any(map(is_free_to_vary, terms)):
-                d = Rows(np.random.default_rng(2), self.count)
-                for _ in range(5):
-                    values = self._rerun(d, terms, {})
-                    for root in self._roots:
-                        self._steady &= values[root].word == self.word(root)
+                values = self._rerun(Rows(np.random.default_rng(2), (_RUNS, self.count)), terms, {})
+                for root in self._roots:
+                    same = values[root].word == self.word(root)
+                    self._steady &= np.broadcast_to(same, (_RUNS, self.count)).all(0)
         return self._steady
 
     def _rerun(
