@@ -54,6 +54,11 @@ class SelectSite:
         return self.choices[0].name
 
     @property
+    def is_arithmetic(self) -> bool:
+        """Whether it only widens a condition or a sign bit."""
+        return all(choice.op.endswith(("ext", "shr")) for choice in self.choices)
+
+    @property
     def makes_test(self) -> bool:
         return any(not choice.condition for choice in self.choices)
 

@@ -1,11 +1,11 @@
-"""The pass over one module: branches are flattened before the rewrites, and made after them."""
+"""The pass over one module: it runs once before the rewrites, and once after them."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from eqsel.ir.module import Function, Module
 from eqsel.ir.terms import Term
@@ -13,7 +13,7 @@ from eqsel.lower.cfg_body import Body
 from eqsel.lower.cfg_editor import Editor
 from eqsel.lower.cfg_flow import Flow
 from eqsel.lower.cfg_print import LoopPrinter
-from eqsel.lower.cfg_sites import BranchSite
+from eqsel.lower.cfg_sites import BranchSite, Site, branch_site
 from eqsel.options import Options
 from eqsel.pipeline.branches.decide import Decision
 from eqsel.pipeline.branches.evidence import Evidence, Record
@@ -46,10 +46,16 @@ class BranchChooser:
         self._result = result
         self._evidence = [Evidence() for _ in module.functions]
         self._flows: dict[int, Flow] = {}  # as the edits left them
+        self._is_early = True
         if options.profile:
             self._take_profile(read_profile(options.profile))
 
     def to_selects(self) -> None:
+        """Flatten branches, so that the rules see their selects.
+
+        Selects that hold up a loop become branches now too: the rules look at one expression at a
+        time, and might turn them into arithmetic that is just as slow.
+        """
         if self._options.keep_cfg:
             return
         for index, survey in self._surveys():
@@ -62,8 +68,14 @@ class BranchChooser:
                 tried.update(decision.site.name for decision in flatten)
                 if not flatten or not self._settle(index, body, flatten):
                     break
+            if survey.may_cut_chains(self._module.functions[index]):
+                body = Body(self._module, self._module.functions[index])
+                if decisions := survey.chains(body):
+                    self._settle(index, body, decisions)
 
     def to_branches(self) -> None:
+        """Make the remaining branches, and hold every choice against the back end."""
+        self._is_early = False
         if self._options.keep_cfg and not self._options.profile:
             return
         for index, survey in self._surveys():
@@ -134,7 +146,7 @@ class BranchChooser:
                 result.rewrites.append(Rewrite(decision.site.name, before, after))
         for decision in decisions:
             if decision.odds.runs != 0:
-                self._report(index, body, decision)
+                self._report(index, body, editor, decision)
         if not any(decision.changed for decision in decisions):
             return False
         self._evidence[index].follow(editor.finish())
@@ -161,26 +173,38 @@ class BranchChooser:
             forces = {decision: unchecked_force(decision, model.architecture) for decision in clear}
         return forces
 
-    def _report(self, index: int, body: Body, decision: Decision) -> None:
+    def _report(self, index: int, body: Body, edited: Body, decision: Decision) -> None:
         record, result = decision.record, self._result.functions[index]
         if decision.held is False:
             wanted = form_name(decision, decision.wants_branch)
             decision.note = f"the back end would not keep the {wanted} form"
         report = describe(body, decision)
-        if record and record.report:  # decided before the rewrites
+        if record and record.report:
             if not record.report["changed"] or decision.held is not False:
                 return
             record.report.update(held=False, note=decision.note)
         else:
             result.sites.append(report)
-            if isinstance(decision.site, BranchSite) and decision.changes_cfg:
-                if not record:
-                    record = Record(decision.site, {0: decision.odds})
-                    self._evidence[index].records.append(record)
-                record.report = report
+            if decision.changes_cfg and self._is_early:
+                self._remember(index, edited, decision, report)
         if decision.held is False:
             place = f"{report['file']}:{report['line']}" if report["line"] else report["value"]
             self._result.notes.append(f"@{result.name}: {place}: {decision.note}")
+
+    def _remember(
+        self, index: int, edited: Body, decision: Decision, report: dict[str, Any]
+    ) -> None:
+        """Let the second run know the site again, in whichever form it now has."""
+        site: Site | None = decision.site
+        records = self._evidence[index].records
+        if decision.record in records:
+            records.remove(decision.record)
+        if decision.changed and decision.wants_branch:
+            head = edited.flow.dominators.idom[edited.homes[decision.site.name]]
+            site = branch_site(edited, edited.blocks[head or ""])
+        if site:
+            is_flattened = decision.changed and not decision.wants_branch
+            records.append(Record(site, {0: decision.odds}, report, is_flattened))
 
     @cached_property
     def _prover(self) -> Prover:

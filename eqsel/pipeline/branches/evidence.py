@@ -34,11 +34,12 @@ class Odds(NamedTuple):
 
 @dataclass(eq=False)
 class Record:
-    """A site as it was when it was measured, or flattened."""
+    """A site as it was when it was measured, or when an early edit made or removed it."""
 
     site: Site
     parts: dict[int, Odds] = field(default_factory=dict)  # as in `Place`
-    report: dict[str, Any] | None = None
+    report: dict[str, Any] | None = None  # set once it has been decided before the rewrites
+    is_flattened: bool = False
 
 
 def weighted_bias(body: Body, instruction: Instruction) -> float | None:
@@ -67,9 +68,15 @@ class Evidence:
     def __init__(self) -> None:
         self.records: list[Record] = []
         self._old_names: dict[str, str] = {}
+        self._measured_names: set[str] = set()
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self._measured_names)
 
     def add_profile(self, body: Body, places: dict[Place, Counts]) -> None:
         """`body` must be the very function that was instrumented."""
+        self._measured_names = set(body.definitions)
         for place, site in find_probes(body):
             if not place.part:
                 self.records.append(Record(site))
@@ -80,6 +87,12 @@ class Evidence:
     def follow(self, renames: dict[str, str]) -> None:
         self._old_names |= {new: self._old(old) for old, new in renames.items()}
 
+    def see_through_freezes(self, body: Body) -> None:
+        """A rewrite may have frozen the operands by which a site is known."""
+        for each in body.function.instructions() if self._measured_names else ():
+            if each.opcode == "freeze" and self._old(each.name) not in self._measured_names:
+                self.follow(dict.fromkeys(each.uses, each.name))
+
     def _old(self, name: str) -> str:
         return self._old_names.get(name, name)
 
@@ -89,7 +102,7 @@ class Evidence:
             same = (r for r in self.records if self._same_branch(r.site, site))
             return next(((record, False) for record in same), None)
         # A branch that is still there says nothing about a select on its condition.
-        records = [r for r in self.records if isinstance(r.site, SelectSite) or r.report]
+        records = [r for r in self.records if isinstance(r.site, SelectSite) or r.is_flattened]
         for relation in (self._by_result, self._by_condition, self._by_test):
             related = [(record, relation(record.site, site)) for record in records]
             matches = [(record, not alike) for record, alike in related if alike is not None]

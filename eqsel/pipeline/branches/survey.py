@@ -29,6 +29,7 @@ from eqsel.pipeline.branches.prices import Option, Prices, price_option
 from eqsel.targets.model import CpuModel
 
 _SLOW_OPCODES = {"udiv", "sdiv", "urem", "srem", "fdiv", "frem"}
+_SLOW_WORDS = ("div ", "rem ", "@llvm.sqrt.")
 _SELECT_WORDS = ("select ", "min.i", "max.i")
 
 
@@ -36,7 +37,7 @@ def _is_slow(opcode: str, text: str) -> bool:
     return opcode in _SLOW_OPCODES or (opcode == "call" and "@llvm.sqrt." in text)
 
 
-def has_selects(block: Block) -> bool:
+def _has_selects(block: Block) -> bool:
     return any(
         each.opcode == "select"
         or (each.opcode == "call" and any(w in each.text for w in _SELECT_WORDS))
@@ -56,14 +57,18 @@ class Survey:
     @property
     def prices_everything(self) -> bool:
         """Whether mispredicts alone can make a clear gain."""
-        return is_costly(self.rate, self.model) or bool(self.evidence.records)
+        is_flattened = any(record.is_flattened for record in self.evidence.records)
+        return is_costly(self.rate, self.model) or self.evidence.is_measured or is_flattened
 
     def may_flatten(self, function: Function) -> bool:
         return self.prices_everything or "!unpredictable" in function.source
 
+    def may_cut_chains(self, function: Function) -> bool:
+        has_words = any(word in function.source for word in _SELECT_WORDS)
+        return self.may_branch and (has_words or self.evidence.is_measured)
+
     def may_unflatten(self, function: Function) -> bool:
-        words = (*_SELECT_WORDS, "div ", "rem ")
-        return self.prices_everything or any(word in function.source for word in words)
+        return self.prices_everything or any(word in function.source for word in _SLOW_WORDS)
 
     def branches(self, body: Body) -> list[Decision]:
         """Decisions for the triangles and diamonds."""
@@ -76,22 +81,34 @@ class Survey:
         decisions = self._decide(body, wanted, flatten=True)
         return [decision for decision in decisions if isinstance(decision.site, BranchSite)]
 
+    def chains(self, body: Body) -> list[Decision]:
+        """The selects in loops that should be branches, whatever a rule could do for them."""
+        wanted = [
+            site
+            for block in body.function.blocks
+            if (self.evidence.is_measured or _has_selects(block))
+            and body.flow.loops.loop_of(block.name)
+            for site in select_sites(body, block)
+            if self._odds(body, site).runs or _is_carried(body, site)
+        ]
+        names = {site.name for site in wanted}
+        decisions = self._decide(body, wanted, flatten=False)
+        return [each for each in decisions if each.changes_cfg and each.site.name in names]
+
     def everything(self, body: Body) -> list[Decision]:
         """Decisions for all kinds of site, once no more branches will be flattened."""
+        self.evidence.see_through_freezes(body)
         wanted: list[SelectSite | BranchSite] = []
         pairs = []
         for block in body.function.blocks:
             is_slow = any(_is_slow(each.opcode, each.text) for each in block.instructions)
-            if not (self.prices_everything or is_slow or has_selects(block)):
+            if not (self.prices_everything or is_slow):
                 continue
-            if block.name not in body.flow.dominators.idom:
-                continue
-            if self.prices_everything:
-                wanted += _sites(body, block)
-            elif is_slow or body.flow.loops.loop_of(block.name):
-                wanted += [s for s in select_sites(body, block) if is_slow or _is_carried(body, s)]
-            if (self.prices_everything or is_slow) and (pair := pair_site(body, block)):
-                pairs.append(self._decide_pair(body, pair))
+            sites = _sites(body, block) if self.prices_everything else select_sites(body, block)
+            pair = pair_site(body, block)
+            if (sites or pair) and block.name in body.flow.dominators.idom:
+                wanted += sites
+                pairs += [self._decide_pair(body, pair)] if pair else []
         return self._decide(body, wanted, flatten=False) + pairs
 
     def _decide(
@@ -132,9 +149,10 @@ class Survey:
             option.is_fixed |= is_guess and bool(option.guarded)
             return option
         # Arithmetic on a condition is often a deliberate way round a branch.
-        is_arithmetic = all(c.op.endswith(("ext", "shr")) for c in site.choices)
         is_fixed = not self.may_branch or is_marked_unpredictable(prices.body, site)
-        return price_option(prices, site, odds, stops, is_fixed or (is_guess and is_arithmetic))
+        return price_option(
+            prices, site, odds, stops, is_fixed or (is_guess and site.is_arithmetic)
+        )
 
     def _decide_pair(self, body: Body, site: PairSite) -> Decision:
         record, _ = self.evidence.find(site) or (None, False)
@@ -159,8 +177,8 @@ def _sites(body: Body, block: Block) -> list[SelectSite | BranchSite]:
 def _is_carried(body: Body, site: SelectSite) -> bool:
     """Whether the site's condition depends on its own result from an earlier iteration."""
     loop = body.flow.loops.loop_of(site.block)
-    results = {choice.name for choice in site.choices if not choice.op.endswith(("ext", "shr"))}
-    if not loop or not results:
+    results = {choice.name for choice in site.choices}
+    if not loop or site.is_arithmetic:
         return False
     pending = [site.test.left, site.test.right] if site.test else [site.condition]
     seen = set(pending)
