@@ -38,11 +38,14 @@ class _Compiler:
         self.stored: list[tuple[Shape, str]] = []  # types that the match binds
         self.spare_flags: list[str] = []  # flags that matched nodes have beyond the pattern's
         self.pending: list[tuple[Node, str]] = []  # matched numbers that must equal a computation
+        self.twins: list[str] = []  # facts that make two variables one
         self.pending_details: list[tuple[Node, str]] = []
 
     def compile(self) -> str:
         rule, query = self.rule, self.query
         root = self.match(rule.left)
+        for fact in self.twins:
+            query.require(fact)
         self.check_types()
         for node, number in self.pending:
             query.require(f"(= {number} {self.number(node)})")
@@ -96,6 +99,11 @@ class _Compiler:
         elif node.detail:
             detail = self.detail(node)
         args = [self.match(arg) for arg in node.args]
+        for index, arg in enumerate(args):
+            if arg in args[:index]:
+                # egglog 13.2 reads deleted rows when one atom has the same variable twice.
+                args[index] = twin = query.fresh("e")
+                self.twins += [f"(= {arg} (ordering-{end} {arg} {twin}))" for end in ("min", "max")]
         query.require(f"(= {result} {table.row(type, operand_type, flags, detail, *args)})")
         if node.flags:
             query.require(f"(= (& {flags} {node.flags}) {node.flags})")

@@ -124,7 +124,7 @@ class Engine:
         for iteration in range(1, iterations + 1):
             assume = "(run assume)" if iteration == _ASSUME_IN else ""
             self._step(f"(run rewrite-rules) {assume} {_SETTLE}")
-            if iteration in (1, iterations):
+            if iteration == iterations:
                 continue
             before, sizes = sizes, count_nodes(graph)
             full = [index for index, problem in active.items() if sizes[index] > problem.nodes]

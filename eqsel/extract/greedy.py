@@ -135,13 +135,10 @@ def extract(greedy: Greedy, spellings: Sequence[Program]) -> Program:
     helped = Greedy(snapshot, weights, greedy.big_endian, weights.total(start), [*shared, *best])
     for index in reversed(range(len(start))):
         for option in (*alone[index], *options(helped, index)):
-            alone_changed = (*best[:index], option, *best[index + 1 :])
-            users_changed = (
-                *alone_changed[: index + 1],
-                *substitute(best[index + 1 :], {best[index]: option}),
-            )
-            best = min(
-                [best, users_changed, alone_changed] if best[index].args else [best],
-                key=weights.order,
-            )
+            tried = [best, (*best[:index], option, *best[index + 1 :])]
+            # A term that came over an edge may stand in later roots for a class with no such option.
+            if best[index] is start[index] and start[index].args:
+                later = substitute(best[index + 1 :], {best[index]: option})
+                tried.append((*best[:index], option, *later))
+            best = min(tried, key=weights.order)
     return best

@@ -8,11 +8,12 @@ from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.slices import Slice, sheds_its_cast, without_flags
 from eqsel.ir.terms import Term, compare, postorder
-from eqsel.targets.model import CpuModel
+from eqsel.targets.model import CANONICAL, CpuModel
 
 # Tie-breaks, each too small to outweigh the one before: fewer IR instructions, canonical forms,
 # and then leaving the program as it is.
 _INSTRUCTION, _UNUSUAL, _NEW = 0.02, 0.002, 0.0001
+_RELUCTANCE = 1.25
 
 
 def _oddness(term: Term) -> int:
@@ -91,3 +92,14 @@ class Weights:
     def sum(self, terms: Iterable[Term]) -> float:
         # Rounded, so that the order of a set cannot decide a tie.
         return round(sum(map(self.of, terms)), 7)
+
+
+class WithoutSelects(Weights):
+    """Counts IR instructions, but would rather compute than choose."""
+
+    def __init__(self, piece: Slice) -> None:
+        super().__init__(piece, CANONICAL, "size")
+
+    def of(self, term: Term) -> float:
+        chooses = term.op in ("select", "icmp") and term not in self.free
+        return super().of(term) + _RELUCTANCE * chooses

@@ -49,6 +49,9 @@ class Facts:
     def __init__(self, values: Values) -> None:
         self.values = values
         self._on_entry: dict[str, list[Condition]] = {}
+        self._null_is_invalid = "null_pointer_is_valid" not in values.module.attributes(
+            values.function
+        )
         self._assumes = "@llvm.assume" in values.function.source
 
     def promised(self, name: str, term: Term) -> Iterator[Term]:
@@ -62,6 +65,11 @@ class Facts:
             low, high = int(bounds[1]), int(bounds[2])
             offset = apply("add", term, constant(term.type, -low)) if low else term
             yield compare("icmp", F.ICMP["ult"], offset, constant(term.type, high - low))
+        is_slot = (
+            instruction is not None and instruction.opcode == "alloca" and self._null_is_invalid
+        )
+        if term.type.text == "ptr" and (is_slot or "nonnull" in attributes.split()):
+            yield compare("icmp", F.ICMP["ne"], term, constant(term.type, 0))
         if (excluded := _NO_CLASS.search(attributes)) and term.type.kind == "float":
             mask = 1023
             for word in excluded[1].split():

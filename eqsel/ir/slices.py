@@ -54,6 +54,7 @@ class Site:
     members: tuple[str, ...]
     loop_depth: int = 0
     hoisted: frozenset[Term] = frozenset()  # staying values that are computed outside its loop
+    carried: frozenset[Term] = frozenset()  # inputs that are phis of its loop
 
 
 @dataclass(eq=False)
@@ -192,8 +193,18 @@ class _SiteBuilder:
             name for name in self.terms if not values.same_loop(values.block_of[name], region.block)
         )
         hoisted = frozenset(self.terms[name] for name in outside) if depth else frozenset()
+        carried = frozenset(
+            term
+            for term, name in self.operands.items()
+            if depth
+            and name in values.instructions
+            and values.instructions[name].opcode == "phi"
+            and values.same_loop(values.block_of[name], region.block)
+        )
         members = tuple(self.members)
-        return Site(found, region.block, roots, self.operands, reusable, members, depth, hoisted)
+        return Site(
+            found, region.block, roots, self.operands, reusable, members, depth, hoisted, carried
+        )
 
     def _define(self, name: str, operation: Operation, depth: int) -> Term:
         term = operation.term(tuple([self._term(each, depth) for each in operation.operands]))

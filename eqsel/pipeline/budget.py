@@ -2,38 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from enum import IntEnum
 
-from eqsel.ir.slices import Site
-from eqsel.ir.terms import postorder
+from eqsel.ir.module import Function
+from eqsel.ir.slices import SMALL_FUNCTION, Site
+from eqsel.ir.terms import Term, postorder
 
 # Up to this many instructions, compiling a function costs little more than starting to.
 TINY_FUNCTION = 36
+MOST_LINES = 40_000
+MOST_SLICES = 400  # distinct ones, in one function
+# LLVM's back end can take minutes over one operation on such a type.
+_OUTSIZED = re.compile(r"\bi\d{5,}\b|<\d{4,} x ")
+_CHOOSING = re.compile(r"select|[su]m(in|ax)|m(in|ax).*|.?abs|.*\.sat|[su]cmp|copysign")
+_INSTRUCTIONS_PER_GAIN = 1200
 
 
-def rival_count(size: int, sites: int) -> int:
-    """How many forms of each slice the back end gets to compare, from each cost model's list."""
-    return 10 if size <= TINY_FUNCTION and sites <= 2 else 4 if size <= TINY_FUNCTION else 3
+class Depth(IntEnum):
+    QUICK = 1  # the model's cheapest form
+    RIVALS = 2  # and rival forms, for the back end to rank
+    SEARCH = 3  # and the search
 
 
-def proof_effort(size: int, attempt: int, effort: str) -> float:
-    """The best candidate of a tiny function is most of what there is to gain in it."""
-    return 8 if effort == "high" else 3 if size <= TINY_FUNCTION and not attempt else 1
+def why_too_large(function: Function) -> str:
+    text = function.source
+    if text.count("\n") - text.count("#dbg_") > MOST_LINES:
+        return f"more than {MOST_LINES:,} lines"
+    return "an outsized integer or vector type" if _OUTSIZED.search(text) else ""
 
 
-def is_worth_loading(site: Site, in_small_function: bool) -> bool:
-    """One operation on unrelated inputs has no cheaper form."""
+def _chooses(term: Term) -> bool:
+    if term.op in ("ashr", "lshr"):
+        return term.args[1].splat == term.type.bits - 1
+    return bool(term.args) and (term.args[0].type.is_bool or bool(_CHOOSING.fullmatch(term.op)))
+
+
+def depth_of(site: Site, size: int, blocks: int, effort: str) -> Depth | None:
+    """How far to explore a site in a function of this size; None for not at all."""
     piece = site.slice
-    operands = [arg for term in postorder(piece.roots) for arg in term.args]
-    plain = all(arg.op == "input" for arg in operands) and len(set(operands)) == len(operands)
-    return not plain or bool(piece.facts)
+    members = [term for term in postorder(piece.roots) if term.args and term not in piece.staying]
+    operands = [arg for term in members for arg in term.args]
+    unrelated = all(arg.op == "input" for arg in operands) and len(set(operands)) == len(operands)
+    if unrelated and not piece.facts:
+        return None  # one operation on unrelated inputs has no cheaper form
+    chooses = any(map(_chooses, postorder(piece.roots)))
+    if effort == "high" or (size <= TINY_FUNCTION and (chooses or blocks == 1)):
+        return Depth.SEARCH
+    if size <= TINY_FUNCTION or (size <= SMALL_FUNCTION and chooses):
+        return Depth.RIVALS
+    return Depth.QUICK if chooses else None
 
 
-def thorough_sites(sites: Sequence[Site], in_small_function: bool, effort: str) -> Sequence[Site]:
-    """The sites that also get a search, and whose rival forms are all compiled."""
-    return sites if in_small_function or effort == "high" else []
-
-
-def graph_bounds(thorough: bool, effort: str) -> tuple[int, int]:
+def graph_bounds(deep: bool, effort: str) -> tuple[int, int]:
     """The most iterations for one slice, and the number of nodes past which it stops growing."""
-    return (9, 2000) if effort == "high" else (6, 400) if thorough else (4, 200)
+    return (9, 2000) if effort == "high" else (6, 400) if deep else (3, 150)
+
+
+def rounds(deep: bool) -> int:
+    """How often a slice is saturated, if each time makes it cheaper."""
+    return 3 if deep else 2
+
+
+def rival_count(deep: bool, sites: int) -> int:
+    """How many forms of a slice the back end gets to compare, from each cost model's list."""
+    return 3 if not deep else 10 if sites <= 2 else 4
+
+
+def proof_effort(deep: bool, attempt: int, effort: str) -> float:
+    """The best candidate of a tiny function is most of what there is to gain in it."""
+    return 8 if effort == "high" else 4 if deep and not attempt else 0.6
+
+
+def is_worth_compiling(size: int, expected_gain: float, effort: str) -> bool:
+    """A change is kept only after the whole function is compiled with and without it."""
+    return effort == "high" or expected_gain * _INSTRUCTIONS_PER_GAIN >= size - SMALL_FUNCTION

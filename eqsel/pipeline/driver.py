@@ -9,6 +9,7 @@ from eqsel.ir.module import Function, Module
 from eqsel.ir.slices import may_have_slices
 from eqsel.options import Options
 from eqsel.pipeline.branches import BranchChooser
+from eqsel.pipeline.budget import why_too_large
 from eqsel.pipeline.results import FunctionResult, ModuleResult
 from eqsel.rules.catalog import load_rules
 from eqsel.targets.model import CpuModel
@@ -17,8 +18,7 @@ from eqsel.targets.select import model_for
 
 def optimize_module(module: Module, options: Options, print_loops: bool = False) -> ModuleResult:
     """Edit `module` in place. Its text still has to go through `reader.normalize` if it changed."""
-    rules = load_rules(options.rules)
-    result = ModuleResult(notes=list(rules.notes))
+    result = ModuleResult()
 
     @cache
     def model_of_group(attributes: tuple[tuple[str, str], ...]) -> CpuModel:
@@ -44,7 +44,9 @@ def optimize_module(module: Module, options: Options, print_loops: bool = False)
         for index, function in enumerate(module.functions)
         if not result.functions[index].skipped and may_have_slices(function)
     ]
-    if wanted and (rules.rules or rules.mechanisms):
+    rules = load_rules(options.rules) if wanted else None
+    if rules and (rules.rules or rules.mechanisms):
+        result.notes += rules.notes
         from eqsel.pipeline.expressions import rewrite_expressions, work_for
         from eqsel.pipeline.tools import Tools
 
@@ -70,4 +72,5 @@ def optimize_module(module: Module, options: Options, print_loops: bool = False)
 def why_skipped(module: Module, function: Function, options: Options) -> str:
     if options.function and not re.search(options.function, function.name.strip('"')):
         return "not matched by --function"
-    return next((name for name in ("optnone", "naked") if name in module.attributes(function)), "")
+    marks = (name for name in ("optnone", "naked") if name in module.attributes(function))
+    return next(marks, "") or why_too_large(function)

@@ -10,12 +10,12 @@ from functools import cached_property
 from eqsel.egraph.loader import Problem
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Greedy, Program, extract
-from eqsel.extract.weights import Weights
+from eqsel.extract.weights import Weights, WithoutSelects
 from eqsel.ir.slices import Slice, without_flags
 from eqsel.ir.terms import postorder
-from eqsel.pipeline.budget import graph_bounds
+from eqsel.pipeline.budget import graph_bounds, rounds
 from eqsel.pipeline.cases import by_cases
-from eqsel.pipeline.lanes import lane_slices, without_undef, zip_lanes
+from eqsel.pipeline.lanes import lane_slices, respellings, zip_lanes
 from eqsel.pipeline.repair import is_placeable, with_old_flags
 from eqsel.pipeline.tools import Tools
 from eqsel.targets.model import CANONICAL, CpuModel
@@ -36,11 +36,17 @@ class Exploration:
     slice: Slice
     model: CpuModel
     objective: str
-    thorough: bool  # whether to search, and to collect rivals for the back end to rank
+    thorough: bool  # whether to collect rivals for the back end to rank
+    searches: bool = True  # and if so, whether to search as well
     found: dict[Program, str] = field(default_factory=dict)  # with where each came from
     stop: str = ""  # how its first saturation ended
     loaded: set[Program] = field(default_factory=set)
     searched: set[Program] = field(default_factory=set)
+    favourites: list[Program] = field(default_factory=list)  # always among the rivals
+
+    @property
+    def is_deep(self) -> bool:
+        return self.thorough and self.searches
 
     @cached_property
     def weights(self) -> Weights:
@@ -76,7 +82,7 @@ class Exploration:
             costs = {program: view.total(program) for program in fresh}
             limit = min([view.total(piece.roots), *costs.values()]) + _RIVAL_MARGIN
             rankings.append(sorted((p for p in fresh if costs[p] <= limit), key=view.order))
-        chosen: dict[Program, None] = {}
+        chosen = dict.fromkeys(p for p in self.favourites if p in fresh)
         for ranking in rankings:
             looks: Counter[object] = Counter()
             picked = 0
@@ -102,9 +108,12 @@ def problem_of(piece: Slice, programs: Sequence[Program], bounds: tuple[int, int
 
 def explore(explorations: Sequence[Exploration], tools: Tools) -> None:
     by_lane = {
-        each: [replace(each, slice=lane, found={}, loaded=set(), searched=set()) for lane in lanes]
+        each: [
+            replace(each, slice=lane, found={}, loaded=set(), searched=set(), favourites=[])
+            for lane in lanes
+        ]
         for each in explorations
-        if each.thorough and (lanes := lane_slices(each.slice))
+        if each.is_deep and (lanes := lane_slices(each.slice))
     }
     _explore([*explorations, *(lane for lanes in by_lane.values() for lane in lanes)], tools)
     for each, lanes in by_lane.items():
@@ -113,14 +122,12 @@ def explore(explorations: Sequence[Exploration], tools: Tools) -> None:
 
 
 def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
-    pending = {each: [each.slice.roots, *without_undef(each.slice)] for each in explorations}
+    pending = {each: [each.slice.roots, *respellings(each.slice)] for each in explorations}
     for each in explorations:
         each.add(pending[each], "input")
     for round_number in range(_ROUNDS):
         problems = {
-            each: problem_of(
-                each.slice, programs, graph_bounds(each.thorough, tools.options.effort)
-            )
+            each: problem_of(each.slice, programs, graph_bounds(each.is_deep, tools.options.effort))
             for each, programs in pending.items()
         }
         snapshots = tools.saturate(problems.values())
@@ -131,20 +138,26 @@ def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
             each.loaded.update(spelled for program in programs for spelled in spellings_of(program))
             before = [view.total(each.best(view)) for view in each.views]
             _extract(each, snapshot, programs, tools)
-            leads = _search(each, tools) if each.thorough and round_number < _ROUNDS - 1 else []
+            leads = _search(each, tools) if each.is_deep and round_number < _ROUNDS - 1 else []
             for view, cost in zip(each.views, before, strict=True):
                 if view.total(best := each.best(view)) < cost - _PROGRESS:
                     leads.insert(0, best)
             leads = [
                 p for p in dict.fromkeys(leads) if p not in each.loaded and any(t.args for t in p)
             ]
-            if leads:
+            if leads and round_number + 1 < rounds(each.is_deep):
                 following[each] = leads[:_MOST_RELOADED]
         pending = following
 
 
 def _extract(each: Exploration, snapshot: Snapshot, programs: list[Program], tools: Tools) -> None:
     spellings = [spelled for program in programs for spelled in spellings_of(program)]
+    if each.is_deep and not each.model.is_canonical:
+        # An arithmetic form is often several choices away from the best one.
+        averse = WithoutSelects(each.slice)
+        greedy = Greedy(snapshot, averse, tools.big_endian, max(map(averse.total, programs)))
+        each.favourites.append(extract(greedy, spellings))
+        each.add(each.favourites[-1:], "rules")
     for view in each.views:
         limit = max(map(view.total, programs)) + (_RIVAL_MARGIN if each.thorough else 0)
         greedy = Greedy(snapshot, view, tools.big_endian, limit)
@@ -177,6 +190,7 @@ def _search(each: Exploration, tools: Tools) -> list[Program]:
         each.searched.add(start)
         programs = tools.search(piece, start)
         each.add(programs, "search")
+        each.favourites += programs[:1]
         ranked = sorted((p for p in programs if p in each.found), key=plain.order)
         leads = [*ranked[:1], *leads, *ranked[1:]]
     return leads

@@ -7,11 +7,11 @@ from dataclasses import astuple, replace
 
 from eqsel.ir.module import Function, Module
 from eqsel.ir.render import show
-from eqsel.ir.slices import Site, find_sites
+from eqsel.ir.slices import Site, Slice, find_sites
 from eqsel.ir.terms import substitute, variable
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.options import Options
-from eqsel.pipeline.budget import TINY_FUNCTION, is_worth_loading, thorough_sites
+from eqsel.pipeline.budget import MOST_SLICES, TINY_FUNCTION, Depth, depth_of
 from eqsel.pipeline.explore import Exploration, explore
 from eqsel.pipeline.phis import fold_into_phis
 from eqsel.pipeline.results import FunctionResult, Rewrite
@@ -35,22 +35,25 @@ def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Ex
     explorations: dict[object, Exploration] = {}
     sites_of: dict[Function, list[Site]] = {}
     for work in works:
-        if module.shadows_a_type(work.function):
-            work.result.skipped = "a value in it has the name of a type"
+        function, result = work.function, work.result
+        if module.shadows_a_type(function):
+            result.skipped = "a value in it has the name of a type"
             continue
-        if work.function not in sites_of:
-            sites_of[work.function] = [
-                s for s in find_sites(module, work.function) if is_worth_loading(s, work.is_small)
-            ]
-        sites = sites_of[work.function]
-        thorough = thorough_sites(sites, work.is_small, tools.options.effort)
-        work.result.slices = work.result.slices or len(sites)
-        for site in sites:
+        if function not in sites_of:
+            sites_of[function] = find_sites(module, function)
+        distinct: set[Slice] = set()
+        for site in sites_of[function]:
+            depth = depth_of(site, work.size, len(function.blocks), tools.options.effort)
+            if depth is None or (len(distinct) >= MOST_SLICES and site.slice not in distinct):
+                continue
+            distinct.add(site.slice)
             key = (site.slice, work.model, work.objective)
             if key not in explorations:
-                explorations[key] = Exploration(*key, thorough=False)
-            explorations[key].thorough |= any(site is each for each in thorough)
+                explorations[key] = Exploration(*key, thorough=False, searches=False)
+            explorations[key].thorough |= depth >= Depth.RIVALS
+            explorations[key].searches |= depth >= Depth.SEARCH
             work.sites.append((site, explorations[key]))
+        result.slices = result.slices or len(work.sites)
     return list(explorations.values())
 
 

@@ -12,29 +12,45 @@ from eqsel.extract.greedy import Program
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.slices import Slice, without_flags
-from eqsel.ir.terms import Term, compare, constant, constant_lanes, postorder, substitute, transform
+from eqsel.ir.terms import (
+    Term,
+    apply,
+    compare,
+    constant,
+    constant_lanes,
+    postorder,
+    substitute,
+    transform,
+)
+from eqsel.ir.types import int_type
 
 _MOST_LANES = 4
 
 
-def without_undef(piece: Slice) -> list[Program]:
-    """The roots with each undef or poison operand taken to be its neighbour, if there is any."""
+def _is_blank(term: Term) -> bool:
+    return term.op == "const" and not any(isinstance(lane, int) for lane in term.detail)
 
-    def is_blank(term: Term) -> bool:
-        return term.op == "const" and not any(isinstance(lane, int) for lane in term.detail)
 
-    def fill(term: Term) -> Term:
-        others = [a for a in term.args if a.type is term.args[-1].type and not is_blank(a)]
-        if not others or OPERATORS[term.op].shape == "other":
-            return term
-        return term.with_args(
-            others[-1] if is_blank(a) and a.type is others[-1].type else a for a in term.args
-        )
+def _respelled(term: Term) -> Term:
+    if term.op == "shufflevector":
+        count = term.args[0].type.lanes
+        stay = all(lane in (index, index + count, -1) for index, lane in enumerate(term.detail))
+        if stay and count == term.type.lanes:
+            mask = constant_lanes(int_type(1, count), [int(lane < count) for lane in term.detail])
+            return apply("select", mask, *term.args)
+    if not any(map(_is_blank, term.args)) or OPERATORS[term.op].shape == "other":
+        return term
+    type = term.args[-1].type
+    neighbour = next(
+        (arg for arg in term.args[::-1] if arg.type is type and not _is_blank(arg)), None
+    )
+    return term.with_args((_is_blank(a) and a.type is type and neighbour) or a for a in term.args)
 
-    if not any(map(is_blank, postorder(piece.roots))):
-        return []
-    filled = tuple(transform(piece.roots, fill))
-    return [] if filled == piece.roots else [filled]
+
+def respellings(piece: Slice) -> list[Program]:
+    """With blending shuffles as selects, and each undef operand taken to be its neighbour."""
+    respelled = tuple(transform(piece.roots, _respelled))
+    return [] if respelled == piece.roots else [respelled]
 
 
 def lane_slices(piece: Slice) -> list[Slice]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from eqsel.verify.prover import Prover, Verdict
 
 _MOST_FREEZE_ROUNDS = 5
-_MOST_FLAG_PROOFS = 4
+_MOST_FLAG_PROOFS, _FLAG_EFFORT = 4, 0.25
 _SHAPING_FLAGS = F.NNAN | F.NINF | F.NSZ | F.EDGE  # those that change the machine code
 
 
@@ -103,6 +103,7 @@ def _packed(terms: Sequence[Term]) -> Term:
 class Repairer:
     def __init__(self, prover: Prover, piece: Slice, effort: float = 1) -> None:
         self.prover, self.piece, self.effort = prover, piece, effort
+        self.gave_up = False  # whether the solver ran out of its allowance
         kept = [*piece.roots, *piece.staying]
         cones = [postorder([term]) for term in kept]
         varying = [term for cone in cones for term in cone if is_free_to_vary(term)]
@@ -135,7 +136,8 @@ class Repairer:
                 return self.with_flags_that_hold(program, _SHAPING_FLAGS)
             if verdict.undef_inputs:
                 return self._freeze(program)
-            if verdict.status == "undecided" or self._is_wrong(verdict, program == candidate):
+            self.gave_up = verdict.status == "undecided"
+            if self.gave_up or self._is_wrong(verdict, program == candidate):
                 return None
         for program in dict.fromkeys([flagged, candidate]):
             if program != piece.roots and (frozen := self._freeze(program)):
@@ -176,6 +178,7 @@ class Repairer:
     def with_flags_that_hold(self, program: Program, among: int = ~F.RELAXED) -> Program:
         """A proved program with as many of the slice's flags as can be proved too."""
         guesses = _flag_guesses(self.piece, program, among)
+        self.effort = min(self.effort, _FLAG_EFFORT)
         if guesses and self.check(hopeful := _add_flags(program, guesses)).proved:
             return hopeful
         singles = [

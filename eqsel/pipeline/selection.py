@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -9,10 +10,10 @@ from typing import TYPE_CHECKING
 from eqsel.extract.greedy import Program
 from eqsel.ir.module import Function, Module
 from eqsel.ir.slices import SMALL_FUNCTION, Site, Slice
-from eqsel.ir.terms import postorder
 from eqsel.lower.rewrite import Edit, rewritten
-from eqsel.pipeline.budget import TINY_FUNCTION, proof_effort, rival_count
+from eqsel.pipeline.budget import TINY_FUNCTION, is_worth_compiling, proof_effort, rival_count
 from eqsel.pipeline.explore import Exploration
+from eqsel.pipeline.loops import burdens_loop
 from eqsel.pipeline.repair import Repairer, with_old_flags
 from eqsel.pipeline.results import FunctionResult
 from eqsel.pipeline.tools import Tools
@@ -53,6 +54,7 @@ class Contest:
     candidates: list[Program]
     verdicts: dict[Program, str] = field(default_factory=dict)  # why each was or was not taken
     proved: set[Program] = field(default_factory=set)
+    gains: dict[Program, float] = field(default_factory=lambda: defaultdict(float))  # instructions
 
 
 def count_instructions(function: Function) -> int:
@@ -73,14 +75,6 @@ def _judge(work: Work, before: Measurement, after: Measurement) -> str:
     return verdict
 
 
-def _burdens_loop(contest: Contest, site: Site, program: Program) -> bool:
-    """Whether a function gets shorter only by doing in its loop what was done before it."""
-    weights, roots = contest.exploration.weights, site.slice.roots
-    if not site.hoisted or weights.total(program) <= weights.total(roots):
-        return False
-    return bool(site.hoisted.intersection(postorder(roots)).difference(postorder(program)))
-
-
 def _machine_rank(code: Measurement, objective: str) -> tuple[float, ...]:
     if objective == "latency":
         return code.cycles, code.instructions
@@ -93,6 +87,7 @@ class Selector:
     def __init__(self, module: Module, tools: Tools) -> None:
         self.module, self.tools = module, tools
         self.contests: list[Contest] = []
+        self._undecided: set[Slice] = set()
         self._checks = tools.options.backend_check
         self._code: dict[object, Measurement | None] = {}
         self._proved: dict[tuple[Slice, Program], Program | None] = {}
@@ -106,11 +101,17 @@ class Selector:
         for work, site, exploration in sorted(places, key=lambda place: place[0].size):
             key = (work, site) if work.size <= TINY_FUNCTION else exploration
             if key not in held:
-                candidates = exploration.candidates(rival_count(work.size, len(work.sites)))
+                candidates = exploration.candidates(
+                    rival_count(exploration.is_deep, len(work.sites))
+                )
                 held[key] = Contest(work, site, exploration, candidates)
             contest_at[work, site] = held[key]
         self.contests = [contest for contest in held.values() if contest.candidates]
         self._rank(self.contests)
+        wanted = self._worth_compiling(contest_at)
+        for contest in set(self.contests) - {contest_at[place] for place in wanted}:
+            contest.verdicts |= dict.fromkeys(contest.candidates, "too small a gain to check")
+            contest.candidates = []
         for attempt in range(_MOST_PROOF_ATTEMPTS):
             unsettled = [
                 c for c in self.contests if c.candidates and c.candidates[0] not in c.proved
@@ -122,13 +123,33 @@ class Selector:
         edits: dict[Work, list[Edit]] = {}
         for work, site, _ in places:
             contest = contest_at[work, site]
-            if (program := chosen.get(contest)) and not _burdens_loop(contest, site, program):
+            if (
+                (program := chosen.get(contest))
+                and (work, site) in wanted
+                and not burdens_loop(site, program, contest.exploration.weights)
+            ):
                 edits.setdefault(work, []).append((site, program))
             elif "not proved" in contest.verdicts.values():
                 work.result.unproved += 1
             else:
                 work.result.no_gain += self._looked_cheaper(contest)
         return edits
+
+    def _worth_compiling(
+        self, contest_at: dict[tuple[Work, Site], Contest]
+    ) -> set[tuple[Work, Site]]:
+        gains: dict[Work, float] = {}
+        for (work, site), contest in contest_at.items():
+            gain = contest.gains[contest.candidates[0]] if contest.candidates else 0
+            gains[work] = gains.get(work, 0) + gain * (1 + site.loop_depth)
+        effort = self.tools.options.effort
+        return {
+            (work, site)
+            for work, site in contest_at
+            if work.model.is_canonical
+            or not self._checks
+            or is_worth_compiling(work.size, gains[work], effort)
+        }
 
     def _settle(self, contest: Contest) -> Program | None:
         contest.candidates = [each for each in contest.candidates if each in contest.proved]
@@ -149,10 +170,14 @@ class Selector:
         candidate, piece = contest.candidates.pop(0), contest.site.slice
         key = (piece, candidate)
         if key not in self._proved:
-            effort = proof_effort(contest.work.size, attempt, self.tools.options.effort)
-            self._proved[key] = Repairer(self.tools.prover, piece, effort).prove(candidate)
+            effort = proof_effort(contest.exploration.is_deep, attempt, self.tools.options.effort)
+            repairer = Repairer(self.tools.prover, piece, effort)
+            self._proved[key] = repairer.prove(candidate)
+            self._undecided.update([piece] * repairer.gave_up)
         if (program := self._proved[key]) is None:
             contest.verdicts[candidate] = "not proved"
+            if attempt and piece in self._undecided:
+                contest.candidates = [p for p in contest.candidates if p in contest.proved]
             return
         if program not in (candidate, with_old_flags(piece, candidate)):
             contest.verdicts[candidate] = "repaired"
@@ -184,8 +209,8 @@ class Selector:
             self._code.get(self._key(work, site, each))
             for each in (site.slice.roots, self._as_written(contest, program))
         )
-        if _burdens_loop(contest, site, program):
-            contest.verdicts[program] = "moves work into a loop"
+        if burdens_loop(site, program, contest.exploration.weights):
+            contest.verdicts[program] = "slows its loop down"
             return None
         if before is None or after is None:
             cost = views[0].total(program)
@@ -201,6 +226,8 @@ class Selector:
         else:  # a slice alone pays for moves that it would not need in its place
             wins_a_tie = views[0].total(program) < views[0].total(site.slice.roots) - _CLEAR_GAIN
         if verdict == "better" or (verdict == "same" and wins_a_tie):
+            saved = before.instructions - after.instructions + 4 * (before.divides - after.divides)
+            contest.gains[program] = max(saved, 0.3)
             # One more proof is worth it only for better code, or to be rid of a freeze.
             bonus = 0.5 * (program in contest.proved)
             return (*_machine_rank(after, work.objective), plain.total(program) - bonus)

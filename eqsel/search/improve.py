@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from eqsel.ir.operators import can_trap
 from eqsel.ir.slices import Slice
 from eqsel.ir.terms import Term, inputs_of, postorder, substitute, variable
 from eqsel.search.bank import Bank
@@ -28,9 +29,13 @@ _LEAST_ROWS = 8
 
 
 def improve(piece: Slice, start: Program, prover: Prover) -> list[Program]:
-    """Programs that refine the slice on every test row. Each step towards them was proved."""
+    """Programs that refine the slice on every test row. The first was reached by proved steps."""
     with np.errstate(all="ignore"):
         return _Improver(piece, start, prover).run() if observed(start) else []
+
+
+def _effort(term: Term) -> int:
+    return 3 if can_trap(term) else 1
 
 
 class _Improver:
@@ -55,18 +60,19 @@ class _Improver:
                 break
             done.add(target)
             self._replace(target, done)
-        return self.found
+        return [self.program, *self.found]
 
     def _size(self, program: Sequence[Term]) -> tuple[int, int]:
         """Operations to pay for, then how much each root depends on."""
-        paid = sum(bool(term.args) and term not in self.free for term in postorder(program))
+        paid = sum(_effort(t) for t in postorder(program) if t.args and t not in self.free)
         return paid, sum(bool(term.args) for root in program for term in postorder([root]))
 
     def _replace(self, target: Term, done: set[Term]) -> None:
         program = self.program
         rest = substitute(program, {target: variable("", target.type)})
         alive = self.free | set(postorder(rest))
-        budget = sum(bool(term.args) and term not in alive for term in postorder([target]))
+        paid = [term for term in postorder([target]) if term.args and term not in alive]
+        budget = sum(map(_effort, paid))
         budget, is_root = min(budget, MOST_OPERATIONS), target in program
         solver = Solver(self.simulation, self.bank, alive, target, budget)
         for _ in range(3):
@@ -106,6 +112,6 @@ class _Improver:
                     {t: found[twin] for t, twin in defined.items() if twin in found}
                 )
             if not verdict.proved:
-                self.proofs += 4 * (verdict.status == "undecided")
+                self.proofs += _MOST_PROOFS // 2 * (verdict.status == "undecided")
                 return False
         return True

@@ -1,0 +1,34 @@
+"""What counting a function's instructions cannot see: which of them run again and again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from eqsel.extract.weights import Weights
+from eqsel.ir.slices import Site
+from eqsel.ir.terms import Term, postorder
+from eqsel.targets.model import CpuModel
+
+_SLACK = 0.5  # cycles
+
+
+def _delay(roots: Sequence[Term], start: Term, model: CpuModel) -> float:
+    """The longest path from `start` to a root."""
+    ready = {start: 0.0}
+    for term in postorder(roots):
+        if waits := [ready[arg] for arg in term.args if arg in ready]:
+            ready[term] = max(waits) + model.price(term).latency
+    return max(ready.get(root, 0.0) for root in roots)
+
+
+def burdens_loop(site: Site, program: Sequence[Term], weights: Weights) -> bool:
+    """Whether `program` lengthens a chain that may run round the loop, or takes on hoisted work."""
+    roots, model = site.slice.roots, weights.model
+    if weights.objective == "size" or model.is_canonical:
+        return False
+    if any(
+        _delay(program, phi, model) > _delay(roots, phi, model) + _SLACK for phi in site.carried
+    ):
+        return True
+    abandoned = site.hoisted.intersection(postorder(roots)).difference(postorder(program))
+    return bool(abandoned) and weights.total(program) > weights.total(roots)
