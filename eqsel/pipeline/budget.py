@@ -14,7 +14,7 @@ TINY_FUNCTION = 36
 MOST_LINES = 40_000
 MOST_SLICES = 400  # distinct ones, in one function
 # LLVM's back end can take minutes over one operation on such a type.
-_OUTSIZED = re.compile(r"\bi\d{5,}\b|<\d{4,} x ")
+_OUTSIZED = (re.compile(r"i(?<=[ (]i)\d{5,}\b"), re.compile(r"<\d{4,} x "))
 _CHOOSING = re.compile(r"select|[su]m(in|ax)|m(in|ax).*|.?abs|.*\.sat|[su]cmp|copysign")
 _INSTRUCTIONS_PER_GAIN = 1200
 
@@ -29,7 +29,8 @@ def why_too_large(function: Function) -> str:
     text = function.source
     if text.count("\n") - text.count("#dbg_") > MOST_LINES:
         return f"more than {MOST_LINES:,} lines"
-    return "an outsized integer or vector type" if _OUTSIZED.search(text) else ""
+    is_outsized = any(pattern.search(text) for pattern in _OUTSIZED)
+    return "an outsized integer or vector type" if is_outsized else ""
 
 
 def _chooses(term: Term) -> bool:
@@ -69,9 +70,11 @@ def rival_count(deep: bool, sites: int) -> int:
     return 3 if not deep else 10 if sites <= 2 else 4
 
 
-def proof_effort(deep: bool, attempt: int, effort: str) -> float:
+def proof_effort(deep: bool, gain: float, attempt: int, effort: str) -> float:
     """The best candidate of a tiny function is most of what there is to gain in it."""
-    return 8 if effort == "high" else 4 if deep and not attempt else 0.6
+    if effort == "high":
+        return 8
+    return 0.4 if attempt or not deep else 4 if gain >= 2 else 1
 
 
 def is_worth_compiling(size: int, expected_gain: float, effort: str) -> bool:

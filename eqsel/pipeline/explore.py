@@ -22,11 +22,12 @@ from eqsel.targets.model import CANONICAL, CpuModel
 
 _ROUNDS = 3
 _PROGRESS = 0.01  # the least gain that is worth another round: one IR instruction
+_NOTICEABLE = 0.25  # a smaller gain is within the model's error
 _RIVAL_MARGIN = 2.5  # how much dearer than the best a form may be and still go to the back end
 _MOST_RIVALS = 10
 _MOST_RELOADED = 4
 _MOST_ZIPPED = 60
-_WORTH_SPLITTING = 3.5  # IR instructions
+_WORTH_SPLITTING, _WORTH_REPEATING = 3.5, 12  # IR instructions: at least, and at most
 
 
 @dataclass(eq=False)
@@ -75,8 +76,9 @@ class Exploration:
         piece, weights = self.slice, self.weights
         fresh = [p for p in self.found if with_old_flags(piece, p) != piece.roots]
         if not self.thorough or self.model.is_canonical:
-            cheaper = [p for p in fresh if weights.total(p) < weights.total(piece.roots) - 1e-6]
-            return sorted(cheaper, key=weights.order)[:3]
+            least = 1e-6 if self.model.is_canonical else _NOTICEABLE
+            cheaper = [p for p in fresh if weights.total(p) < weights.total(piece.roots) - least]
+            return sorted(cheaper, key=weights.order)[:2]
         rankings = []
         for view in self.views:
             costs = {program: view.total(program) for program in fresh}
@@ -182,6 +184,8 @@ def _search(each: Exploration, tools: Tools) -> list[Program]:
         return []
     piece, plain = each.slice, each.plain_weights
     best = each.best(plain)
+    if each.searched and plain.total(best) > _WORTH_REPEATING:
+        return []
     starts = [piece.roots if with_old_flags(piece, best) == piece.roots else best]
     if not each.searched and len(starts[0]) == 1 and plain.total(best) > _WORTH_SPLITTING:
         starts += by_cases(piece.roots[0])

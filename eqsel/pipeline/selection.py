@@ -170,7 +170,12 @@ class Selector:
         candidate, piece = contest.candidates.pop(0), contest.site.slice
         key = (piece, candidate)
         if key not in self._proved:
-            effort = proof_effort(contest.exploration.is_deep, attempt, self.tools.options.effort)
+            effort = proof_effort(
+                contest.exploration.is_deep,
+                contest.gains[candidate],
+                attempt,
+                self.tools.options.effort,
+            )
             repairer = Repairer(self.tools.prover, piece, effort)
             self._proved[key] = repairer.prove(candidate)
             self._undecided.update([piece] * repairer.gave_up)
@@ -215,6 +220,7 @@ class Selector:
         if before is None or after is None:
             cost = views[0].total(program)
             if cost < views[0].total(site.slice.roots):
+                contest.gains[program] = views[0].total(site.slice.roots) - cost
                 return (float("inf"), cost)
             contest.verdicts[program] = "no cheaper"
             return None

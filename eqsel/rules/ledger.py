@@ -36,7 +36,6 @@ def read_ledger(path: Path) -> dict[str, Entry]:
         lines = [line.split("\t") for line in path.read_text(errors="replace").splitlines()]
     except OSError:
         return {}
-    lines = [c if len(c) > 1 else [*c[0].split(" ", 2), "", ""] for c in lines]  # OLD
     return {
         cells[0]: Entry(cells[1], cells[3].split(), cells[4].split())  # type: ignore[arg-type]
         for cells in lines

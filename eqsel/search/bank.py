@@ -45,8 +45,8 @@ _BINARY = {
 # Tried only where the program already has the operator, or one of these relatives.
 _OCCASIONAL = {
     "mul": ("mul", "shl"),
-    "sadd.sat": ("sadd.sat", "sadd.overflow", "ssub.sat", "sext"),
-    "ssub.sat": ("ssub.sat", "ssub.overflow", "sext"),
+    "sadd.sat": ("sadd.sat", "sadd.overflow", "add"),
+    "ssub.sat": ("ssub.sat", "ssub.overflow", "sub"),
     **{op: (op,) for op in ("fadd", "fsub", "fmul")},
     **dict.fromkeys(("minnum", "maxnum"), ("minnum", "maxnum", "select")),
     **dict.fromkeys(("minimum", "maximum"), ("minimum", "maximum")),

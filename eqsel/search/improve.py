@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Program = tuple[Term, ...]
 
 _MOST_TARGETS, _MOST_PROOFS, _MOST_RIVALS = 24, 24, 5
-_LEAST_ROWS = 8
+_MOST_ROOMY_GOALS, _LEAST_ROWS = 3, 8
 
 
 def improve(piece: Slice, start: Program, prover: Prover) -> list[Program]:
@@ -44,7 +44,7 @@ class _Improver:
         self.simulation = Simulation(piece, start)
         self.free = set(postorder(piece.staying))
         self.found: list[Program] = []
-        self.proofs = 0
+        self.proofs = self.roomy_goals = 0
 
     def run(self) -> list[Program]:
         if self.simulation.count < _LEAST_ROWS:
@@ -75,12 +75,15 @@ class _Improver:
         budget = sum(map(_effort, paid))
         budget, is_root = min(budget, MOST_OPERATIONS), target in program
         solver = Solver(self.simulation, self.bank, alive, target, budget)
+        # Most of the time goes to goals with room for several operations.
+        self.roomy_goals += budget > 2
+        depth = 2 if self.roomy_goals <= _MOST_ROOMY_GOALS else 0
         for _ in range(3):
             care, mask = self.simulation.care(program, target)
             goal = Goal(target.type, self.simulation.word(target), care, mask)
             options = {
                 tuple(substitute(program, {target: term})): term
-                for term in solver.solve(goal, budget, 2)
+                for term in solver.solve(goal, budget, depth)
             }
             likely = [p for p in sorted(options, key=self._size) if self.simulation.agrees(p)]
             size, count = self._size(program), self.simulation.count

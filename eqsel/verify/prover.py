@@ -80,13 +80,13 @@ class Prover:
         if not verdict.proved or not undef:
             return verdict
         sensitive = [term for term in undef_sensitive_inputs(claim) if term not in steady]
-        verdict = self._with_undef(claim, sensitive, effort / 4) if sensitive else PROVED
+        verdict = self._with_undef(claim, sensitive, min(effort, 2) / 4) if sensitive else PROVED
         if verdict.proved:
             return verdict
         harmless: list[Term] = []
         for term in sensitive if len(sensitive) <= _MOST_TRIED_ALONE else ():
             tried = [*harmless, term]
-            if tried != sensitive and self._with_undef(claim, tried, effort / 10).proved:
+            if tried != sensitive and self._with_undef(claim, tried, min(effort, 2) / 10).proved:
                 harmless = tried
         return replace(verdict, undef_inputs=tuple(t for t in sensitive if t not in harmless))
 
