@@ -33,7 +33,9 @@ def _term(random, names, depth, top=False):
         return f"(the {random.choice(TYPES)} {more(1)})"
     if dice < 0.53:
         return f"(like {random.choice(names)} {more(1)})"
-    if dice < 0.58:
+    if dice < 0.55:
+        return f"({random.choice(['typed', 'like'])} t {more(1)})"
+    if dice < 0.6:
         return f"({random.choice(['width', *BOUNDS])} {random.choice(names)})"
     if random.random() < 0.1:
         name, count = random.choice(list(VIEWS.items()))

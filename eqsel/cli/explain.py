@@ -1,0 +1,59 @@
+"""`eqsel explain`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+import click
+
+from eqsel.cli.common import load_module, optimizer_options, say
+from eqsel.errors import InputError, near_names
+from eqsel.files import STREAM, write_output
+from eqsel.options import Options
+
+
+@click.command("explain")
+@click.argument("source", metavar="INPUT")
+@click.option("--function", "name", metavar="NAME", help="The function.  [default: all of them]")
+@click.option("--dot", metavar="FILE", help="Draw the e-graphs, in Graphviz's language.")
+@click.option("--svg", metavar="FILE", help="Draw the e-graphs as SVG. Needs Graphviz.")
+@optimizer_options("cpu", "rules", "objective", "extractor", "effort", "keep_cfg", "backend_check")
+def command(
+    source: str, name: str | None, dot: str | None, svg: str | None, options: Options
+) -> None:
+    """Show what eqsel opt does to each slice of a function, and why."""
+    from eqsel.lab.explain import explain
+    from eqsel.lab.rules_trial import Specimen
+    from eqsel.pipeline.driver import why_skipped
+    from eqsel.report.egraph import find_dot, to_dot, to_svg
+    from eqsel.report.explain import story_lines
+    from eqsel.rules.catalog import load_rules
+
+    if svg is not None:
+        find_dot()
+    rules, module = load_rules(options.rules), load_module(source)
+    for note in rules.notes:
+        say(note)
+    names = [function.name.strip('"') for function in module.functions]
+    if name is not None:
+        name = name.removeprefix("@").strip('"')
+        if name not in names:
+            hint = near_names(name, names) if names else "it defines none"
+            raise InputError(f"no function '{name}' is defined here; {hint}", module.name)
+        options = replace(options, function=f"^{re.escape(name)}$")
+    specimen, stories = Specimen(module, options), []
+    draws, is_quiet = dot is not None or svg is not None, STREAM in (dot, svg)
+    for function, own_name in zip(specimen.module.functions, names, strict=True):
+        if name not in (None, own_name):
+            continue
+        if skipped := why_skipped(specimen.module, function, options):
+            lines = [f"@{function.name}: left alone ({skipped})"]
+        else:
+            stories.append(explain(specimen, function, rules, draws))
+            lines = list(story_lines(stories[-1]))
+        click.echo("\n".join(lines) + "\n" * (name is None), err=is_quiet)
+    if dot is not None:
+        write_output(dot, to_dot(stories))
+    if svg is not None:
+        write_output(svg, to_svg(to_dot(stories)))

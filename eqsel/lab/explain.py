@@ -1,0 +1,162 @@
+"""Retrace what the optimizer does to a function, and find the rules behind each change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import NamedTuple
+
+from eqsel.egraph.snapshot import Snapshot
+from eqsel.extract.greedy import Program
+from eqsel.ir.module import Function
+from eqsel.ir.slices import Site, without_flags
+from eqsel.lab.rules_trial import Specimen, WatchedTools
+from eqsel.pipeline.budget import graph_bounds, rival_count
+from eqsel.pipeline.explore import Exploration, explore, problem_of
+from eqsel.pipeline.expressions import attach_sites, rewrite_expressions
+from eqsel.pipeline.repair import Repairer, with_old_flags
+from eqsel.pipeline.results import FunctionResult, Rewrite
+from eqsel.pipeline.selection import Contest, Selector
+from eqsel.rules.catalog import RuleSet
+from eqsel.rules.pattern import Rule
+
+_REFUSALS = {
+    "worse in the back end": "its machine code is worse than the input's",
+    "same in the back end": "its machine code is no better than the input's",
+    "no cheaper": "it is no cheaper than the input",
+    "repaired": "wrong for poison or undef as it stands, and not the best once repaired",
+}
+
+
+class Rival(NamedTuple):
+    program: Program
+    cost: float
+    origin: str  # such as "rules" or "search"
+    fate: str
+
+
+@dataclass
+class SliceStory:
+    site: Site
+    stop: str  # "saturated", or the bound that stopped the graph
+    cost: float
+    written: Program | None = None
+    written_cost: float = 0
+    candidate: Program | None = None  # `written` as it was found, before any repair
+    rules: list[Rule] = field(default_factory=list)  # needed, in the order they first fired
+    needs_search: bool = False
+    rivals: list[Rival] = field(default_factory=list)
+    graph: Snapshot | None = None
+
+
+class Story(NamedTuple):
+    result: FunctionResult
+    objective: str
+    slices: list[SliceStory]
+    later: list[Rewrite]  # what the passes after the first made of the result
+
+
+def explain(specimen: Specimen, function: Function, rules: RuleSet, draws: bool) -> Story:
+    work, tools = specimen.work(function), specimen.tools(rules)
+    explore(attach_sites(specimen.module, [work], tools), tools)
+    selector = Selector(specimen.module, tools)
+    kept = selector.confirm(selector.winners([work]))
+    written = {site.roots: tuple(program) for site, program in (kept[work][0] if kept else ())}
+    # Equal slices may share one contest.
+    contests: dict[object, Contest] = {each.exploration: each for each in selector.contests}
+    contests |= {each.site.roots: each for each in selector.contests}
+    fired = rules.only(tools.fired())
+    stories = []
+    for site, exploration in work.sites:
+        weights = exploration.weights
+        story = SliceStory(site, exploration.stop, weights.total(site.slice.roots))
+        if contest := contests.get(site.roots) or contests.get(exploration):
+            story.written = written.get(site.roots)
+            _judge_rivals(story, contest, Repairer(tools.prover, site.slice))
+        if story.written and story.candidate:
+            story.written_cost = weights.total(story.written)
+            _find_rules(story, specimen, exploration, fired)
+        if draws:
+            programs = [site.slice.roots, *filter(None, [story.candidate])]
+            bounds = graph_bounds(exploration.is_deep, specimen.options.effort)
+            problem = problem_of(site.slice, programs, bounds)
+            story.graph = specimen.tools(fired).saturate([problem])[problem]
+        stories.append(story)
+    whole = specimen.work(function)
+    rewrite_expressions(specimen.module, [whole], tools)
+    return Story(whole.result, work.objective, stories, whole.result.rewrites[len(written) :])
+
+
+def _judge_rivals(story: SliceStory, contest: Contest, repairer: Repairer) -> None:
+    exploration, verdicts = contest.exploration, contest.verdicts
+    rivals = exploration.candidates(rival_count(exploration.is_deep, len(contest.work.sites)))
+    best = _as_found(contest, rivals, repairer)
+    for program in rivals:
+        verdict = verdicts.get(program, "")
+        if program == best:
+            fate = "chosen" if story.written else "the best, but no gain in the whole function"
+        elif verdict == "not proved":
+            proof = repairer.check(with_old_flags(story.site.slice, program))
+            fate = f"{proof.status} ({proof.reason}), and no repair was proved"
+        elif verdict in ("", "chosen"):
+            fate = "it ranks below the best form" if best else "it was not tried"
+        else:
+            fate = _REFUSALS.get(verdict, verdict)
+        cost = exploration.weights.total(program)
+        story.rivals.append(Rival(program, cost, exploration.found[program], fate))
+    story.candidate = best if story.written else None
+
+
+def _as_found(contest: Contest, rivals: Sequence[Program], repairer: Repairer) -> Program | None:
+    """The rival that became the winner, which may have gained flags or been repaired."""
+    if not contest.candidates:
+        return None
+    winner = contest.candidates[0]
+    alike = [p for p in rivals if without_flags(p) == without_flags(winner)]
+    repaired = [p for p in rivals if contest.verdicts.get(p) == "repaired"]
+    matching = (p for p in repaired if repairer.prove(p) == winner)
+    return winner if winner in rivals else next(chain(alike, matching, repaired), None)
+
+
+def _find_rules(story: SliceStory, specimen: Specimen, like: Exploration, fired: RuleSet) -> None:
+    """egglog keeps no proofs, so shrink the rules to a minimal set that still finds the result."""
+
+    def attempt(rules: Sequence[Rule]) -> WatchedTools | None:
+        mechanisms = fired.mechanisms if story.needs_search else frozenset()
+        tools = specimen.tools(RuleSet(tuple(rules), mechanisms))
+        again = Exploration(like.slice, like.model, like.objective, like.thorough, like.searches)
+        explore([again], tools)
+        return tools if story.candidate in again.found else None
+
+    if not (tools := attempt(fired.rules)):
+        story.needs_search = True
+        tools = attempt(fired.rules)
+    if tools:
+        needed = minimal(tools.fired(), lambda rules: attempt(rules) is not None)
+        story.rules = _by_first_firing(specimen, attempt(needed) or tools)
+
+
+def minimal(rules: list[Rule], suffice: Callable[[list[Rule]], bool]) -> list[Rule]:
+    """Drop ever smaller runs of `rules` for as long as the rest suffice."""
+    size = len(rules)
+    while size:
+        start, before = 0, len(rules)
+        while start < len(rules):
+            rest = rules[:start] + rules[start + size :]
+            rules, start = (rest, start) if suffice(rest) else (rules, start + size)
+        if size > 1 or len(rules) == before:
+            size //= 2
+    return rules
+
+
+def _by_first_firing(specimen: Specimen, run: WatchedTools) -> list[Rule]:
+    """Replay the run one iteration longer each time."""
+    tools = specimen.tools(run.rules)
+    order: dict[Rule, None] = {}
+    for problem in run.problems:
+        for iterations in range(1, problem.iterations + 1):
+            if len(order) < len(run.rules.rules):
+                tools.saturate([replace(problem, iterations=iterations)])
+                order |= dict.fromkeys(sorted(tools.fired(), key=lambda rule: not rule.infers))
+    return list(order)

@@ -1,0 +1,66 @@
+"""The text of `eqsel explain`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from eqsel.extract.greedy import Program
+from eqsel.ir.render import show
+from eqsel.ir.slices import Site
+from eqsel.ir.terms import substitute, variable
+from eqsel.lab.explain import SliceStory, Story
+from eqsel.pipeline.repair import with_old_flags
+
+
+def named(site: Site, program: Program) -> str:
+    """With inputs under their names in the function."""
+    names = {term: variable(text, term.type) for term, text in site.operands.items()}
+    return ", ".join(map(show, substitute(program, names)))
+
+
+def story_lines(story: Story) -> Iterator[str]:
+    result = story.result
+    changed = sum(each.written is not None for each in story.slices)
+    line = f"@{result.name} on {result.cpu}, for {story.objective}: "
+    line += result.skipped or f"{changed} of {len(story.slices)} slices rewritten"
+    if result.machine_before is not None:
+        line += f", {result.machine_before} -> {result.machine_after} machine instructions"
+    yield line
+    for each in story.slices:
+        yield ""
+        yield from _slice_lines(each)
+    for rewrite in story.later:
+        yield ""
+        yield f"then {rewrite.value}, in a later pass over phis and what they free"
+        yield f"  before  {rewrite.before}"
+        yield f"  after   {rewrite.after}"
+
+
+def _slice_lines(story: SliceStory) -> Iterator[str]:
+    site = story.site
+    yield f"slice {', '.join(site.roots)} in {site.block}"
+    yield f"  before  {story.cost:5.2f}  {named(site, site.slice.roots)}"
+    if story.written:
+        yield f"  after   {story.written_cost:5.2f}  {named(site, story.written)}"
+    else:
+        why = "every other form was refused" if story.rivals else "no cheaper form was found"
+        yield f"  after   unchanged: {why}"
+    if site.slice.facts:
+        yield f"  given   {named(site, site.slice.facts)}"
+    yield f"  graph   {'' if story.stop == 'saturated' else 'stopped at the '}{story.stop}"
+    if story.written and story.candidate:
+        yield from _route_lines(story)
+        as_found = story.written in (story.candidate, with_old_flags(site.slice, story.candidate))
+        mended = "" if as_found else ", after adjusting its flags, logical forms or freezes"
+        yield f"  proof   proved for all inputs, poison and undef included{mended}"
+    for index, rival in enumerate(story.rivals):
+        yield f"  {'' if index else 'forms':6}  {rival.cost:5.2f}  {named(site, rival.program)}"
+        yield f"{'':17}from the {rival.origin}; {rival.fate}"
+
+
+def _route_lines(story: SliceStory) -> Iterator[str]:
+    steps = [f"{rule.label}: {rule.text}" for rule in story.rules]
+    if story.needs_search:
+        steps.append(f"the search found it{', with the rules above' if steps else ''}")
+    for index, step in enumerate(steps or ["none: constant folding and known facts are enough"]):
+        yield f"  {'' if index else 'rules':6}  {step}"
