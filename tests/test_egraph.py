@@ -90,7 +90,7 @@ def defined_terms(count):
 
 
 def members(snapshot, root):
-    """Each node of each class as a term, on the cheapest operands that stay inside their classes."""
+    """Each node of each class as a term, on the cheapest operands from its own classes."""
     edges = {class_id: found.refinements for class_id, found in snapshot.classes.items()}
     for found in snapshot.classes.values():
         found.refinements = []

@@ -9,7 +9,7 @@ from eqsel.ir.slices import Slice
 from eqsel.ir.terms import TRUE, Term, apply, constant, postorder, variable
 from eqsel.ir.types import I1, int_type, parse_type
 from eqsel.options import Options
-from eqsel.pipeline import selection
+from eqsel.pipeline import bench
 from eqsel.pipeline.driver import optimize_module
 from eqsel.pipeline.repair import Repairer
 from eqsel.rules.ledger import read_ledger
@@ -74,9 +74,9 @@ def test_a_large_function_is_compiled_whole_before_its_change_is_kept(monkeypatc
     text = TRIPLE + shared_multiply("f").replace("  ret", padding + "  ret")
     (function,) = optimize(text)[1].functions
     assert 200 < function.machine_after < function.machine_before
-    honest = selection._judge
+    honest = bench.verdict_on
     monkeypatch.setattr(
-        selection, "_judge", lambda w, a, b: "worse" if a.instructions > 200 else honest(w, a, b)
+        bench, "verdict_on", lambda w, a, b: "worse" if a.instructions > 200 else honest(w, a, b)
     )
     assert optimize(text)[0] == normalize(text)
 

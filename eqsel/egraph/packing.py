@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from eqsel.ir.types import Type, int_type, parse_type, vector_type
 
-# From the lowest bits up: 64 minus the width (0 if wider), exponent bits, kind, width, lanes, slice.
+# From the lowest bits: 64 minus the width (or 0), exponent bits, kind, width, lanes, slice.
 SPARE_MASK = 63
 EXPONENT_SHIFT, KIND_SHIFT, WIDTH_SHIFT, LANES_SHIFT, SLICE_SHIFT = 6, 10, 12, 36, 48
 KINDS = {"int": 0, "float": 1, "ptr": 2, "struct": 3}

@@ -27,7 +27,7 @@ BOUND_MERGES = {
     "signed-max": "min",
 }
 
-# `poison` holds two bit sets of this many sources, and one bit for all the others: above, those that
+# `poison` holds two bit sets of this many sources, and one bit for all others: above, those that
 # may poison the class; below, those that surely do.
 POISON_SOURCES = 30
 

@@ -136,7 +136,7 @@ def extract(greedy: Greedy, spellings: Sequence[Program]) -> Program:
     for index in reversed(range(len(start))):
         for option in (*alone[index], *options(helped, index)):
             tried = [best, (*best[:index], option, *best[index + 1 :])]
-            # A term that came over an edge may stand in later roots for a class with no such option.
+            # A term that came over an edge may stand for other classes in later roots.
             if best[index] is start[index] and start[index].args:
                 later = substitute(best[index + 1 :], {best[index]: option})
                 tried.append((*best[:index], option, *later))

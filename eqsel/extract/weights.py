@@ -32,7 +32,7 @@ def _oddness(term: Term) -> int:
 
 def _turned(term: Term) -> Term | None:
     if term.op in F.PREDICATES:
-        return compare(term.op, F.swapped(term.detail), *term.args[::-1], flags=term.flags)
+        return compare(term.op, F.swapped(term.detail), term.args[1], term.args[0], term.flags)
     return term.with_args(term.args[::-1]) if OPERATORS[term.op].commutative else None
 
 

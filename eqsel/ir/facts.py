@@ -41,7 +41,7 @@ class Condition(NamedTuple):
         if self.holds:
             return term
         if term.op in F.PREDICATES:
-            return compare(term.op, F.inverse(term.op, term.detail), *term.args)
+            return compare(term.op, F.inverse(term.op, term.detail), term.args[0], term.args[1])
         return negation(term)
 
 

@@ -130,7 +130,7 @@ def _regions(values: Values, near: set[str]) -> list[_Region]:
         if any("@llvm.assume" in user.text for user in users):
             continue  # it states a fact, which must not simplify itself away
         joined = list(dict.fromkeys(region_of.get(user.name) for user in users))
-        homes = {region and region.block for region in joined}
+        homes = {region.block if region else None for region in joined}
         home = next(iter(homes))
         is_inner = len(homes) == 1 and home is not None and values.same_loop(block, home)
         regions = [
@@ -258,7 +258,7 @@ class _SiteBuilder:
 
 
 def without_flags(roots: tuple[Term, ...] | list[Term]) -> list[Term]:
-    """A refinement with no flags, and with a defined value in every lane of partly defined constants."""
+    """A refinement with no flags, in which partly defined constants are defined in every lane."""
 
     def plain(term: Term) -> Term:
         if term.op != "const":

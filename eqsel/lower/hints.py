@@ -43,7 +43,9 @@ def carried_hints(
     conditions = without_flags([term.args[0], *(condition for condition, _ in hinted)])
     (question, polarity), *others = map(_question, conditions)
     for (old_question, old_polarity), (_, attachments) in zip(others, hinted, strict=True):
-        hints = {key: attachments[key] for key in ("prof", "unpredictable") if key in attachments}
+        hints: dict[str, str] = {
+            key: attachments[key] for key in ("prof", "unpredictable") if key in attachments
+        }
         if hints and old_question == question:
             if "prof" in hints and old_polarity != polarity:
                 hints["prof"] = module.add_metadata(

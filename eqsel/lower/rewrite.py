@@ -101,7 +101,7 @@ class _Writer:
 
 
 def remove_unused(function: Function) -> None:
-    """Remove the pure instructions that nothing uses. Debug records lose the values, not the place."""
+    """Remove the pure instructions that nothing uses. Debug records keep their place."""
     uses = Counter(used for each in function.instructions() for used in each.uses)
     defined = {each.name: each for each in function.instructions()}
     removed: dict[str, str] = {}

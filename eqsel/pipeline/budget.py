@@ -1,4 +1,4 @@
-"""Where to spend time. Each decision looks at one function only, and never at a clock."""
+"""Where to spend time. Decisions go by size, never by a clock."""
 
 from __future__ import annotations
 

@@ -112,10 +112,10 @@ def explore(explorations: Sequence[Exploration], tools: Tools) -> None:
     by_lane = {
         each: [
             replace(each, slice=lane, found={}, loaded=set(), searched=set(), favourites=[])
-            for lane in lanes
+            for lane in pieces
         ]
         for each in explorations
-        if each.is_deep and (lanes := lane_slices(each.slice))
+        if each.is_deep and (pieces := lane_slices(each.slice))
     }
     _explore([*explorations, *(lane for lanes in by_lane.values() for lane in lanes)], tools)
     for each, lanes in by_lane.items():

@@ -11,12 +11,14 @@ from eqsel.ir.slices import Site, Slice, find_sites
 from eqsel.ir.terms import substitute, variable
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.options import Options
+from eqsel.pipeline.bench import Bench
 from eqsel.pipeline.budget import MOST_SLICES, TINY_FUNCTION, Depth, depth_of
 from eqsel.pipeline.explore import Exploration, explore
 from eqsel.pipeline.phis import fold_into_phis
 from eqsel.pipeline.results import FunctionResult, Rewrite
-from eqsel.pipeline.selection import Selector, Work, count_instructions
+from eqsel.pipeline.selection import Selector
 from eqsel.pipeline.tools import Tools
+from eqsel.pipeline.work import Work, count_instructions
 from eqsel.targets.model import CpuModel
 
 Changes = dict[Work, tuple[Function, list[Rewrite]]]
@@ -110,7 +112,7 @@ def _fold_phis(module: Module, works: Sequence[Work], tools: Tools, limit: int |
     for work in works:
         if work.is_small and not work.result.skipped and len(changes) != limit:
             function, folds = fold_into_phis(module, work.function, tools)
-            if folds and Selector(module, tools).accepts(work, function):
+            if folds and Bench(module, tools.options.backend_check).accepts(work, function):
                 parts = zip(*map(astuple, folds), strict=True)
                 changes[work] = function, [Rewrite(*map("; ".join, parts))]
     return changes

@@ -71,7 +71,8 @@ def lane_slices(piece: Slice) -> list[Slice]:
             for old, new in zip(mixed, filled, strict=True)
         }
         parts = (piece.roots, piece.staying, piece.facts)
-        slices.append(Slice(*(tuple(substitute(part, uniform)) for part in parts)))
+        roots, staying, facts = (tuple(substitute(part, uniform)) for part in parts)
+        slices.append(Slice(roots, staying, facts))
     return slices
 
 
@@ -83,7 +84,9 @@ def _outline(program: Program) -> tuple[Program, Program]:
         if len(term.args) == 2:
             first, second = ((arg.op == "const", blank[arg].rank) for arg in term.args)
             if first > second and term.op in F.PREDICATES:
-                term = compare(term.op, F.swapped(term.detail), *term.args[::-1], flags=term.flags)
+                term = compare(
+                    term.op, F.swapped(term.detail), term.args[1], term.args[0], term.flags
+                )
             elif first > second and OPERATORS[term.op].commutative:
                 term = term.with_args(term.args[::-1])
         is_constant = term.op == "const"

@@ -1,47 +1,25 @@
-"""Let the back end rank each slice's candidates, prove the best, and keep no change that loses."""
+"""Let the back end rank each slice's candidates, and prove the best."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from eqsel.extract.greedy import Program
-from eqsel.ir.module import Function, Module
-from eqsel.ir.slices import SMALL_FUNCTION, Site, Slice
-from eqsel.lower.rewrite import Edit, rewritten
+from eqsel.ir.module import Module
+from eqsel.ir.slices import Site, Slice
+from eqsel.lower.rewrite import Edit
+from eqsel.pipeline.bench import Bench, Outcome, machine_rank, verdict_on
 from eqsel.pipeline.budget import TINY_FUNCTION, is_worth_compiling, proof_effort, rival_count
 from eqsel.pipeline.explore import Exploration
 from eqsel.pipeline.loops import burdens_loop
 from eqsel.pipeline.repair import Repairer, with_old_flags
-from eqsel.pipeline.results import FunctionResult
 from eqsel.pipeline.tools import Tools
-from eqsel.targets.model import CpuModel
-
-if TYPE_CHECKING:
-    from eqsel.backend.measure import Measurement
+from eqsel.pipeline.work import Work
 
 _MOST_PROOF_ATTEMPTS = 4
-_MOST_SUBSETS = 3
 _CLEAR_GAIN = 0.7  # in the model's units, about one instruction
-
-
-@dataclass(eq=False)
-class Work:
-    """One function on its way through the pipeline."""
-
-    function: Function
-    result: FunctionResult
-    model: CpuModel
-    objective: str
-    size: int
-    sites: list[tuple[Site, Exploration]] = field(default_factory=list)
-
-    @property
-    def is_small(self) -> bool:
-        """Small functions are compiled whole for each candidate; in others, only the slice is."""
-        return self.size <= SMALL_FUNCTION
 
 
 @dataclass(eq=False)
@@ -57,39 +35,12 @@ class Contest:
     gains: dict[Program, float] = field(default_factory=lambda: defaultdict(float))  # instructions
 
 
-def count_instructions(function: Function) -> int:
-    return sum(len(block.instructions) for block in function.blocks)
-
-
-def _judge(work: Work, before: Measurement, after: Measurement) -> str:
-    from eqsel.backend.measure import judge
-
-    # Nothing here knows how well a new branch would be predicted. SiFive's cores run a short
-    # forward branch as a conditional move, and LLVM writes their selects that way.
-    if after.branches > before.branches and not work.model.cpu.startswith("sifive"):
-        return "worse"
-    verdict = judge(before, after, work.objective)
-    # The cycles are an estimate, so a small difference alone is no reason to change anything.
-    if verdict == "better" and after.instructions == before.instructions:
-        return verdict if before.cycles - after.cycles >= max(2, before.cycles / 16) else "same"
-    return verdict
-
-
-def _machine_rank(code: Measurement, objective: str) -> tuple[float, ...]:
-    if objective == "latency":
-        return code.cycles, code.instructions
-    if objective == "size":
-        return code.instructions, code.cycles
-    return code.divides, code.instructions + 0.15 * code.cycles
-
-
 class Selector:
     def __init__(self, module: Module, tools: Tools) -> None:
         self.module, self.tools = module, tools
         self.contests: list[Contest] = []
         self._undecided: set[Slice] = set()
-        self._checks = tools.options.backend_check
-        self._code: dict[object, Measurement | None] = {}
+        self.bench = Bench(module, tools.options.backend_check)
         self._proved: dict[tuple[Slice, Program], Program | None] = {}
 
     def winners(self, works: Sequence[Work]) -> dict[Work, list[Edit]]:
@@ -135,6 +86,9 @@ class Selector:
                 work.result.no_gain += self._looked_cheaper(contest)
         return edits
 
+    def confirm(self, proposals: dict[Work, list[Edit]]) -> dict[Work, Outcome]:
+        return self.bench.confirm(proposals)
+
     def _worth_compiling(
         self, contest_at: dict[tuple[Work, Site], Contest]
     ) -> set[tuple[Work, Site]]:
@@ -147,7 +101,7 @@ class Selector:
             (work, site)
             for work, site in contest_at
             if work.model.is_canonical
-            or not self._checks
+            or not self.bench.checks
             or is_worth_compiling(work.size, gains[work], effort)
         }
 
@@ -192,7 +146,7 @@ class Selector:
     def _rank(self, contests: Sequence[Contest]) -> None:
         """Drop the candidates that do not beat the slice as it is, and sort the others."""
         contests = [contest for contest in contests if contest.candidates]
-        self._measure(
+        self.bench.measure(
             (contest.work, contest.site, self._as_written(contest, program))
             for contest in contests
             for program in (contest.site.slice.roots, *contest.candidates)
@@ -211,7 +165,7 @@ class Selector:
     def _rank_of(self, contest: Contest, program: Program) -> tuple[float, ...] | None:
         work, site, views = contest.work, contest.site, contest.exploration.views
         before, after = (
-            self._code.get(self._key(work, site, each))
+            self.bench.code(work, site, each)
             for each in (site.slice.roots, self._as_written(contest, program))
         )
         if burdens_loop(site, program, contest.exploration.weights):
@@ -224,7 +178,7 @@ class Selector:
                 return (float("inf"), cost)
             contest.verdicts[program] = "no cheaper"
             return None
-        verdict = _judge(work, before, after)
+        verdict = verdict_on(work, before, after)
         plain = contest.exploration.plain_weights
         if work.is_small:
             tidier = plain.total(program) < plain.total(site.slice.roots)
@@ -236,120 +190,6 @@ class Selector:
             contest.gains[program] = max(saved, 0.3)
             # One more proof is worth it only for better code, or to be rid of a freeze.
             bonus = 0.5 * (program in contest.proved)
-            return (*_machine_rank(after, work.objective), plain.total(program) - bonus)
+            return (*machine_rank(after, work.objective), plain.total(program) - bonus)
         contest.verdicts[program] = f"{verdict} in the back end"
         return None
-
-    @staticmethod
-    def _key(work: Work, site: Site, program: Program) -> object:
-        if not work.is_small:
-            return work.model, work.function.attribute_group, site.slice, program
-        return work if program == site.slice.roots else (work, site.roots, program)
-
-    def _measure(self, wanted: Iterable[tuple[Work, Site, Program]]) -> None:
-        if not self._checks:
-            return
-        from eqsel.backend.measure import measure_terms
-
-        whole: dict[object, tuple[Work, Function]] = {}
-        bare: dict[tuple[CpuModel, str], tuple[Work, dict[object, Program]]] = {}
-        for work, site, program in wanted:
-            key = self._key(work, site, program)
-            if key in self._code or work.model.is_canonical:
-                continue
-            if not work.is_small:
-                group = bare.setdefault((work.model, work.function.attribute_group), (work, {}))
-                group[1][key] = (*program, *site.slice.staying)
-            elif key not in whole:
-                edits = [] if key is work else [(site, program)]
-                whole[key] = (
-                    work,
-                    rewritten(self.module, work.function, edits) if edits else work.function,
-                )
-        self._compile(whole)
-        for work, programs in bare.values():
-            attributes = self.module.attributes(work.function)
-            measured = measure_terms(list(programs.values()), work.model, attributes)
-            self._code.update(zip(programs, measured, strict=True))
-
-    def _compile(self, variants: dict[object, tuple[Work, Function]]) -> None:
-        from eqsel.backend.measure import measure_variants
-
-        for model in dict.fromkeys(work.model for work, _ in variants.values()):
-            keys = [
-                key
-                for key, (work, _) in variants.items()
-                if work.model is model and key not in self._code
-            ]
-            measured = measure_variants(self.module, [variants[key][1] for key in keys], model)
-            self._code.update(zip(keys, measured, strict=True))
-
-    def confirm(self, proposals: dict[Work, list[Edit]]) -> dict[Work, tuple[list[Edit], Function]]:
-        """Compile each changed function whole. Where the edits together lose, try parts of them."""
-        kept: dict[Work, tuple[list[Edit], Function]] = {}
-        attempts = {work: [edits] for work, edits in proposals.items()}
-        for _ in range(2):
-            variants: dict[object, tuple[Work, Function]] = {}
-            for work, subsets in attempts.items():
-                variants[work] = work, work.function
-                for edits in subsets:
-                    variants[self._edits_key(work, edits)] = (
-                        work,
-                        rewritten(self.module, work.function, edits),
-                    )
-            if self._checks:
-                self._compile(variants)
-            for work, subsets in attempts.items():
-                tried = [(edits, variants[self._edits_key(work, edits)][1]) for edits in subsets]
-                if best := self._best_of(work, tried):
-                    kept[work] = best
-            attempts = {
-                w: _parts(subsets[0])
-                for w, subsets in attempts.items()
-                if w not in kept and len(subsets[0]) > 1
-            }
-        for work, edits in proposals.items():
-            work.result.no_gain += len(edits) - len(kept[work][0] if work in kept else ())
-        return kept
-
-    def accepts(self, work: Work, function: Function) -> bool:
-        """Whether a body made some other way is no worse than the function's own."""
-        if self._checks:
-            self._compile(
-                {work: (work, work.function), self._edits_key(work, []): (work, function)}
-            )
-        return self._best_of(work, [([], function)]) is not None
-
-    @staticmethod
-    def _edits_key(work: Work, edits: Sequence[Edit]) -> object:
-        return work, *(part for site, program in edits for part in (site.roots, tuple(program)))
-
-    def _best_of(
-        self, work: Work, tried: list[tuple[list[Edit], Function]]
-    ) -> tuple[list[Edit], Function] | None:
-        if work.model.is_canonical or not self._checks:
-            allowed = not work.model.is_canonical or count_instructions(tried[0][1]) <= work.size
-            return tried[0] if allowed else None
-        before, ranked = self._code[work], []
-        for edits, function in tried:
-            after = self._code[self._edits_key(work, edits)]
-            if before is None or after is None:
-                work.result.skipped = "the back end cannot compile it, so no change can be checked"
-            elif _judge(work, before, after) != "worse":
-                ranked.append(
-                    (_machine_rank(after, work.objective), len(ranked), after, edits, function)
-                )
-        if not ranked or before is None:
-            return None
-        _, _, after, edits, function = min(ranked)
-        work.result.machine_before = work.result.machine_before or before.instructions
-        work.result.machine_after = after.instructions
-        return edits, function
-
-
-def _parts(edits: list[Edit]) -> list[list[Edit]]:
-    count = min(len(edits), _MOST_SUBSETS)
-    return [
-        edits[index * len(edits) // count : (index + 1) * len(edits) // count]
-        for index in range(count)
-    ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +22,12 @@ class Goal(NamedTuple):
     care: Truths
     mask: int
 
-    def probe_rows(self, count: int) -> np.ndarray:
+    def differs(self, words: Any, want: Any) -> Any:
+        return (
+            words != want if self.mask == self.type.mask else (words ^ want) & U64(self.mask) != 0
+        )
+
+    def probe_rows(self, count: int) -> Any:
         """The probe rows that count, with those first that rule out the most."""
         rows = np.flatnonzero(self.care[:count])
         want = self.want[rows] & U64(self.mask)
@@ -65,21 +69,3 @@ class Pool:
 def row_sets(truths: Truths) -> Words:
     """For each column, the rows that are true, as a bit set."""
     return np.asarray(_ROW_BITS[: len(truths)] @ truths.astype(U64))
-
-
-def surviving_pairs(
-    fits: Callable[[Any, Any, Any], Truths], left: Words, right: Words, want: Words, dense_rows: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of columns for which `fits(left, right, want)` holds on every row."""
-    first = slice(dense_rows)
-    alive = fits(left[first, :, None], right[first, None, :], want[first, None, None]).all(0)
-    i, j = np.nonzero(alive)
-    for rows in (
-        slice(dense_rows, dense_rows + 3),
-        slice(dense_rows + 3, dense_rows + 12),
-        slice(dense_rows + 12, None),
-    ):
-        if len(i):
-            alive = fits(left[rows][:, i], right[rows][:, j], want[rows, None]).all(0)
-            i, j = i[alive], j[alive]
-    return i, j

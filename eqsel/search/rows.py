@@ -25,7 +25,7 @@ _FLOAT_OPERATIONS: dict[str, Callable[..., Any]] = {
         "trunc": np.trunc,
         "roundeven": np.rint,
     },
-    # These two can be a last bit off, which costs at most a candidate: the prover has the last word.
+    # These two can be a last bit off, which can cost a candidate but never a proof.
     "round": lambda a: np.copysign(np.floor(np.abs(a) + a.dtype.type(0.5)), a),
     "fma": lambda a, b, c: (a.astype(np.float64) * b + c).astype(a.dtype),
 }

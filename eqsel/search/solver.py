@@ -1,26 +1,25 @@
-"""Find small terms that meet a goal: blocks, one operation on blocks, or a step back from the goal."""
+"""Find small terms that meet a goal: blocks, one operation on them, or a step back."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from eqsel.ir import flags as F
-from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, apply, constant, postorder
 from eqsel.ir.types import Type, int_type
-from eqsel.search.bank import Bank, Shape, family, hashes
+from eqsel.search.bank import Bank, Shape, family
 from eqsel.search.fitting import INTEGER_FITTERS, TEST_FITTERS, Fitter
-from eqsel.search.goals import Goal, Pool, row_sets, surviving_pairs
+from eqsel.search.goals import Goal, Pool, row_sets
+from eqsel.search.pairs import compared_pairs, joined_pairs, tried_pairs
 from eqsel.search.rows import U64, Words
 from eqsel.search.simulation import Simulation
 
 MOST_OPERATIONS = 6
 _TRIED, _KEPT = 8, 2  # for each way of building a term
-_MOST_UNATE, _MOST_ARMS, _MOST_STEPS_BACK = 150, 60, 5
+_MOST_ARMS, _MOST_STEPS_BACK = 60, 5
 
 
 class Solver:
@@ -48,7 +47,7 @@ class Solver:
         return not ((((word ^ goal.want) & U64(goal.mask) != 0) | poison) & goal.care).any()
 
     def solve(self, goal: Goal, budget: int, depth: int) -> list[Term]:
-        """Terms that meet the goal on every row, cheapest first. `depth` limits the steps back."""
+        """Terms that meet the goal on every row, cheapest first, in `depth` steps back."""
         wanted = goal.want[goal.care] & U64(goal.mask)
         if not len(wanted) or (wanted == wanted[0]).all():
             value = int(wanted[0]) if len(wanted) else 0
@@ -59,7 +58,6 @@ class Solver:
             return []
         found: dict[Term, int] = {}
         ways = [self._blocks, self._unary, self._fitted, self._pairs]
-        ways += [self._brute_force] if depth == 2 else []
         ways += [self._selects, self._steps_back] if depth else []
         for way in ways:
             if way != self._blocks and budget < 1:
@@ -86,7 +84,7 @@ class Solver:
     def _blocks(self, goal: Goal, rows: Any, budget: int, depth: int) -> Iterator[Iterable[Term]]:
         pool = self.pool(goal.type)
         words = pool.words[rows, : pool.within(budget)]
-        yield map(pool.term, np.flatnonzero((~_differs(goal, words, goal.want[rows, None])).all(0)))
+        yield map(pool.term, np.flatnonzero((~goal.differs(words, goal.want[rows, None])).all(0)))
 
     def _unary(self, goal: Goal, rows: Any, budget: int, depth: int) -> Iterator[Iterable[Term]]:
         for shape in self.bank.unary_shapes(goal.type) if budget > 1 else ():
@@ -94,7 +92,7 @@ class Solver:
             alive = np.arange(pool.within(budget - 1))
             for part in (rows[:3], rows[3:]):
                 words = shape.compute(pool.words[part][:, alive])
-                alive = alive[~_differs(goal, words, goal.want[part, None]).any(0)]
+                alive = alive[~goal.differs(words, goal.want[part, None]).any(0)]
             yield (shape.on(pool.term(each)) for each in alive)
 
     def _fitted(self, goal: Goal, rows: Any, budget: int, depth: int) -> Iterator[Iterable[Term]]:
@@ -128,105 +126,23 @@ class Solver:
                 yield build(0, operand)
 
     def _pairs(self, goal: Goal, rows: Any, budget: int, depth: int) -> Iterator[Iterable[Term]]:
-        """Two blocks under one operation, without trying every pair."""
-        type, mask = goal.type, U64(goal.mask)
-        if type.kind != "int" or budget < 2:
-            return
-        pool = self.pool(type)
-        words, want = (
-            pool.words[rows, : pool.within(budget - 1)] & mask,
-            goal.want[rows, None] & mask,
-        )
-        if type.is_bool:
-            words, want, mask = row_sets(words != 0)[None], row_sets(want != 0)[None], ~U64(0)
-        known, first = np.unique(hashes(words[:16]), return_index=True)
-        head, wanted = words[:16], want[:16]
-        inverses = {"xor": wanted ^ head} | (
-            {} if type.is_bool else {"add": wanted - head, "sub": wanted + head}
-        )
-        for op, needed in inverses.items() if len(known) else ():
-            sought = hashes(needed & mask)
-            place = np.minimum(np.searchsorted(known, sought), len(known) - 1)
-            j = np.flatnonzero(known[place] == sought)
-            yield self._cheapest_pairs(Shape(op, type, type), pool, first[place[j]], j, budget)
-        for op in ("and", "or") if type.is_bool else ("and", "or", "umin", "umax", "smin", "smax"):
-            flip = U64(type.sign_bit if op[0] == "s" else 0)
-            combine = {"and": np.bitwise_and, "or": np.bitwise_or}.get(
-                op, np.minimum if "min" in op else np.maximum
-            )
-            alive = np.flatnonzero(
-                (combine(words[:4] ^ flip, want[:4] ^ flip) == want[:4] ^ flip).all(0)
-            )
-            flipped, goal_words = words[:, alive] ^ flip, want ^ flip
-            unate = np.flatnonzero((combine(flipped, goal_words) == goal_words).all(0))[
-                :_MOST_UNATE
-            ]
-            i, j = surviving_pairs(
-                lambda a, b, w, f=combine: f(a, b) == w,
-                flipped[:, unate],
-                flipped[:, unate],
-                goal_words[:, 0],
-                1,
-            )  # type: ignore[misc]
-            yield self._cheapest_pairs(
-                Shape(op, type, type), pool, alive[unate[i[i < j]]], alive[unate[j[i < j]]], budget
-            )
-
-    def _brute_force(
-        self, goal: Goal, rows: Any, budget: int, depth: int
-    ) -> Iterator[Iterable[Term]]:
-        """A block and a leaf under any other operation."""
         if budget < 2:
             return
-        if goal.type.is_bool:
-            yield from self._comparisons(goal, rows, budget)
-            return
-        pool, want = self.pool(goal.type), goal.want[rows]
-        leaves = pool.leaves[pool.leaves < pool.within(budget - 1)]
-        blocks = pool.words[rows, : pool.within(budget - 1)]
-        for shape in self.bank.binary_shapes(goal.type):
-            if shape.op in ("add", "sub", "xor", "and", "or", "umin", "umax", "smin", "smax"):
-                continue
-
-            def fits(a: Any, b: Any, wanted: Any, shape: Shape = shape) -> Any:
-                return ~_differs(goal, shape.compute(a, b), wanted)
-
-            i, j = surviving_pairs(fits, blocks, blocks[:, leaves], want, 1)
-            yield self._cheapest_pairs(shape, pool, i, leaves[j], budget)
-            if not OPERATORS[shape.op].commutative:
-                i, j = surviving_pairs(fits, blocks[:, leaves], blocks, want, 1)
-                yield self._cheapest_pairs(shape, pool, leaves[i], j, budget)
-
-    def _comparisons(self, goal: Goal, rows: Any, budget: int) -> Iterator[Iterable[Term]]:
-        want = goal.want[rows]
-        for type in self.bank.blocks:
-            if type.lanes != goal.type.lanes or family(type) not in ("int", "float"):
-                continue
-            pool = self.pool(type)
-            leaves = pool.leaves[pool.leaves < pool.within(budget - 1)]
-            blocks = pool.words[rows, : pool.within(budget - 1)]
-            if type.kind == "float":
-                for predicate in range(1, 15):
-                    shape = Shape("fcmp", goal.type, type, predicate)
-                    i, j = surviving_pairs(
-                        lambda a, b, w, s=shape: s.compute(a, b) == w,
-                        blocks,
-                        blocks[:, leaves],
-                        want,
-                        len(rows),
-                    )  # type: ignore[misc]
-                    yield self._cheapest_pairs(shape, pool, i, leaves[j], budget)
-                continue
-            leaves = leaves[pool.indices[leaves] < pool.blocks.value_count]
-            for name, predicate in F.ICMP.items():
-                words = blocks ^ U64(type.sign_bit) if predicate & F.SIGNED else blocks
-                test = _TESTS[name[-2:]]
-                i, j = surviving_pairs(
-                    lambda a, b, w, t=test: t(a, b) == w, words, words[:, leaves], want != 0, 6
-                )  # type: ignore[misc]
-                yield self._cheapest_pairs(
-                    Shape("icmp", goal.type, type, predicate), pool, i, leaves[j], budget
-                )
+        pool = self.pool(goal.type)
+        matches = [joined_pairs(goal, rows, pool, budget)] if goal.type.kind == "int" else []
+        if depth == 2 and goal.type.is_bool:
+            types = [
+                t
+                for t in self.bank.blocks
+                if t.lanes == goal.type.lanes and family(t) in ("int", "float")
+            ]
+            matches += [compared_pairs(goal, rows, self.pool(type), type, budget) for type in types]
+        elif depth == 2:
+            matches.append(
+                tried_pairs(goal, rows, pool, self.bank.binary_shapes(goal.type), budget)
+            )
+        for shape, i, j in chain(*matches):
+            yield self._cheapest_pairs(shape, self.pool(shape.operand_type), i, j, budget)
 
     def _selects(self, goal: Goal, rows: Any, budget: int, depth: int) -> Iterator[Iterable[Term]]:
         """Two arms that together match every row; the condition is the next goal."""
@@ -239,7 +155,7 @@ class Solver:
             axis=1,
         )
         costs = np.concatenate([np.zeros(len(frequent), np.int64), pool.costs[:count]])
-        matched = row_sets(~_differs(goal, words, goal.want[rows, None]))
+        matched = row_sets(~goal.differs(words, goal.want[rows, None]))
         everywhere = U64((1 << len(rows)) - 1)
         _, distinct = np.unique(matched, return_index=True)
         arms = distinct[matched[distinct] != everywhere]
@@ -264,8 +180,7 @@ class Solver:
         self, goal: Goal, first: Term, second: Term, budget: int, depth: int
     ) -> Iterator[Term]:
         a, b = (
-            ~_differs(goal, self.simulation.word(arm), goal.want)
-            & ~self.simulation.lane(arm).poison
+            ~goal.differs(self.simulation.word(arm), goal.want) & ~self.simulation.lane(arm).poison
             for arm in (first, second)
         )
         if not (a | b | ~goal.care).all():
@@ -273,7 +188,7 @@ class Solver:
         for type in dict.fromkeys([int_type(1), int_type(1, goal.type.lanes)]):
             for arms, holds in (((first, second), a), ((second, first), b)):
                 if type in self.bank.blocks:
-                    # Comparisons come in both senses, so only a ready condition needs the second order.
+                    # Comparisons come in both senses, so only a ready one needs the other order.
                     allowed = budget if holds is a else min(budget, 0)
                     condition = Goal(type, holds.astype(U64), goal.care & (a != b), 1)
                     yield from (
@@ -292,7 +207,7 @@ class Solver:
             inner = shape.operand_type
             if shape.op in ("zext", "sext"):
                 narrow = want & U64(inner.mask)
-                if not (_differs(goal, shape.compute(narrow), want) & goal.care).any():
+                if not (goal.differs(shape.compute(narrow), want) & goal.care).any():
                     yield map(
                         shape.on,
                         self.solve(
@@ -323,16 +238,6 @@ class Solver:
                         Goal(type, rest & U64(type.mask), care, goal.mask), left, 1
                     )
                     yield [apply(op, leaf, each) for each in solutions]
-
-
-_TESTS = {
-    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less},
-    **{"le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
-}
-
-
-def _differs(goal: Goal, words: Any, want: Any) -> Any:
-    return words != want if goal.mask == goal.type.mask else (words ^ want) & U64(goal.mask) != 0
 
 
 def _is_simpler(rest: Words, want: Words, type: Type) -> bool:

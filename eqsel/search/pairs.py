@@ -1,0 +1,106 @@
+"""Pairs of blocks that meet a goal under one operation. Each match is (shape, lefts, rights)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from eqsel.ir import flags as F
+from eqsel.ir.operators import OPERATORS
+from eqsel.ir.types import Type
+from eqsel.search.bank import Shape, hashes
+from eqsel.search.goals import Goal, Pool, row_sets
+from eqsel.search.rows import U64, Words
+
+Matches = Iterator[tuple[Shape, Any, Any]]
+
+_MOST_BOUNDING = 150
+_HASHED_ROWS = 16
+_INVERSES: dict[str, np.ufunc] = {"xor": np.bitwise_xor, "add": np.subtract, "sub": np.add}
+_BOUNDING: dict[str, np.ufunc] = {
+    **{"and": np.bitwise_and, "or": np.bitwise_or},
+    **{"umin": np.minimum, "umax": np.maximum, "smin": np.minimum, "smax": np.maximum},
+}
+_TESTS: dict[str, np.ufunc] = {
+    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less},
+    **{"le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+}
+
+
+def _survivors(
+    compute: Callable[[Any, Any], Any], left: Words, right: Words, want: Any, dense: int = 1
+) -> tuple[Any, Any]:
+    """The pairs of columns that give `want`: all pairs on `dense` rows, then those still alive."""
+    results = compute(left[:dense, :, None], right[:dense, None, :])
+    i, j = np.nonzero((results == want[:dense, None, None]).all(0))
+    for rows in (slice(dense, dense + 3), slice(dense + 3, dense + 12), slice(dense + 12, None)):
+        if len(i):
+            alive = (compute(left[rows][:, i], right[rows][:, j]) == want[rows, None]).all(0)
+            i, j = i[alive], j[alive]
+    return i, j
+
+
+def joined_pairs(goal: Goal, rows: Any, pool: Pool, budget: int) -> Matches:
+    """Any two blocks, for the operations where that needs no trial of every pair."""
+    type, mask = goal.type, U64(goal.mask)
+    words = pool.words[rows, : pool.within(budget - 1)] & mask
+    want = goal.want[rows, None] & mask
+    if type.is_bool:
+        words, want, mask = row_sets(words != 0)[None], row_sets(want != 0)[None], ~U64(0)
+    if not words.size:
+        return
+    known, first = np.unique(hashes(words[:_HASHED_ROWS]), return_index=True)
+    for op in ("xor",) if type.is_bool else _INVERSES:
+        sought = hashes(_INVERSES[op](want[:_HASHED_ROWS], words[:_HASHED_ROWS]) & mask)
+        place = np.minimum(np.searchsorted(known, sought), len(known) - 1)
+        j = np.flatnonzero(known[place] == sought)
+        yield Shape(op, type, type), first[place[j]], j
+    # Each operand of these must bound the result on every row, which few blocks do.
+    for op in ("and", "or") if type.is_bool else _BOUNDING:
+        combine, flip = _BOUNDING[op], U64(type.sign_bit if op[0] == "s" else 0)
+        wanted = want ^ flip
+        alive = np.flatnonzero((combine(words[:4] ^ flip, wanted[:4]) == wanted[:4]).all(0))
+        alive = alive[(combine(words[:, alive] ^ flip, wanted) == wanted).all(0)][:_MOST_BOUNDING]
+        bounds = words[:, alive] ^ flip
+        i, j = _survivors(combine, bounds, bounds, wanted[:, 0])
+        yield Shape(op, type, type), alive[i[i < j]], alive[j[i < j]]
+
+
+def _masked(shape: Shape, mask: int, a: Any, b: Any) -> Any:
+    words = shape.compute(a, b)
+    return words if mask == shape.type.mask else words & U64(mask)
+
+
+def tried_pairs(goal: Goal, rows: Any, pool: Pool, shapes: Sequence[Shape], budget: int) -> Matches:
+    """A block and a leaf, under any other operation."""
+    count = pool.within(budget - 1)
+    leaves, blocks = pool.leaves[pool.leaves < count], pool.words[rows, :count]
+    want = goal.want[rows] & U64(goal.mask)
+    for shape in shapes:
+        if shape.op not in _INVERSES and shape.op not in _BOUNDING:
+            compute = partial(_masked, shape, goal.mask)
+            i, j = _survivors(compute, blocks, blocks[:, leaves], want)
+            yield shape, i, leaves[j]
+            if not OPERATORS[shape.op].commutative:
+                i, j = _survivors(compute, blocks[:, leaves], blocks, want)
+                yield shape, leaves[i], j
+
+
+def compared_pairs(goal: Goal, rows: Any, pool: Pool, type: Type, budget: int) -> Matches:
+    """A block and a leaf of `type`, under any comparison."""
+    count, want = pool.within(budget - 1), goal.want[rows]
+    leaves, blocks = pool.leaves[pool.leaves < count], pool.words[rows, :count]
+    if type.kind == "float":
+        for predicate in range(1, 15):
+            shape = Shape("fcmp", goal.type, type, predicate)
+            i, j = _survivors(shape.compute, blocks, blocks[:, leaves], want, 6)
+            yield shape, i, leaves[j]
+        return
+    leaves = leaves[pool.indices[leaves] < pool.blocks.value_count]  # constants are solved for
+    for name, predicate in F.ICMP.items():
+        words = blocks ^ U64(type.sign_bit) if predicate & F.SIGNED else blocks
+        i, j = _survivors(_TESTS[name[-2:]], words, words[:, leaves], want != 0, 6)
+        yield Shape("icmp", goal.type, type, predicate), i, leaves[j]
