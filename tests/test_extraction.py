@@ -17,7 +17,7 @@ from eqsel.ir.concrete import fold
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.slices import Slice
 from eqsel.ir.terms import Term, apply, compare, constant, postorder, variable
-from eqsel.ir.types import I1, int_type
+from eqsel.ir.types import I1, int_type, parse_type
 from eqsel.targets import load_model
 
 WORD = int_type(32)
@@ -197,11 +197,7 @@ def test_against_brute_force(cpu):
         assert finished and is_in_graph(graph, weights, exact), seed
         assert weights.total(exact) <= least + 1e-6, seed
         assert weights.total(helped) <= weights.total(quick) <= start, seed
-        # To share work between roots, greedy may go against an edge and leave that to the prover.
-        is_plain = len(roots) == 1 or not any(
-            c.refinements for c in graph.snapshot.classes.values()
-        )
-        assert not is_plain or is_in_graph(graph, weights, quick), seed
+        assert is_in_graph(graph, weights, quick), seed
         greedy_misses += weights.total(quick) > least + 0.1
         improved += least < start - 0.1
     assert improved > len(SEEDS) / 2
@@ -261,8 +257,9 @@ def test_each_bound_falls_back_to_greedy(monkeypatch, module, bound):
 
 
 def test_a_cheap_cycle_is_not_taken():
-    one = apply("udiv", apply("udiv", apply("udiv", X, Y), Y), Z)
-    two, three = apply("sdiv", one, Y), apply("srem", one, Z)
+    # Wide and shallow, so that no chain is dear enough to be left out before solving.
+    one = apply("add", apply("udiv", X, Y), apply("udiv", Y, Z))
+    two, three = apply("sub", one, Y), apply("sub", one, Z)
     graph = Graph([one])
     graph.load(two, three)
     graph.equate(one, apply("xor", two, X))
@@ -280,6 +277,16 @@ def test_edges_lead_only_forwards():
         weights, quick, _ = graph.extract()
         exact = ilp.extract_exactly(Greedy(graph.snapshot, weights), [(dear,)], (dear,))
         assert quick == exact == (expected,)
+
+
+def test_a_cast_is_free_where_only_a_store_uses_it():
+    root, cast = apply("sub", X, Y), Term("bitcast", WORD, (variable("%f", parse_type("float")),))
+    graph = Graph([root])
+    graph.equate(root, cast)
+    for only_stored, expected in ((False, root), (True, cast)):
+        weights = Weights(Slice((root,), only_stored=only_stored), load_model("canonical"), "size")
+        exact = ilp.extract_exactly(Greedy(graph.snapshot, weights), [(root,)], (root,))
+        assert exact == (expected,)
 
 
 def test_a_constant_behind_an_edge_is_folded():

@@ -37,7 +37,8 @@ def solve(greedy: Greedy, spellings: Sequence[Program], fallback: Program) -> So
     roots = [{class_of[term] for term in root} for root in zip(*spellings, strict=True)]
     kinds = Kinds(greedy, set().union(*roots), limit)
     tops = [[kind for kind in kinds.all if not root.isdisjoint(kind.classes)] for root in roots]
-    recipes = useful_recipes({k: weights.as_root(k.example) for top in tops for k in top}, limit)
+    extras = {kind: max(0, weights.as_root(kind.example)) for top in tops for kind in top}
+    recipes = useful_recipes(extras, limit)
     tops = [[kind for kind in top if kind in recipes] for top in tops]
     if not all(tops):
         return Solution(fallback, kinds.is_complete)
@@ -79,7 +80,8 @@ class _Choice:
             columns = []
             for recipe in recipes:
                 if all(operand in self.made for operand in recipe.operands):
-                    columns.append(column := program.variable(recipe.weight))
+                    weight = self.weights.of(recipe.example) if recipe.operands else 0
+                    columns.append(column := program.variable(weight))
                     self.recipes[column] = kind, recipe
                     for operand in dict.fromkeys(recipe.operands):
                         users[operand].append(column)
@@ -95,6 +97,8 @@ class _Choice:
         kinds = dict.fromkeys(kind for root in self.roots for kind in root.values())
         in_register = {k: program.variable(self.weights.as_root(k.example)) for k in kinds}
         for kind, column in in_register.items():
+            picks = (pick for root in self.roots for pick in root if root[pick] is kind)
+            program.at_most([(column, 1), *_each(picks, -1)], 0)
             program.at_most([(column, 1), (self.made[kind], -1)], 0)
         for root in self.roots:
             program.exactly(_each(root), 1)

@@ -40,7 +40,7 @@ class Kind:
 
 class Recipe(NamedTuple):
     example: Term
-    weight: float
+    weight: float  # the least that it adds: some operations cost nothing as a root
     operands: tuple[Kind, ...]  # none for a term that is already there
 
     @property
@@ -120,7 +120,7 @@ class Kinds:
         if not term.args or term in weights.existing:
             return term
         if weights.model.is_canonical:
-            return None
+            return weights.as_root(term)
         compared = term.args[0].type if term.op in COMPARISONS else None
         return operand_words(term), weights.as_root(term), compared
 
@@ -145,7 +145,8 @@ class Kinds:
         self._homes[term].add(class_id)
         if is_new and fold(term, self._greedy.big_endian) is term:
             kinds = tuple([self._of_example[arg] for arg in term.args])
-            recipe = Recipe(term, self._weights.of(term), kinds)
+            weight = self._weights.of(term) + min(0, self._weights.as_root(term))
+            recipe = Recipe(term, weight, kinds)
             if (height := recipe.height) < self._limit:
                 heapq.heappush(self._queue, (height, term.rank, next(self._serial), recipe))
 
