@@ -1,6 +1,7 @@
 """`eqsel compare`: its figures, its table, its errors, and its page in a browser."""
 
 import json
+import sys
 
 import pytest
 from commands import IDLE, TOO_DEEP, TRIPLE, UNDOMINATED, eqsel, improvable, needs, run, write_files
@@ -179,6 +180,30 @@ def test_bad_input(tmp_path, arguments, message):
     write_files(tmp_path, {"a.ll": IDLE, "deep.ll": TOO_DEEP, "empty/notes.txt": ""})
     assert message in eqsel("compare", *arguments, cwd=tmp_path, check=2).err
     assert (tmp_path / "a.ll").read_text() == IDLE
+
+
+FAULTY = """
+import os
+from eqsel.cli import compare, main
+
+def compare_module(text, name, *rest, real=compare.compare_module):
+    if name.endswith("crash.ll"):
+        os.abort()
+    if name.endswith("panic.ll"):
+        raise BaseException("index out of bounds")
+    return real(text, name, *rest)
+
+compare.compare_module = compare_module
+main()
+"""
+
+
+def test_a_crash_costs_only_its_module(tmp_path):
+    write_files(tmp_path, dict.fromkeys(("crash.ll", "panic.ll", "sound.ll"), IDLE))
+    done = run(sys.executable, "-c", FAULTY, "compare", tmp_path, "--json", "-", check=1)
+    assert [len(file["functions"]) for file in json.loads(done.out)["files"]] == [0, 0, 1]
+    assert "crash.ll: comparing failed" in done.err and "index out of bounds" in done.err
+    assert "Traceback" not in done.err
 
 
 @pytest.fixture(scope="module")

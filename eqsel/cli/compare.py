@@ -5,26 +5,24 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 
 import click
 
-from eqsel.batch.jobs import Job
+from eqsel.backend.worker import BackEndError, isolated, stop
 from eqsel.batch.plan import plan
-from eqsel.batch.runner import local_executor, outcome_of
 from eqsel.batch.tasks import make_parent
-from eqsel.cli.common import optimizer_options, say
+from eqsel.cli.common import load_module, optimizer_options, say
 from eqsel.errors import InputError
-from eqsel.files import STREAM, display_name, read_bytes, write_output
+from eqsel.files import STREAM, display_name, write_output
 from eqsel.lab.compare import ModuleComparison, compare_module
 from eqsel.options import Options
-from eqsel.report.compare import OPTIONS, conclusion, document, file_entry
+from eqsel.report.compare import OPTIONS, Json, conclusion, document, file_entry
 from eqsel.report.compare_page import page
 from eqsel.report.summary import progress_bar
-from eqsel.rules.catalog import RuleSet, load_rules
+from eqsel.rules.catalog import load_rules
 from eqsel.targets.model import CpuModel
-from eqsel.targets.select import model_for
+from eqsel.targets.select import load_model, model_for
 
 
 @click.command("compare")
@@ -63,14 +61,18 @@ def command(
     for note in rules.notes:
         say(f"note: {note}")
     files = []
-    for comparison in _comparisons(paths, models, rules, options):
-        if comparison.error and not work.is_batch:
-            raise comparison.error
-        if comparison.error:
-            say(f"error: {comparison.error}")
-        for note in comparison.notes:
-            say(f"note: {comparison.name}: {note}")
-        files.append(file_entry(comparison))
+    with progress_bar(len(paths)) as advance:
+        for path in paths:
+            files.append(_entry(path, list(models), options))
+            advance()
+    for file in files:
+        if problem := file["problem"]:
+            error = InputError(problem["cause"], file["input"], problem["line"], problem["column"])
+            if not work.is_batch:
+                raise error
+            say(f"error: {error}")
+        for note in file["notes"]:
+            say(f"note: {file['input']}: {note}")
     report = document(files, models, options)
     if json_file:
         write_output(json_file, json.dumps(report, indent=2) + "\n")
@@ -109,18 +111,24 @@ def _check_destinations(names: Sequence[str], inputs: Sequence[str]) -> None:
         make_parent(name)
 
 
-def _comparisons(
-    paths: Sequence[str], models: Mapping[str, CpuModel], rules: RuleSet, options: Options
-) -> Iterator[ModuleComparison]:
-    # A worker reads each file, because damaged bitcode and deep nesting can crash LLVM.
-    with closing(local_executor(1)) as reader, progress_bar(len(paths)) as advance:
-        for path in paths:
-            name = display_name(path)
-            try:
-                outcome = outcome_of(Job(name, read_bytes(path), action="copy"), reader)
-                if outcome.error:
-                    raise outcome.error
-                yield compare_module(outcome.output.decode(), name, models, rules, options)
-            except InputError as error:
-                yield ModuleComparison(name, error=error)
-            advance()
+def _entry(path: str, cpus: Sequence[str], options: Options) -> Json:
+    """The work is done in another process, so that a crash or a hang costs only this module."""
+    name = display_name(path)
+    try:
+        text = load_module(path).text()
+        entry: Json = json.loads(isolated(_compare, text, name, cpus, options))
+        return entry
+    except BackEndError as error:
+        stop()  # a panic can leave the e-graph unusable
+        return file_entry(ModuleComparison(name, error=InputError(f"comparing failed: {error}")))
+    except InputError as error:
+        return file_entry(ModuleComparison(name, error=error))
+
+
+def _compare(text: str, name: str, cpus: Sequence[str], options: Options) -> bytes:
+    try:
+        models = {cpu: load_model(cpu) for cpu in cpus}
+        comparison = compare_module(text, name, models, load_rules(options.rules), options)
+        return json.dumps(file_entry(comparison)).encode()
+    except BaseException as error:  # a panic in egglog is not an Exception
+        raise RuntimeError(f"{type(error).__name__}: {error}") from None

@@ -16,8 +16,8 @@ from eqsel.options import Options
 from eqsel.pipeline.driver import why_skipped
 from eqsel.pipeline.expressions import rewrite_expressions, work_for
 from eqsel.pipeline.results import FunctionResult
-from eqsel.pipeline.selection import Work
 from eqsel.pipeline.tools import Tools
+from eqsel.pipeline.work import Work
 from eqsel.rules.catalog import RuleSet
 from eqsel.targets.model import CpuModel
 

@@ -59,14 +59,14 @@ def _function_entry(function: FunctionComparison) -> Json:
     return {
         "name": function.name,
         "differs": function.differs,
-        "input_ir": first.input.form.function.text(),
-        "instcombine_ir": first.instcombine and first.instcombine.form.function.text(),
+        "input_ir": _ir(first.input),
+        "instcombine_ir": first.instcombine and _ir(first.instcombine),
         "cpus": {
             cpu: {
                 "objective": column.work.objective,
                 "skipped": column.work.result.skipped or None,
                 "form": numbers.index(function.chosen(cpu).form.key),
-                "ir": function.chosen(cpu).form.function.text(),
+                "ir": _ir(function.chosen(cpu)),
                 "input": _with_assembly(column.input),
                 "instcombine": column.instcombine and _with_assembly(column.instcombine),
                 "eqsel": _with_assembly(function.chosen(cpu)),
@@ -79,6 +79,12 @@ def _function_entry(function: FunctionComparison) -> Json:
             for cpu, column in function.columns.items()
         },
     }
+
+
+def _ir(trial: Trial) -> str:
+    """Without debug records, which can outnumber the instructions."""
+    lines = trial.form.function.text().split("\n")
+    return "\n".join(line for line in lines if not line.startswith("    #dbg_"))
 
 
 def _figures(trial: Trial) -> Json:
