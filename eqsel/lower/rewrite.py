@@ -108,7 +108,9 @@ def remove_unused(function: Function) -> None:
     pending = [name for name in defined if name and not uses[name]]
     while pending:
         name = pending.pop()
-        if name in defined and name not in removed and not uses[name] and decode(defined[name]):
+        if name not in defined or name in removed or uses[name]:
+            continue
+        if defined[name].opcode == "phi" or decode(defined[name]):
             removed[name] = "poison"
             uses.subtract(defined[name].uses)
             pending += defined[name].uses

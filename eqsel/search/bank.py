@@ -18,7 +18,7 @@ from eqsel.search.rows import ROWS, U64, Words
 from eqsel.search.simulation import Simulation, fits_rows, is_simulated
 
 PROBE = 64  # the rows that blocks are computed on, so that a set of rows fits one word
-_MOST_VALUES, _MOST_CONSTANTS = 9, 14
+_MOST_VALUES, _MOST_CONSTANTS, _MOST_FUNNELLED = 9, 14, 3
 _HASH = np.random.default_rng(3).integers(1, 1 << 63, PROBE, dtype=U64) * U64(2) + U64(1)
 
 _BINARY = {
@@ -51,6 +51,12 @@ _OCCASIONAL = {
     **dict.fromkeys(("minnum", "maxnum"), ("minnum", "maxnum", "select")),
     **dict.fromkeys(("minimum", "maximum"), ("minimum", "maximum")),
     **dict.fromkeys(("ctlz", "cttz"), ("ctpop", "ctlz", "cttz")),
+}
+_OVERFLOW_CHECKS = {
+    "sadd.overflow": ("add",),
+    "ssub.overflow": ("sub",),
+    "umul.overflow": ("mul", "udiv"),
+    "smul.overflow": ("mul", "sdiv"),
 }
 UNARY = {"bool": (), "int": ("abs", "ctpop"), "float": ("fneg", "fabs"), "ptr": ()}
 
@@ -95,7 +101,8 @@ class Blocks:
     def add(self, shape: Shape, source: Blocks, *operands: np.ndarray) -> None:
         if len(operands[0]):
             words = shape.compute(*(source.words[:, each] for each in operands))
-            self._parts.append((words, source.cones[operands[0]] | source.cones[operands[-1]]))
+            cones = np.bitwise_or.reduce([source.cones[each] for each in operands])
+            self._parts.append((words, cones))
             self._starts.append(self._count)
             self._recipes.append((shape, source, operands))
             self._count += len(operands[0])
@@ -202,16 +209,25 @@ class Bank:
             if predicate not in (0, 15):
                 tests.add(Shape(op, int_type(1, type.lanes), type, predicate), blocks, *unordered)
         if type.kind == "int":
-            left, right = blocks.pairs(True)
-            left, right = left[right < blocks.value_count], right[right < blocks.value_count]
-            for other, target in self.blocks.items():
-                if (
-                    family(other) == "int"
-                    and other.lanes == type.lanes
-                    and "select" in self._present
-                ):
-                    target.add(Shape("scmp", other, type), blocks, left, right)
-                    target.add(Shape("ucmp", other, type), blocks, left, right)
+            self._add_idioms(type, blocks)
+
+    def _add_idioms(self, type: Type, blocks: Blocks) -> None:
+        """What programs tend to spell out: three-way compares, overflow checks and rotates."""
+        left, right = blocks.pairs(True)
+        left, right = left[right < blocks.value_count], right[right < blocks.value_count]
+        for other, target in self.blocks.items():
+            if family(other) == "int" and other.lanes == type.lanes and "select" in self._present:
+                target.add(Shape("scmp", other, type), blocks, left, right)
+                target.add(Shape("ucmp", other, type), blocks, left, right)
+        test = int_type(1, type.lanes)
+        for op, relatives in _OVERFLOW_CHECKS.items():
+            if not self._present.isdisjoint(relatives):
+                self.blocks[test].add(Shape(op, test, type), blocks, left, right)
+        if self._present.issuperset(("shl", "lshr")):
+            few = min(blocks.value_count, _MOST_FUNNELLED)
+            triples = np.indices((few, few, len(blocks.leaves))).reshape(3, -1)
+            blocks.add(Shape("fshl", type, type), blocks, *triples)
+            blocks.add(Shape("fshr", type, type), blocks, *triples)
 
 
 def _constants(type: Type, present: Sequence[Term]) -> list[Term]:
@@ -222,8 +238,9 @@ def _constants(type: Type, present: Sequence[Term]) -> list[Term]:
     if type.is_bool:
         return list(dict.fromkeys([constant(type, 1), constant(type, 0), *own]))
     if type.kind == "float":
+        infinity = constant(type, type.infinity)
         turned = [fold(apply("fneg", each)) for each in own]
-        return list(dict.fromkeys([constant(type, 0), *own, *turned]))[:_MOST_CONSTANTS]
+        return list(dict.fromkeys([constant(type, 0), *own, *turned, infinity]))[:_MOST_CONSTANTS]
     usual = [constant(type, value) for value in (0, -1, 1, type.bits - 1)]
     resized = [
         constant(type, signed(value, each.type.bits))

@@ -52,7 +52,7 @@ def _column(
     if type.is_bool:
         return uniform & U64(1)
     if type.kind == "ptr":
-        return (uniform & U64(3)) << U64(PROVENANCE_BITS) | dice & U64(1)
+        return np.asarray((uniform & U64(3)) << U64(PROVENANCE_BITS) | dice & U64(1))
     landmarks = (_float_landmarks if type.kind == "float" else _integer_landmarks)(type, constants)
     exact = landmarks[(dice >> U64(32)) % U64(len(landmarks))]
     near = exact + (dice >> U64(8) & U64(1)) * U64(2) - U64(1)

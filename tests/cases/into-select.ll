@@ -76,3 +76,20 @@ join:
 }
 
 declare void @effect()
+
+; The divide stays after the call, which may never return.
+; CHECK-LABEL: @divide_stays_out_of_phi(
+; CHECK: join:
+; CHECK: call void @effect()
+; CHECK-NEXT: udiv
+define i32 @divide_stays_out_of_phi(i1 %c, i32 %d) {
+entry:
+  br i1 %c, label %join, label %other
+other:
+  br label %join
+join:
+  %k = phi i32 [ 6, %entry ], [ %d, %other ]
+  call void @effect()
+  %r = udiv i32 600, %k
+  ret i32 %r
+}
