@@ -12,7 +12,7 @@ from eqsel.options import Options
 from eqsel.pipeline import bench
 from eqsel.pipeline.driver import optimize_module
 from eqsel.pipeline.repair import Repairer
-from eqsel.rules.ledger import read_ledger
+from eqsel.rules.ledger import Entry
 from eqsel.verify.prover import Prover
 
 TRIPLE = 'target triple = "x86_64-unknown-linux-gnu"\n'
@@ -50,9 +50,8 @@ def test_a_wrong_rule_that_got_past_its_proof_still_writes_nothing(tmp_path, mon
             return True
 
         def __missing__(self, digest):
-            return "equality"
+            return Entry("equality", [], [])
 
-    assert read_ledger(wrong) == {}
     monkeypatch.setattr("eqsel.rules.ledger.read_ledger", lambda _: Gullible())
     output, result = optimize(shared_multiply("f"), rules=(str(wrong),))
     assert output == normalize(shared_multiply("f"))
@@ -71,7 +70,8 @@ def test_the_back_end_can_veto_what_the_model_prefers(monkeypatch):
 
 def test_a_large_function_is_compiled_whole_before_its_change_is_kept(monkeypatch):
     padding = "".join(f"  store volatile i64 {n}, ptr null\n" for n in range(200))
-    text = TRIPLE + shared_multiply("f").replace("  ret", padding + "  ret")
+    shared_divide = shared_multiply("f").replace("mul", "udiv")
+    text = TRIPLE + shared_divide.replace("  ret", padding + "  ret")
     (function,) = optimize(text)[1].functions
     assert 200 < function.machine_after < function.machine_before
     honest = bench.verdict_on

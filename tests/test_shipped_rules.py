@@ -17,7 +17,7 @@ def test_the_set_is_proved_as_recorded(name):
     for rule in found.rules:
         proof = prove_rule(rule, Prover())
         assert proof.status in ("equality", "refinement"), (rule.label, proof)
-        assert proof.status == recorded.get(rule.digest), rule.label
+        assert proof.status == recorded[rule.digest].kind, rule.label
 
 
 def test_no_verdict_is_recorded_for_a_rule_that_is_gone():

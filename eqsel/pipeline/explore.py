@@ -12,7 +12,7 @@ from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Greedy, Program, extract
 from eqsel.extract.weights import Weights, WithoutSelects
 from eqsel.ir.slices import Slice, without_flags
-from eqsel.ir.terms import postorder
+from eqsel.ir.terms import postorder, transform
 from eqsel.pipeline.budget import graph_bounds, rounds
 from eqsel.pipeline.cases import by_cases
 from eqsel.pipeline.lanes import lane_slices, respellings, zip_lanes
@@ -192,7 +192,7 @@ def _search(each: Exploration, tools: Tools) -> list[Program]:
     leads: list[Program] = []
     for start in (start for start in starts if start not in each.searched):
         each.searched.add(start)
-        programs = tools.search(piece, start)
+        programs = [tuple(transform(p, plain.spelled)) for p in tools.search(piece, start)]
         each.add(programs, "search")
         each.favourites += programs[:1]
         ranked = sorted((p for p in programs if p in each.found), key=plain.order)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -99,10 +98,10 @@ class BranchChooser:
     def _surveys(self) -> Iterator[tuple[int, Survey]]:
         options = self._options
         for index, function in enumerate(self._module.functions):
-            if options.function and not re.search(options.function, function.name.strip('"')):
+            if self._result.functions[index].skipped:
                 continue
             attributes = self._module.attributes(function)
-            if "optnone" in attributes or (model := self._model_of(function)).is_canonical:
+            if (model := self._model_of(function)).is_canonical:
                 continue
             is_small = options.objective == "size" or {"optsize", "minsize"} & attributes.keys()
             may_branch = not is_small and not options.keep_cfg
