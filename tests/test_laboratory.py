@@ -39,8 +39,8 @@ define i32 @absorb(i32 %x, i32 %y) {
   ret i32 %low
 }
 """
-I8, I32 = int_type(8), int_type(32)
-X, Y, C, NARROW = (variable(f"%{n}", type) for n, type in enumerate([I32, I32, I1, I8]))
+I32 = int_type(32)
+X, Y, C = variable("%0", I32), variable("%1", I32), variable("%2", I1)
 
 
 @pytest.fixture
@@ -69,11 +69,10 @@ def test_diff_is_the_other_way_round_when_the_sets_are_exchanged(folder):
 
 
 def test_explain_gives_just_the_needed_rules_in_the_order_they_fire(folder):
-    arguments = ["--function", "f", "--rules", "mine.rules", "--cpu", "sifive-u74"]
-    text = eqsel("explain", "a.ll", *arguments, "--objective", "speed", cwd=folder).out
+    arguments = ["--function", "f", "--rules", "mine.rules", "--cpu", "neoverse-v2"]
+    text = eqsel("explain", "a.ll", *arguments, cwd=folder).out
     assert "before" in text and "(udiv %n (select %c 4 16))" in text and "; chosen" in text
-    steps = re.findall(r"(\w+): \(", text)
-    assert steps == ["split", "shift"][: len(steps)] and steps
+    assert re.findall(r"(\w+): \(", text) == ["split", "shift"]
 
 
 def test_explain_credits_the_search_and_says_when_nothing_was_found(folder):
@@ -132,8 +131,8 @@ def icmp(predicate, a, b):
             "(smax (smax x A) B) (smax x (smax A B))",
         ),
         (
-            apply("smin", apply("smax", X, number(7)), X),
-            X,
+            apply("select", C, apply("smin", apply("smax", X, number(7)), X), Y),
+            apply("select", C, X, Y),
             "(smin (smax x v) x) x",
         ),
         (

@@ -1,9 +1,13 @@
 """Rule files: what they may say, what is refused and where, and what may be called proved."""
 
 import json
+import os
+import signal
+import threading
 from random import Random
 
 import pytest
+import z3
 from commands import ROOT, eqsel, improvable, write_files
 from random_rules import damaged, random_rule
 
@@ -230,6 +234,21 @@ def test_verdicts_are_remembered_by_content(tmp_path, monkeypatch):
         load(tmp_path, "; moved\n(rewrite second (xor (xor q 5) 5)\n q)").rules[0].kind
         == "equality"
     )
+
+
+def test_ctrl_c_during_a_proof_is_no_verdict(monkeypatch):
+    def interrupted_check(*arguments, check=z3.Z3_solver_check):
+        timer = threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT])
+        timer.start()
+        try:
+            return check(*arguments)
+        finally:
+            timer.cancel()
+
+    monkeypatch.setattr(z3, "Z3_solver_check", interrupted_check)
+    hard = rule_of("(add (mul (udiv (the i9 x) y) y) (urem x y)) x")
+    with pytest.raises(KeyboardInterrupt):
+        prove_rule(hard, Prover())
 
 
 def test_check_refutes_with_poison_in_the_counterexample(tmp_path):

@@ -113,7 +113,7 @@ class Discovery:
         """A rule file, with the largest gain first."""
         parts = [f"; Written by `eqsel rules discover`.\n(version {FORMAT_VERSION})"]
         for find in sorted(self.finds, key=lambda find: (-find.gain, -find.tidies)):
-            gain = f"; gain {find.gain:.0f} ({find.tidies:.0f} in IR) at {find.sites} sites"
+            gain = f"; gain {find.gain:.0f} ({find.tidies:.0f} in IR), sites {find.sites}"
             parts.append(f"{gain}\n; from {find.example}\n{find.rule.text}")
         return "\n\n".join(parts) + "\n"
 

@@ -12,6 +12,7 @@ from zlib import crc32
 import numpy as np
 
 from eqsel.errors import InputError
+from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, constant, inputs_of, postorder, substitute, transform, variable
 from eqsel.ir.types import Type
 from eqsel.lab.discover_constants import SYMBOLS, Draft, Generalizer, landmarks
@@ -57,7 +58,7 @@ class _Statement:
 
 def generalize(before: Term, after: Term, prover: Prover) -> Iterator[GeneralRule]:
     """Proved rules that cover the rewrite, ending with one for its own types and constants."""
-    left, right = _as_pattern(before, after)
+    left, right = _as_pattern(*_innermost(before, after, prover))
     left, right = _without_idle_constants(left, right, prover)
     left, right = _without_idle_flags(left, right, prover)
     names = {term.type: term.detail.name for term in reversed(inputs_of([left]))}
@@ -66,6 +67,19 @@ def generalize(before: Term, after: Term, prover: Prover) -> Iterator[GeneralRul
     for draft, is_exact in itertools.chain(general, [(_with_named_floats(left, right), True)]):
         if proved := _prove_with_repairs(draft, conditions, is_exact, prover):
             yield _with_mirror_images(*proved, left, prover)
+
+
+def _innermost(before: Term, after: Term, prover: Prover) -> tuple[Term, Term]:
+    """Without the outer operations that both sides share, unless the rewrite relies on them."""
+    while before is not after and before.args and before.with_args(after.args) is after:
+        (old, new), *others = (
+            p for p in zip(before.args, after.args, strict=True) if p[0] is not p[1]
+        )
+        is_closed = old.args and set(inputs_of([new])) <= set(inputs_of([old]))
+        if others or not is_closed or not _holds(old, new, inputs_of([old]), prover):
+            break
+        before, after = old, new
+    return before, after
 
 
 def _as_pattern(before: Term, after: Term) -> list[Term]:
@@ -78,7 +92,9 @@ def _as_pattern(before: Term, after: Term) -> list[Term]:
             return variable(names[term.detail.name], term.type.scalar)
         if term.op == "const":
             return constant(term.type.scalar, term.detail[0])
-        return Term(term.op, term.type.scalar, term.args, term.flags, term.detail)
+        is_backwards = OPERATORS[term.op].commutative and term.args[0].op == "const"
+        args = term.args[::-1] if is_backwards else term.args
+        return Term(term.op, term.type.scalar, args, term.flags, term.detail)
 
     return transform([before, after], scalar)
 
@@ -127,6 +143,7 @@ def _drafts(left: Term, right: Term, names: Mapping[Type, str]) -> Iterator[Draf
         ordinary = [number for number in numbers if number not in marks]
         subsets = (c for n in range(len(marks), -1, -1) for c in itertools.combinations(marks, n))
         plans = [named for extra in subsets if len(named := [*ordinary, *extra]) <= len(SYMBOLS)]
+        intricate: list[Draft] = []
         for named in plans[:3] + plans[3:][-1:]:
             named = sorted(named, key=numbers.index)
             symbols = {n: variable(s, n.type, True) for n, s in zip(named, SYMBOLS, strict=False)}
@@ -134,7 +151,10 @@ def _drafts(left: Term, right: Term, names: Mapping[Type, str]) -> Iterator[Draf
             values = {symbol: number.detail[0] for number, symbol in symbols.items()}
             with np.errstate(all="ignore"):
                 drafts = Generalizer(pattern, right, values, names).drafts()
-            yield from drafts[:_MOST_DRAFTS]
+            # A long guard is often a roundabout way of saying that a constant must be 0 or 1.
+            yield from [draft for draft in drafts if len(draft.guards) <= 2][:_MOST_DRAFTS]
+            intricate += [draft for draft in drafts if len(draft.guards) > 2]
+        yield from intricate[::-1][:_MOST_DRAFTS]
     yield _with_named_floats(left, right)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from eqsel.backend.measure import judge, measure_variants
 from eqsel.ir.module import Function
 from eqsel.lab.rules_trial import Specimen
-from eqsel.pipeline.selection import count_instructions
+from eqsel.pipeline.work import count_instructions
 from eqsel.rules.catalog import RuleSet
 
 

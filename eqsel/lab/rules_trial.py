@@ -17,7 +17,7 @@ from eqsel.pipeline.branches import BranchChooser
 from eqsel.pipeline.driver import why_skipped
 from eqsel.pipeline.expressions import rewrite_expressions, work_for
 from eqsel.pipeline.results import FunctionResult, ModuleResult
-from eqsel.pipeline.selection import Work
+from eqsel.pipeline.work import Work
 from eqsel.pipeline.tools import Tools
 from eqsel.rules.catalog import RuleSet
 from eqsel.rules.pattern import Rule

@@ -42,6 +42,8 @@ class Smt:
         if self._asked % _QUESTIONS_PER_CONTEXT == 0:
             self.close()
         if not self._encoder:
+            # Z3 would swallow Ctrl-C and answer "unknown", which could then be remembered.
+            z3.Z3_global_param_set("ctrl_c", "false")
             config = z3.Z3_mk_config()
             context = z3.Z3_mk_context(config)
             z3.Z3_del_config(config)
