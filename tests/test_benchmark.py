@@ -23,3 +23,8 @@ def test_it_reports_a_missed_goal(tmp_path):
 def test_it_says_when_opt_is_missing(tmp_path):
     write_files(tmp_path, {"a.ll": IDLE})
     assert "cannot find no-opt" in eqsel("benchmark", tmp_path, "--opt=no-opt", check=2).err
+
+
+def test_copies_differ_in_their_constants():
+    copies = read_module(repeat_functions(read_file(ROOT / "examples/demo.ll"), 10)).functions
+    assert len({function.source.partition("\n")[2] for function in copies}) == 30

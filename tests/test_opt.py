@@ -251,3 +251,16 @@ def test_a_plan_that_would_lose_something_is_refused(
     monkeypatch.chdir(write_files(tmp_path, {"a.ll": "", "d/a.ll": "", "d/a.bc": ""}))
     with pytest.raises(InputError, match=words):
         plan(inputs, output, emit, dry_run=False)
+
+
+def test_a_huge_chain_and_a_huge_type_leave_the_rest_to_be_optimized():
+    steps = "".join(f"  %v{n + 1} = select i1 %c, i8 %v{n}, i8 %y\n" for n in range(100_000))
+    chain = f"define i8 @chain(i1 %c, i8 %v0, i8 %y) {{\n{steps}  ret i8 %v100000\n}}\n"
+    wide = improvable("wide").replace("i32", "i8388607")
+    done = eqsel("opt", "-", "--dry-run", "--report=-", "--no-cache", stdin=GAIN + chain + wide)
+    functions = json.loads(done.out)["files"][0]["functions"]
+    assert [(each["changed"], bool(each["skipped"])) for each in functions] == [
+        (True, False),
+        (False, True),
+        (False, True),
+    ]

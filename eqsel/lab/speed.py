@@ -24,6 +24,7 @@ _GROWTH = 10
 _UNIQUE = re.compile(
     rf"^    #dbg_.*\n|,? !(?:dbg|DIAssignID) !\d+| comdat\b(?:\(\${NAME}\))?", re.M
 )
+_CONSTANT = re.compile(r"( = (?:add|sub|and|or|xor|icmp) [a-z ]*i(?:8|16|32|64) %[-\w$.]+, )(\d+)")
 
 
 @dataclass(frozen=True)
@@ -121,10 +122,15 @@ def find_opt(name: str | None) -> str:
 
 
 def repeat_functions(module: Module, times: int) -> str:
-    """The module with renamed copies of each function."""
+    """Add copies of each function, with other constants so that their work is not shared."""
     copies = []
     for index, function in enumerate(module.functions):
         source = _UNIQUE.sub("", function.source)
         for copy in range(1, times):
-            copies.append(source.replace(f"@{function.name}(", f"@eqsel.copy{copy}.{index}(", 1))
+            renamed = source.replace(f"@{function.name}(", f"@eqsel.copy{copy}.{index}(", 1)
+            copies.append(_with_other_constants(renamed, copy))
     return module.text() + "".join(copies)
+
+
+def _with_other_constants(source: str, salt: int) -> str:
+    return _CONSTANT.sub(lambda match: f"{match[1]}{int(match[2]) ^ salt}", source)
