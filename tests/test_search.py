@@ -12,7 +12,7 @@ from eqsel.ir.evaluate import step
 from eqsel.ir.integer_meaning import division_traps
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.reader import read_module
-from eqsel.ir.slices import find_sites
+from eqsel.ir.slicing import find_sites
 from eqsel.ir.terms import postorder
 from eqsel.search.improve import improve
 from eqsel.search.rows import ROWS

@@ -10,7 +10,7 @@ from eqsel.backend.baseline import instcombine
 from eqsel.backend.measure import Measurement, judge, measure_variants
 from eqsel.errors import InputError
 from eqsel.ir.module import Function, Module
-from eqsel.ir.slices import may_have_slices
+from eqsel.ir.slicing import may_have_slices
 from eqsel.lab.compare_forms import Form
 from eqsel.options import Options
 from eqsel.pipeline.driver import why_skipped

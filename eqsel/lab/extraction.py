@@ -15,7 +15,8 @@ from eqsel.extract.ilp import solve
 from eqsel.extract.weights import Weights
 from eqsel.ir.module import Module
 from eqsel.ir.reader import read_file
-from eqsel.ir.slices import Slice, find_sites, may_have_slices
+from eqsel.ir.slices import Slice
+from eqsel.ir.slicing import find_sites, may_have_slices
 from eqsel.options import Options
 from eqsel.pipeline.budget import graph_bounds
 from eqsel.pipeline.explore import problem_of, spellings_of

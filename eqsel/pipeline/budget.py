@@ -6,7 +6,8 @@ import re
 from enum import IntEnum
 
 from eqsel.ir.module import Function
-from eqsel.ir.slices import SMALL_FUNCTION, Site
+from eqsel.ir.slices import Site
+from eqsel.ir.slicing import SMALL_FUNCTION
 from eqsel.ir.terms import Term, postorder
 
 # Up to this many instructions, compiling a function costs little more than starting to.
@@ -74,7 +75,12 @@ def proof_effort(deep: bool, gain: float, attempt: int, effort: str) -> float:
     """The best candidate of a tiny function is most of what there is to gain in it."""
     if effort == "high":
         return 8
-    return 0.4 if attempt or not deep else 4 if gain >= 2 else 1
+    return 0.4 if attempt or not deep else 4 if gain >= 1 else 1
+
+
+def is_worth_editing_across(size: int, effort: str) -> bool:
+    """Whether to look at phis and later uses, which LLVM's own passes have mostly settled."""
+    return size <= (10 * SMALL_FUNCTION if effort == "high" else TINY_FUNCTION)
 
 
 def is_worth_compiling(size: int, expected_gain: float, effort: str) -> bool:

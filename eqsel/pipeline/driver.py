@@ -6,7 +6,7 @@ import re
 from functools import cache
 
 from eqsel.ir.module import Function, Module
-from eqsel.ir.slices import may_have_slices
+from eqsel.ir.slicing import may_have_slices
 from eqsel.options import Options
 from eqsel.pipeline.branches import BranchChooser
 from eqsel.pipeline.budget import why_too_large

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 
 from eqsel.ir.module import Function, Module
 from eqsel.ir.render import show
-from eqsel.ir.slices import Site, Slice, find_sites
+from eqsel.ir.slices import Site, Slice
+from eqsel.ir.slicing import find_sites
 from eqsel.ir.terms import substitute, variable
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.options import Options
 from eqsel.pipeline.bench import Bench
-from eqsel.pipeline.budget import MOST_SLICES, TINY_FUNCTION, Depth, depth_of
+from eqsel.pipeline.budget import MOST_SLICES, Depth, depth_of, is_worth_editing_across
 from eqsel.pipeline.explore import Exploration, explore
+from eqsel.pipeline.later_uses import settle_later_uses
 from eqsel.pipeline.phis import fold_into_phis
 from eqsel.pipeline.results import FunctionResult, Rewrite
 from eqsel.pipeline.selection import Selector
@@ -78,16 +80,11 @@ def rewrite_expressions(
         limit = tools.options.rewrite_limit
         return limit and max(0, limit - sum(len(work.result.rewrites) for work in works))
 
-    advance(_rewrite_slices(module, works, tools, room()))
+    if "search" in tools.rules.mechanisms:
+        advance(_edit_each(settle_later_uses, module, works, tools, room()))
+    advance(_rewrite_slices(module, list(current.values()), tools, room()))
     if "phi-folding" in tools.rules.mechanisms:
-        advance(_fold_phis(module, list(current.values()), tools, room()))
-    # A value that has lost a use may now be needed only where more is known.
-    again = [
-        now
-        for work, now in current.items()
-        if now is not work and now.size <= TINY_FUNCTION and len(now.function.blocks) > 1
-    ]
-    advance(_rewrite_slices(module, again, tools, room()))
+        advance(_edit_each(fold_into_phis, module, list(current.values()), tools, room()))
     return {work: now.function for work, now in current.items() if now is not work}
 
 
@@ -106,14 +103,25 @@ def _rewrite_slices(
     }
 
 
-def _fold_phis(module: Module, works: Sequence[Work], tools: Tools, limit: int | None) -> Changes:
-    """The folds in one function stand or fall together, so they count as one rewrite."""
+def _edit_each(
+    edit: Callable[[Module, Function, Tools], tuple[Function, list[Rewrite]]],
+    module: Module,
+    works: Sequence[Work],
+    tools: Tools,
+    limit: int | None,
+) -> Changes:
+    """Edits that span blocks. Those in one function stand or fall together, as one rewrite."""
     changes: Changes = {}
     for work in works:
-        if work.is_small and not work.result.skipped and len(changes) != limit:
-            function, folds = fold_into_phis(module, work.function, tools)
-            if folds and Bench(module, tools.options.backend_check).accepts(work, function):
-                parts = zip(*map(astuple, folds), strict=True)
+        function = work.function
+        if len(function.blocks) == 1 or len(changes) == limit or work.result.skipped:
+            continue
+        if is_worth_editing_across(work.size, tools.options.effort) and not module.shadows_a_type(
+            function
+        ):
+            function, done = edit(module, function, tools)
+            if done and Bench(module, tools.options.backend_check).accepts(work, function):
+                parts = zip(*map(astuple, done), strict=True)
                 changes[work] = function, [Rewrite(*map("; ".join, parts))]
     return changes
 

@@ -50,11 +50,11 @@ def _flag_guesses(piece: Slice, program: Program, among: int) -> dict[Term, int]
     seen: dict[str, int] = {}
     for term in old:
         seen[term.op] = seen.get(term.op, 0) | term.flags
-        seen["any"] = seen.get("any", 0) | term.flags & (F.FAST | F.NSW)
+        seen["any"] = seen.get("any", 0) | term.flags & (F.FAST | F.NSW | F.EDGE)
     guesses = {}
     for term in postorder(program):
         if term.args and term not in old:
-            flags = seen.get(term.op, 0) | seen.get("any", 0) & F.FAST
+            flags = seen.get(term.op, 0) | seen.get("any", 0) & (F.FAST | F.EDGE)
             flags |= F.EDGE if term.op == "abs" and seen.get("any", 0) & F.NSW else 0
             if term.op == "select" and term.type.kind != "float":
                 continue
@@ -69,6 +69,18 @@ def _add_flags(program: Program, extra: dict[Term, int]) -> Program:
         rebuilt = term.with_args(new[arg] for arg in term.args)
         new[term] = rebuilt.with_flags(term.flags | extra.get(term, 0))
     return tuple(new[root] for root in program)
+
+
+def at_its_best(piece: Slice, program: Program) -> Program:
+    """With every flag that might hold and would change its machine code. It is not for writing."""
+    program = with_old_flags(piece, program)
+    guesses = _flag_guesses(piece, program, _SHAPING_FLAGS) if _has_shaping_flags(piece) else {}
+    return _add_flags(program, guesses) if guesses else program
+
+
+@lru_cache(maxsize=64)
+def _has_shaping_flags(piece: Slice) -> bool:
+    return any(term.flags & _SHAPING_FLAGS for term in postorder(piece.roots))
 
 
 def _logical_forms(piece: Slice, program: Program) -> Iterator[Program]:

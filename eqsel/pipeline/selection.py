@@ -14,7 +14,7 @@ from eqsel.pipeline.bench import Bench, Outcome, machine_rank, verdict_on
 from eqsel.pipeline.budget import TINY_FUNCTION, is_worth_compiling, proof_effort, rival_count
 from eqsel.pipeline.explore import Exploration
 from eqsel.pipeline.loops import burdens_loop
-from eqsel.pipeline.repair import Repairer, with_old_flags
+from eqsel.pipeline.repair import Repairer, at_its_best, with_old_flags
 from eqsel.pipeline.tools import Tools
 from eqsel.pipeline.work import Work
 
@@ -159,8 +159,8 @@ class Selector:
 
     @staticmethod
     def _as_written(contest: Contest, program: Program) -> Program:
-        is_final = program in contest.proved
-        return program if is_final else with_old_flags(contest.site.slice, program)
+        is_final = program in contest.proved or program == contest.site.slice.roots
+        return program if is_final else at_its_best(contest.site.slice, program)
 
     def _rank_of(self, contest: Contest, program: Program) -> tuple[float, ...] | None:
         work, site, views = contest.work, contest.site, contest.exploration.views

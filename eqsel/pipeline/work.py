@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from eqsel.ir.module import Function
-from eqsel.ir.slices import SMALL_FUNCTION, Site
+from eqsel.ir.slices import Site
+from eqsel.ir.slicing import SMALL_FUNCTION
 from eqsel.pipeline.explore import Exploration
 from eqsel.pipeline.results import FunctionResult
 from eqsel.targets.model import CpuModel

@@ -1,0 +1,202 @@
+"""Cut a function into slices: small DAGs of pure instructions around its choices.
+
+A slice's roots are in one block. Its other members may come from earlier blocks of the same loop,
+if nothing else uses them. Around the members it sees a few *staying* instructions, which cost
+nothing to use because they are computed anyway.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from eqsel.ir.constants import parse_constant
+from eqsel.ir.decode import Operand, Operation
+from eqsel.ir.facts import Condition, Facts
+from eqsel.ir.module import Function, Module
+from eqsel.ir.slices import Site, Slice, is_plain_store_of, without_flags
+from eqsel.ir.terms import Term, postorder, variable
+from eqsel.ir.values import Values
+
+MOST_MEMBERS = 32
+# In a function up to this size every modelled instruction belongs to a slice.
+SMALL_FUNCTION = 80
+_USER_DEPTH, _OPERAND_DEPTH, _STAYING_DEPTH = 2, 4, 2
+_MOST_FACTS = 4
+_CHOICE = re.compile(
+    r"= (?:select |(?:and|or|xor|[sz]ext) (?:\w+ )?(?:<\d+ x )?i1\b|[al]shr .*(?:7|15|31|63)\b)"
+    r"|@llvm\.(?:[su]m(?:in|ax)|abs|[su](?:add|sub)\.sat|[su]cmp|m(?:in|ax)|copysign|fabs)"
+)
+
+
+@dataclass(eq=False)
+class _Region:
+    block: str
+    members: list[str] = field(default_factory=list)
+    roots: set[str] = field(default_factory=set)
+
+
+def may_have_slices(function: Function) -> bool:
+    """A quick look at the text, so that most large functions are never parsed."""
+    text = function.text()
+    return bool(_CHOICE.search(text)) or len(re.findall(r"^  [^ \]]", text, re.M)) <= SMALL_FUNCTION
+
+
+def find_sites(module: Module, function: Function) -> list[Site]:
+    values = Values(module, function)
+    facts = Facts(values)
+    regions = _regions(values, _near_choices(values))
+    return [_SiteBuilder(values, facts, region).build() for region in regions]
+
+
+def later_views(module: Module, function: Function) -> Iterator[tuple[Site, list[str]]]:
+    """Each choice as a later block sees it, where a branch has told more; and who else sees it so."""
+    values = Values(module, function)
+    facts = Facts(values)
+    for name in filter(partial(_is_choice, values), values.instructions):
+        users = {values.home(user) for user in values.users.get(name, ())}
+        for block in (block for block in values.cfg.order if block in users):
+            conditions = facts.on_entry(block)
+            if block != values.block_of[name] and conditions:
+                region = _Region(values.block_of[name], [name], {name})
+                site = _SiteBuilder(values, facts, region).build(conditions)
+                if site.slice.facts:
+                    yield (
+                        site,
+                        [b for b in values.cfg.order if values.dominators.dominates(block, b)],
+                    )
+
+
+def _is_choice(values: Values, name: str) -> bool:
+    instruction = values.instructions[name]
+    if not _CHOICE.search(f"= {instruction.text}") or not (operation := values.operation(name)):
+        return False
+    if operation.op in ("ashr", "lshr"):
+        amount = parse_constant(*operation.operands[1])
+        return bool(amount) and operation.type.bits - 1 in amount.detail  # type: ignore[union-attr]
+    return True
+
+
+def _near_choices(values: Values) -> set[str]:
+    def is_live(name: str) -> bool:
+        return name in values.users and values.operation(name) is not None
+
+    if values.size <= SMALL_FUNCTION:
+        return set(filter(is_live, values.instructions))
+    choices = {name for name in values.instructions if _is_choice(values, name) and is_live(name)}
+    near, frontier = set(choices), choices
+    for _ in range(_USER_DEPTH):
+        users = (user.name for name in frontier for user in values.users[name])
+        frontier = set(filter(is_live, users)) - near
+        near |= frontier
+    frontier = choices
+    for _ in range(_OPERAND_DEPTH):
+        frontier = {
+            used for name in frontier for used in values.instructions[name].uses if is_live(used)
+        }
+        near |= frontier
+    return near
+
+
+def _regions(values: Values, near: set[str]) -> list[_Region]:
+    """Going backwards, join each instruction to its users while the result stays small."""
+    region_of: dict[str, _Region] = {}
+    for name in sorted(near, key=values.position.__getitem__, reverse=True):
+        block, users = values.block_of[name], values.users[name]
+        if any("@llvm.assume" in user.text for user in users):
+            continue  # it states a fact, which must not simplify itself away
+        joined = list(dict.fromkeys(region_of.get(user.name) for user in users))
+        homes = {region.block if region else None for region in joined}
+        home = next(iter(homes))
+        is_inner = len(homes) == 1 and home is not None and values.same_loop(block, home)
+        regions = [r for r in joined if r and (is_inner or r.block == block)]
+        if sum(len(region.members) for region in regions) >= MOST_MEMBERS or (
+            not is_inner and values.is_annotated(name)
+        ):
+            regions, is_inner = [], False
+        region = regions[0] if regions else _Region(block)
+        for other in regions[1:]:
+            region.members += other.members
+            region.roots |= other.roots
+            region_of.update(dict.fromkeys(other.members, region))
+        region.members.append(name)
+        region_of[name] = region
+        if not is_inner:
+            region.roots.add(name)
+    found = list(dict.fromkeys(region_of.values()))
+    return sorted(found, key=lambda region: min(map(values.position.__getitem__, region.roots)))
+
+
+class _SiteBuilder:
+    def __init__(self, values: Values, facts: Facts, region: _Region) -> None:
+        self.values, self.facts, self.region = values, facts, region
+        self.members = sorted(region.members, key=values.position.__getitem__)
+        self.known: dict[Operand, Term] = {}
+        self.terms: dict[str, Term] = {}
+        self.operands: dict[Term, str] = {}
+        self.staying: list[Term] = []
+
+    def build(self, conditions: list[Condition] | None = None) -> Site:
+        values, region = self.values, self.region
+        for name in self.members:
+            operation = values.operation(name)
+            assert operation
+            self._define(name, operation, _STAYING_DEPTH)
+        roots = tuple(name for name in self.members if name in region.roots)
+        facts = tuple(dict.fromkeys(self._facts(conditions or self.facts.before(roots[0]))))
+        # A call-site promise can make poison that its term does not show.
+        promising = {self.terms[name] for name in self.members if values.is_annotated(name)}
+        reusable = {
+            name: term
+            for name, term in self.terms.items()
+            if not promising or promising.isdisjoint(postorder([term]))
+        }
+        stored = all(is_plain_store_of(user, name) for name in roots for user in values.users[name])
+        found = Slice(tuple(self.terms[name] for name in roots), tuple(self.staying), facts, stored)
+        depth = values.loops.depth(region.block)
+        outside = (
+            name for name in self.terms if not values.same_loop(values.block_of[name], region.block)
+        )
+        hoisted = frozenset(self.terms[name] for name in outside) if depth else frozenset()
+        carried = frozenset(
+            term
+            for term, name in self.operands.items()
+            if depth
+            and name in values.instructions
+            and values.instructions[name].opcode == "phi"
+            and values.same_loop(values.block_of[name], region.block)
+        )
+        members = tuple(self.members)
+        return Site(
+            found, region.block, roots, self.operands, reusable, members, depth, hoisted, carried
+        )
+
+    def _define(self, name: str, operation: Operation, depth: int) -> Term:
+        term = operation.term(tuple([self._term(each, depth) for each in operation.operands]))
+        self.known[operation.type, name] = self.terms[name] = term
+        return term
+
+    def _term(self, operand: Operand, depth: int) -> Term:
+        if term := self.known.get(operand) or parse_constant(*operand):
+            return term
+        type, text = operand
+        operation = depth and self.values.operation(text)
+        if operation and not self.values.is_annotated(text) and len(self.staying) < MOST_MEMBERS:
+            self.staying.append(self._define(text, operation, depth - 1))
+            return self.staying[-1]
+        term = self.known[operand] = variable(
+            f"%{len(self.operands)}", type, self.values.is_noundef(text)
+        )
+        self.operands[term] = text
+        return term
+
+    def _facts(self, conditions: list[Condition]) -> Iterator[Term]:
+        names = {text for _, text in self.known}
+        for term, text in list(self.operands.items()):
+            yield from self.facts.promised(text, term)
+        relevant = [fact for fact in conditions if not names.isdisjoint(fact.mentions)]
+        for fact in relevant[:_MOST_FACTS]:
+            # The condition was not poison, so it holds without its flags too.
+            yield without_flags([fact.stated_by(self._term(fact.operand, _STAYING_DEPTH))])[0]
