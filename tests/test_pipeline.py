@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from eqsel.ir.flags import NSZ
 from eqsel.ir.reader import normalize, read_module
 from eqsel.ir.slices import Slice
 from eqsel.ir.terms import TRUE, Term, apply, constant, postorder, variable
@@ -135,8 +136,16 @@ def test_an_input_that_may_be_undef_is_frozen_before_it_is_used_twice():
 
 def test_two_roots_that_see_one_free_choice_must_agree_on_it():
     type = parse_type("float")
-    either_zero = apply("minnum", constant(type, 0), constant(type, type.sign_bit))
+    either_zero = apply("fneg", constant(type, 0), flags=NSZ)
     negated = apply("fneg", either_zero)
     alone, together = (Repairer(Prover(), Slice(r)) for r in ((negated,), (either_zero, negated)))
     assert alone.check((constant(type, 0),)).proved
     assert not together.check((either_zero, constant(type, 0))).proved
+
+
+def test_no_change_relies_on_minnum_giving_either_zero():
+    x = variable("%x", parse_type("float"), True)
+    inner = apply("maxnum", x, constant(x.type, x.type.sign_bit))
+    outer = apply("maxnum", inner, constant(x.type, 0))
+    assert Prover().refines(outer, inner, effort=8).proved
+    assert not Repairer(Prover(), Slice((outer,)), 8).check((inner,)).proved

@@ -68,7 +68,7 @@ class IntegerProgram:
         matrix = model.a_matrix_
         matrix.format_ = highspy.MatrixFormat.kRowwise
         matrix.start_, matrix.index_, matrix.value_ = self._starts, self._columns, self._factors
-        solver = highspy.Highs()
+        solver = highspy.Highs()  # type: ignore[no-untyped-call]
         bounds = {"mip_max_nodes": MOST_SEARCH_NODES, "objective_bound": float(limit * _SCALE)}
         for name, value in (_SETTINGS | bounds).items():
             solver.setOptionValue(name, value)

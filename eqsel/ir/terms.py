@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
+from zlib import crc32
 
 from eqsel.ir.types import I1, Type, int_type
 
@@ -33,12 +35,13 @@ class Term:
     | freeze                    | a name, since no two freezes are the same   |
     """
 
-    __slots__ = ("__weakref__", "args", "detail", "flags", "op", "type")
+    __slots__ = ("__weakref__", "args", "detail", "flags", "op", "rank", "type")
     op: str
     type: Type
     args: tuple[Term, ...]
     flags: int
     detail: Any
+    rank: int  # arbitrary, but the same in every run, so that it can break ties
 
     def __new__(
         cls, op: str, type: Type, args: tuple[Term, ...] = (), flags: int = 0, detail: Any = None
@@ -48,6 +51,8 @@ class Term:
         if term is None:
             term = _interned[key] = super().__new__(cls)
             term.op, term.type, term.args, term.flags, term.detail = key
+            label = _label(op, type, flags, detail)
+            term.rank = hash((label, *[arg.rank for arg in args])) if args else label
         return term
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -72,6 +77,13 @@ class Term:
         first = self.detail[0]
         uniform = isinstance(first, int) and self.detail.count(first) == len(self.detail)
         return first if uniform else None
+
+
+@lru_cache(maxsize=1 << 14)
+def _label(op: str, type: Type, flags: int, detail: Any) -> int:
+    # A very wide lane cannot be written in decimal.
+    text = [hex(x) if isinstance(x, int) else x for x in detail] if op == "const" else detail
+    return crc32(f"{op} {type} {flags} {text}".encode(errors="replace"))
 
 
 _interned: WeakValueDictionary[tuple[Any, ...], Term] = WeakValueDictionary()
@@ -108,19 +120,19 @@ def negation(condition: Term) -> Term:
 
 def postorder(roots: Iterable[Term]) -> list[Term]:
     """Each distinct subterm once, operands before their users."""
-    order: list[Term] = []
-    seen: set[Term] = set()
-    for root in roots:
-        stack = [(root, False)]
-        while stack:
-            term, finished = stack.pop()
-            if finished:
-                order.append(term)
-            elif term not in seen:
-                seen.add(term)
-                stack.append((term, True))
-                stack.extend((arg, False) for arg in reversed(term.args))
-    return order
+    done: dict[Term, None] = {}
+    stack = list(roots)[::-1]
+    while stack:
+        term = stack[-1]
+        for arg in term.args:
+            if arg not in done:
+                if arg.args:
+                    stack.append(arg)
+                    break
+                done[arg] = None
+        else:
+            done[stack.pop()] = None
+    return list(done)
 
 
 def inputs_of(roots: Iterable[Term]) -> list[Term]:
@@ -131,7 +143,7 @@ def transform(roots: Sequence[Term], step: Callable[[Term], Term]) -> list[Term]
     """Rebuild bottom-up, passing each term to `step` once its operands are rebuilt."""
     new: dict[Term, Term] = {}
     for term in postorder(roots):
-        args = tuple(new[arg] for arg in term.args)
+        args = tuple([new[arg] for arg in term.args])
         new[term] = step(term if args == term.args else term.with_args(args))
     return [new[root] for root in roots]
 
@@ -141,7 +153,7 @@ def substitute(roots: Sequence[Term], replacements: Mapping[Term, Term]) -> list
     new = dict(replacements)
     for term in postorder(roots):
         if term not in new:
-            args = tuple(new[arg] for arg in term.args)
+            args = tuple([new[arg] for arg in term.args])
             new[term] = term if args == term.args else term.with_args(args)
     return [new[root] for root in roots]
 

@@ -96,9 +96,8 @@ def compare_module(
     for function, row in works.items():
         baseline = baselines.get(function.name)
         forms = {cpu: Form(module, chosen[work]) for cpu, work in row.items() if work in chosen}
-        columns = _columns(
-            row, Form(module, function), baseline and Form(combined, baseline), forms
-        )
+        peer = Form(combined, baseline) if baseline else None
+        columns = _columns(row, Form(module, function), peer, forms)
         comparison.functions.append(FunctionComparison(function.name, columns))
     for cpu, model in models.items():
         listed = [function.columns[cpu] for function in comparison.functions]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _MOST_FREEZE_ROUNDS = 5
 _MOST_FLAG_PROOFS, _FLAG_EFFORT = 4, 0.25
+_ORDERED_ZEROS = {"minnum": "minimumnum", "maxnum": "maximumnum"}
 _SHAPING_FLAGS = F.NNAN | F.NINF | F.NSZ | F.EDGE  # those that change the machine code
 
 
@@ -112,6 +113,10 @@ def _packed(terms: Sequence[Term]) -> Term:
     return whole
 
 
+def _ordered(term: Term) -> Term:
+    return Term(_ORDERED_ZEROS.get(term.op, term.op), term.type, term.args, term.flags, term.detail)
+
+
 class Repairer:
     def __init__(self, prover: Prover, piece: Slice, effort: float = 1) -> None:
         self.prover, self.piece, self.effort = prover, piece, effort
@@ -124,14 +129,25 @@ class Repairer:
 
     def check(self, program: Program) -> Verdict:
         """The verdict on the first root that is not proved, if there is one."""
-        piece, refines = self.piece, partial(self.prover.refines, effort=self.effort)
-        for index, (old, new) in enumerate(zip(piece.roots, program, strict=True)):
-            verdict = refines(old, new, piece.facts, executed=piece.roots[:index])
+        old = self.piece.roots
+        verdict = self._refines(old, program, self.piece.staying)
+        if verdict.proved and any(term.op in _ORDERED_ZEROS for term in postorder(old)):
+            # Machines differ on whether minnum puts -0 below +0, so the change must hold both ways.
+            return self._refines(
+                *(transform(p, _ordered) for p in (old, program, self.piece.staying))
+            )
+        return verdict
+
+    def _refines(
+        self, old: Sequence[Term], new: Sequence[Term], staying: Sequence[Term]
+    ) -> Verdict:
+        refines = partial(self.prover.refines, facts=self.piece.facts, effort=self.effort)
+        for index, (before, after) in enumerate(zip(old, new, strict=True)):
+            verdict = refines(before, after, executed=old[:index])
             if not verdict.proved:
                 return verdict
         if self._must_agree:
-            before, after = (_packed([*roots, *piece.staying]) for roots in (piece.roots, program))
-            return refines(before, after, piece.facts)
+            return refines(_packed([*old, *staying]), _packed([*new, *staying]))
         return verdict
 
     def prove(self, candidate: Program) -> Program | None:
