@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from eqsel.ir.constants import render_constant
 from eqsel.ir.module import Function, Module
 from eqsel.ir.slices import Site
@@ -34,7 +36,7 @@ def settle_later_uses(
 
 def _outcome(site: Site, tools: Tools) -> str | None:
     """The constant or input that the root is proved to be, given the facts."""
-    piece = site.slice
+    piece = replace(site.slice, staying=())
     for (term,) in tools.search(piece, piece.roots):
         if not term.args and tools.prover.refines(piece.roots[0], term, piece.facts).proved:
             return render_constant(term) if term.op == "const" else site.operands[term]
