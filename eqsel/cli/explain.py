@@ -42,6 +42,8 @@ def command(
             hint = near_names(name, names) if names else "it defines none"
             raise InputError(f"no function '{name}' is defined here; {hint}", module.name)
         options = replace(options, function=f"^{re.escape(name)}$")
+    if not names:
+        say("the module defines no functions")
     specimen, stories = Specimen(module, options), []
     draws, is_quiet = dot is not None or svg is not None, STREAM in (dot, svg)
     for function, own_name in zip(specimen.module.functions, names, strict=True):

@@ -105,8 +105,8 @@ class Discovery:
 
     def summary(self) -> str:
         return (
-            f"{self.ending}: {len(self.finds)} rules from {self.searched} windows, "
-            f"saving about {sum(find.gain for find in self.finds):.0f} instructions"
+            f"{self.ending}: {len(self.finds)} rules from {self.searched} windows; "
+            "`eqsel rules diff` shows what they gain in whole functions"
         )
 
     def text(self) -> str:

@@ -11,14 +11,15 @@ from eqsel.egraph.saturate import Engine, Statistics
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Program
 from eqsel.ir.module import Function, Module
-from eqsel.ir.slices import Slice, may_have_slices
+from eqsel.ir.slices import Slice
+from eqsel.ir.slicing import may_have_slices
 from eqsel.options import Options
 from eqsel.pipeline.branches import BranchChooser
 from eqsel.pipeline.driver import why_skipped
 from eqsel.pipeline.expressions import rewrite_expressions, work_for
 from eqsel.pipeline.results import FunctionResult, ModuleResult
-from eqsel.pipeline.work import Work
 from eqsel.pipeline.tools import Tools
+from eqsel.pipeline.work import Work
 from eqsel.rules.catalog import RuleSet
 from eqsel.rules.pattern import Rule
 from eqsel.targets.model import CpuModel

@@ -17,7 +17,7 @@ from eqsel.lab.explain import SliceStory, Story
 from eqsel.pipeline.explore import spellings_of
 from eqsel.report.explain import named
 
-_MOST_NODES = 40  # beyond those of the input and the result; more cannot be read
+_MOST_NODES = 25  # beyond those of the input and the result; more cannot be read
 _CHOSEN, _INPUT, _OTHER = "#b7e4c7", "#ffe8b0", "white"
 _LEGEND = (
     f'<table border="0" cellspacing="6"><tr><td bgcolor="{_CHOSEN}">chosen</td>'
