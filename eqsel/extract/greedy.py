@@ -101,7 +101,11 @@ class Greedy:
         for each in reached:
             members = self.snapshot.classes[each]
             reached += [other for other in members.refinements if other not in reached]
-            made = [self.best.get(each), *map(self.build, members.nodes)]
+            # A node that has its own class as an operand, such as x + 0, only adds to it.
+            made = [
+                self.best.get(each),
+                *(self.build(n) for n in members.nodes if each not in n.args),
+            ]
             found.update({c.term: c.cost + self.weights.as_root(c.term) for c in made if c})
         return sorted(found, key=lambda term: (round(found[term], 7), term.rank))
 

@@ -194,7 +194,11 @@ def _search(each: Exploration, tools: Tools) -> list[Program]:
         each.searched.add(start)
         programs = [tuple(transform(p, plain.spelled)) for p in tools.search(piece, start)]
         each.add(programs, "search")
-        each.favourites += programs[:1]
+        for program in programs[:1]:
+            # Sharing between roots can cost registers, so offer the sure gains alone too.
+            settled = tuple(o if n.args else n for o, n in zip(piece.roots, program, strict=True))
+            each.add([settled], "search")
+            each.favourites += [program, settled]
         ranked = sorted((p for p in programs if p in each.found), key=plain.order)
         leads = [*ranked[:1], *leads, *ranked[1:]]
     return leads

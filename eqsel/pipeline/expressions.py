@@ -116,13 +116,21 @@ def _edit_each(
         function = work.function
         if len(function.blocks) == 1 or len(changes) == limit or work.result.skipped:
             continue
-        if is_worth_editing_across(work.size, tools.options.effort) and not module.shadows_a_type(
-            function
-        ):
-            function, done = edit(module, function, tools)
-            if done and Bench(module, tools.options.backend_check).accepts(work, function):
-                parts = zip(*map(astuple, done), strict=True)
-                changes[work] = function, [Rewrite(*map("; ".join, parts))]
+        if not is_worth_editing_across(work.size, tools.options.effort):
+            continue
+        if module.shadows_a_type(function):
+            continue
+        function, done = edit(module, function, tools)
+        if done and not Bench(module, tools.options.backend_check).accepts(work, function):
+            # It may still pay together with what it lets the rules do.
+            edited = replace(work, function=function, size=count_instructions(function), sites=[])
+            function, more = _rewrite_slices(module, [edited], tools, None).get(
+                edited, (function, [])
+            )
+            done = done + more if more and count_instructions(function) <= work.size else []
+        if done:
+            parts = zip(*map(astuple, done), strict=True)
+            changes[work] = function, [Rewrite(*map("; ".join, parts))]
     return changes
 
 
