@@ -18,6 +18,7 @@ from eqsel.ir.terms import Term, postorder, substitute
 Program = tuple[Term, ...]  # one term for each root
 
 _NOTHING: frozenset[Term] = frozenset()
+_FIRST = -(1 << 64)  # below any rank
 _TRIED_FOR_EACH_ROOT = 4
 
 
@@ -44,7 +45,7 @@ class Greedy:
 
     def _settle(self, limit: float, free: set[Term]) -> None:
         best, serial = self.best, itertools.count()
-        queue: list[tuple[float, int, int, int, Choice]] = []
+        queue: list[tuple[float, int, int, int, Choice | ENode]] = []
 
         def offer(class_id: int, choice: Choice) -> None:
             term = choice.term
@@ -64,36 +65,45 @@ class Greedy:
             if term in free and term.args:
                 offer(class_id, Choice(0, term, _NOTHING))
         while queue:
-            *_, class_id, choice = heapq.heappop(queue)
+            *_, class_id, entry = heapq.heappop(queue)
             if class_id in best:
                 continue
-            best[class_id] = choice
+            if isinstance(entry, ENode):
+                if (made := self.build(entry)) and made.cost <= limit:
+                    offer(class_id, made)
+                continue
+            best[class_id] = entry
             for user, used_by in users.get(class_id, ()):
-                if user not in best:
-                    made = self.build(used_by) if used_by else choice
-                    if made and made.cost <= limit:
-                        offer(user, made)
+                if user in best:
+                    continue
+                if used_by is None:
+                    offer(user, entry)
+                elif (operands := self._operands(used_by)) and operands[0] <= limit:
+                    # Pricing is slow, so it waits until the operands alone are not too dear.
+                    heapq.heappush(queue, (operands[0] or -3, _FIRST, next(serial), user, used_by))
+
+    def _operands(self, node: ENode) -> tuple[float, frozenset[Term]] | None:
+        """The cost and operations of the best operands, if they are all settled."""
+        cost, operations = 0.0, _NOTHING
+        for arg in node.args:
+            if (operand := self.best.get(arg)) is None:
+                return None
+            if operand.operations:
+                shared = operations & operand.operations
+                cost += operand.cost - (self.weights.sum(shared) if shared else 0)
+                operations |= operand.operations
+        return round(cost, 7), operations
 
     def build(self, node: ENode) -> Choice | None:
         """`node` on the best operands, if they are all settled."""
-        try:
-            operands = [self.best[arg] for arg in node.args]
-        except KeyError:
+        if (operands := self._operands(node)) is None:
             return None
-        weights = self.weights
-        term = Term(
-            node.op, node.type, tuple([each.term for each in operands]), node.flags, node.detail
-        )
-        term = weights.spelled(fold(term, self.big_endian))
+        args = tuple([self.best[arg].term for arg in node.args])
+        term = fold(Term(node.op, node.type, args, node.flags, node.detail), self.big_endian)
         if not term.args:
             return Choice(0, term, _NOTHING)
-        cost, operations = weights.of(term), _NOTHING
-        for operand in operands:
-            if operand.operations:
-                shared = operations & operand.operations
-                cost += operand.cost - (weights.sum(shared) if shared else 0)
-                operations |= operand.operations
-        return Choice(round(cost, 7), term, operations | {term})
+        term = self.weights.spelled(term)
+        return Choice(round(operands[0] + self.weights.of(term), 7), term, operands[1] | {term})
 
     def options(self, class_id: int) -> list[Term]:
         """Each node that may stand for the class, on its best operands; cheapest first."""

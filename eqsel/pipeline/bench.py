@@ -10,6 +10,7 @@ from eqsel.extract.greedy import Program
 from eqsel.ir.module import Function, Module
 from eqsel.ir.slices import Site
 from eqsel.lower.rewrite import Edit, rewritten
+from eqsel.pipeline.budget import LARGE_FUNCTION
 from eqsel.pipeline.work import Work, count_instructions
 from eqsel.targets.model import CpuModel
 
@@ -93,7 +94,11 @@ class Bench:
     def confirm(self, proposals: dict[Work, list[Edit]]) -> dict[Work, Outcome]:
         """Compile each changed function whole. Where its edits lose together, try parts of them."""
         kept = self._best_subsets({work: [edits] for work, edits in proposals.items()})
-        lost = {w: edits for w, edits in proposals.items() if w not in kept and len(edits) > 1}
+        lost = {
+            w: edits
+            for w, edits in proposals.items()
+            if w not in kept and len(edits) > 1 and w.size <= LARGE_FUNCTION
+        }
         kept |= self._best_subsets({work: _parts(edits) for work, edits in lost.items()})
         for work, edits in proposals.items():
             work.result.no_gain += len(edits) - len(kept[work][0] if work in kept else ())
@@ -138,7 +143,9 @@ class Bench:
         ]
         if not allowed:
             return None
-        after, outcome = min(allowed, key=lambda pair: machine_rank(pair[0], work.objective))
+        if len(allowed) > 1:
+            allowed.sort(key=lambda pair: machine_rank(pair[0], work.objective))
+        after, outcome = allowed[0]
         work.result.machine_before = first.instructions
         work.result.machine_after = after.instructions
         return outcome

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from enum import IntEnum
 
 from eqsel.ir.module import Function
-from eqsel.ir.slices import Site
+from eqsel.ir.slices import Site, Slice
 from eqsel.ir.slicing import SMALL_FUNCTION
 from eqsel.ir.terms import Term, postorder
 
 # Up to this many instructions, compiling a function costs little more than starting to.
 TINY_FUNCTION = 36
+LARGE_FUNCTION = 400
 MOST_LINES = 40_000
 MOST_SLICES = 400  # distinct ones, in one function
 # LLVM's back end can take minutes over one operation on such a type.
 _OUTSIZED = (re.compile(r"i(?<=[ (]i)\d{5,}\b"), re.compile(r"<\d{4,} x "))
 _CHOOSING = re.compile(r"select|[su]m(in|ax)|m(in|ax).*|.?abs|.*\.sat|[su]cmp|copysign")
-_INSTRUCTIONS_PER_GAIN = 1200
+_ARITHMETIC = re.compile(r"mul|[suf](div|rem)|f(add|sub|mul|ma|muladd)|sqrt")
+_INSTRUCTIONS_PER_GAIN = 250
 
 
 class Depth(IntEnum):
@@ -53,7 +56,7 @@ def depth_of(site: Site, size: int, blocks: int, effort: str) -> Depth | None:
         return Depth.SEARCH
     if size <= TINY_FUNCTION or (size <= SMALL_FUNCTION and chooses):
         return Depth.RIVALS
-    return Depth.QUICK if chooses else None
+    return Depth.QUICK if chooses and (size <= LARGE_FUNCTION or site.loop_depth) else None
 
 
 def graph_bounds(deep: bool, effort: str) -> tuple[int, int]:
@@ -71,11 +74,15 @@ def rival_count(deep: bool, sites: int) -> int:
     return 3 if not deep else 10 if sites <= 2 else 4
 
 
-def proof_effort(deep: bool, gain: float, attempt: int, effort: str) -> float:
-    """The best candidate of a tiny function is most of what there is to gain in it."""
+def proof_efforts(piece: Slice, deep: bool, effort: str) -> Sequence[float]:
+    """The solver's allowance for each candidate in turn; later ones are not tried."""
     if effort == "high":
-        return 8
-    return 0.4 if attempt or not deep else 4 if gain >= 1 else 1
+        return (8, 8, 2, 2)
+    if not deep:
+        return (0.2, 0.2)
+    operations = [term for term in postorder(piece.roots) if term.args]
+    is_hard = any(_ARITHMETIC.fullmatch(term.op) for term in operations)
+    return (4 if len(operations) <= (4 if is_hard else 30) else 0.6, 0.4, 0.4, 0.4)
 
 
 def is_worth_editing_across(size: int, effort: str) -> bool:

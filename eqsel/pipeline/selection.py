@@ -11,14 +11,13 @@ from eqsel.ir.module import Module
 from eqsel.ir.slices import Site, Slice
 from eqsel.lower.rewrite import Edit
 from eqsel.pipeline.bench import Bench, Outcome, machine_rank, verdict_on
-from eqsel.pipeline.budget import TINY_FUNCTION, is_worth_compiling, proof_effort, rival_count
+from eqsel.pipeline.budget import TINY_FUNCTION, is_worth_compiling, proof_efforts, rival_count
 from eqsel.pipeline.explore import Exploration
 from eqsel.pipeline.loops import burdens_loop
 from eqsel.pipeline.repair import Repairer, at_its_best, with_old_flags
 from eqsel.pipeline.tools import Tools
 from eqsel.pipeline.work import Work
 
-_MOST_PROOF_ATTEMPTS = 4
 _CLEAR_GAIN = 0.7  # in the model's units, about one instruction
 
 
@@ -63,13 +62,14 @@ class Selector:
         for contest in set(self.contests) - {contest_at[place] for place in wanted}:
             contest.verdicts |= dict.fromkeys(contest.candidates, "too small a gain to check")
             contest.candidates = []
-        for attempt in range(_MOST_PROOF_ATTEMPTS):
-            unsettled = [
-                c for c in self.contests if c.candidates and c.candidates[0] not in c.proved
-            ]
+        attempt = 0
+        while unsettled := [
+            c for c in self.contests if c.candidates and c.candidates[0] not in c.proved
+        ]:
             for contest in unsettled:
                 self._prove_first(contest, attempt)
             self._rank(unsettled)
+            attempt += 1
         chosen = {contest: self._settle(contest) for contest in self.contests}
         edits: dict[Work, list[Edit]] = {}
         for work, site, _ in places:
@@ -93,9 +93,9 @@ class Selector:
         self, contest_at: dict[tuple[Work, Site], Contest]
     ) -> set[tuple[Work, Site]]:
         gains: dict[Work, float] = {}
-        for (work, site), contest in contest_at.items():
+        for (work, _), contest in contest_at.items():
             gain = contest.gains[contest.candidates[0]] if contest.candidates else 0
-            gains[work] = gains.get(work, 0) + gain * (1 + site.loop_depth)
+            gains[work] = gains.get(work, 0) + gain
         effort = self.tools.options.effort
         return {
             (work, site)
@@ -106,7 +106,6 @@ class Selector:
         }
 
     def _settle(self, contest: Contest) -> Program | None:
-        contest.candidates = [each for each in contest.candidates if each in contest.proved]
         if not contest.candidates:
             return None
         contest.verdicts[contest.candidates[0]] = "chosen"
@@ -122,21 +121,17 @@ class Selector:
     def _prove_first(self, contest: Contest, attempt: int) -> None:
         """Replace the leading candidate with its proved form, which may rank lower."""
         candidate, piece = contest.candidates.pop(0), contest.site.slice
+        efforts = proof_efforts(piece, contest.exploration.is_deep, self.tools.options.effort)
         key = (piece, candidate)
         if key not in self._proved:
-            effort = proof_effort(
-                contest.exploration.is_deep,
-                contest.gains[candidate],
-                attempt,
-                self.tools.options.effort,
-            )
-            repairer = Repairer(self.tools.prover, piece, effort)
+            repairer = Repairer(self.tools.prover, piece, efforts[attempt])
             self._proved[key] = repairer.prove(candidate)
             self._undecided.update([piece] * repairer.gave_up)
+        gives_up = piece in self._undecided and (attempt or not contest.exploration.is_deep)
+        if gives_up or attempt + 1 == len(efforts):
+            contest.candidates = [each for each in contest.candidates if each in contest.proved]
         if (program := self._proved[key]) is None:
             contest.verdicts[candidate] = "not proved"
-            if attempt and piece in self._undecided:
-                contest.candidates = [p for p in contest.candidates if p in contest.proved]
             return
         if program not in (candidate, with_old_flags(piece, candidate)):
             contest.verdicts[candidate] = "repaired"
