@@ -52,7 +52,7 @@ def find_sites(module: Module, function: Function) -> list[Site]:
 
 
 def later_views(module: Module, function: Function) -> Iterator[tuple[Site, list[str]]]:
-    """Each choice as a later block sees it, where a branch has told more; and who else sees it so."""
+    """Each choice as a later block sees it after a branch, with the blocks that one dominates."""
     values = Values(module, function)
     facts = Facts(values)
     for name in filter(partial(_is_choice, values), values.instructions):
