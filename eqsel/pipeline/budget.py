@@ -19,7 +19,8 @@ MOST_SLICES = 400  # distinct ones, in one function
 # LLVM's back end can take minutes over one operation on such a type.
 _OUTSIZED = (re.compile(r"i(?<=[ (]i)\d{5,}\b"), re.compile(r"<\d{4,} x "))
 _CHOOSING = re.compile(r"select|[su]m(in|ax)|m(in|ax).*|.?abs|.*\.sat|[su]cmp|copysign")
-_ARITHMETIC = re.compile(r"mul|[suf](div|rem)|f(add|sub|mul|ma|muladd)|sqrt")
+_ARITHMETIC = re.compile(r"mul|[suf](div|rem)|f(add|sub|mul|ma|muladd)|sqrt|fp.*|.itofp")
+_FLOAT_EXTREMES = {"minnum", "maxnum", "minimum", "maximum"}
 _INSTRUCTIONS_PER_GAIN = 250
 
 
@@ -81,8 +82,11 @@ def proof_efforts(piece: Slice, deep: bool, effort: str) -> Sequence[float]:
     if not deep:
         return (0.2, 0.2)
     operations = [term for term in postorder(piece.roots) if term.args]
+    names = {term.op for term in operations}
+    if len(operations) <= 4 and names & _FLOAT_EXTREMES and "fpext" not in names:
+        return (20, 0.4)  # every way in which a NaN can get through has to be matched
     is_hard = any(_ARITHMETIC.fullmatch(term.op) for term in operations)
-    return (4 if len(operations) <= (4 if is_hard else 30) else 0.6, 0.4, 0.4, 0.4)
+    return (4 if len(operations) <= (5 if is_hard else 30) else 0.6, 0.4, 0.4, 0.4)
 
 
 def is_worth_editing_across(size: int, effort: str) -> bool:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from eqsel.egraph.loader import Problem
 from eqsel.egraph.snapshot import Snapshot
@@ -16,17 +17,19 @@ from eqsel.ir.terms import postorder, transform
 from eqsel.pipeline.budget import graph_bounds, rounds
 from eqsel.pipeline.cases import by_cases
 from eqsel.pipeline.lanes import lane_slices, respellings, zip_lanes
+from eqsel.pipeline.narrowing import NARROW, narrowed, resized, wide_width
 from eqsel.pipeline.repair import is_placeable, with_old_flags
 from eqsel.pipeline.tools import Tools
 from eqsel.targets.model import CANONICAL, CpuModel
 
 _ROUNDS = 3
-_PROGRESS = 0.01  # the least gain that is worth another round: one IR instruction
+# The least gain that is worth another round: one IR instruction, or one of the machine's.
+_PROGRESS, _LARGE_PROGRESS = 0.01, 0.9
 _NOTICEABLE = 0.25  # a smaller gain is within the model's error
 _RIVAL_MARGIN = 2.5  # how much dearer than the best a form may be and still go to the back end
 _MOST_RIVALS = 10
 _MOST_RELOADED = 4
-_MOST_ZIPPED = 60
+_MOST_CARRIED_OVER = 60
 _WORTH_SPLITTING, _WORTH_REPEATING = 3.5, 12  # IR instructions: at least, and at most
 
 
@@ -109,18 +112,21 @@ def problem_of(piece: Slice, programs: Sequence[Program], bounds: tuple[int, int
 
 
 def explore(explorations: Sequence[Exploration], tools: Tools) -> None:
-    by_lane = {
-        each: [
-            replace(each, slice=lane, found={}, loaded=set(), searched=set(), favourites=[])
-            for lane in pieces
-        ]
-        for each in explorations
-        if each.is_deep and (pieces := lane_slices(each.slice))
-    }
-    _explore([*explorations, *(lane for lanes in by_lane.values() for lane in lanes)], tools)
-    for each, lanes in by_lane.items():
-        ranked = [sorted(lane.found, key=lane.plain_weights.order)[:_MOST_ZIPPED] for lane in lanes]
-        each.add(zip_lanes(ranked), "rules, lane by lane")
+    def stand_in(each: Exploration, piece: Slice) -> Exploration:
+        return Exploration(piece, each.model, each.objective, thorough=True)
+
+    def ranked(each: Exploration) -> list[Program]:
+        return sorted(each.found, key=each.plain_weights.order)[:_MOST_CARRIED_OVER]
+
+    deep = [each for each in explorations if each.is_deep]
+    lanes = {each: [stand_in(each, lane) for lane in lane_slices(each.slice)] for each in deep}
+    widths = {each: width for each in deep if (width := wide_width(each.slice))}
+    narrow = {each: stand_in(each, narrowed(each.slice, widths[each])) for each in widths}
+    _explore([*explorations, *chain(*lanes.values()), *narrow.values()], tools)
+    for each in filter(lanes.get, deep):
+        each.add(zip_lanes([ranked(lane) for lane in lanes[each]]), "rules, lane by lane")
+    for each, width in widths.items():
+        each.add((resized(p, NARROW, width) for p in ranked(narrow[each])), "rules, at 64 bits")
 
 
 def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
@@ -141,8 +147,9 @@ def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
             before = [view.total(each.best(view)) for view in each.views]
             _extract(each, snapshot, programs, tools)
             leads = _search(each, tools) if each.is_deep and round_number < _ROUNDS - 1 else []
+            progress = _PROGRESS if each.is_deep else _LARGE_PROGRESS
             for view, cost in zip(each.views, before, strict=True):
-                if view.total(best := each.best(view)) < cost - _PROGRESS:
+                if view.total(best := each.best(view)) < cost - progress:
                     leads.insert(0, best)
             leads = [
                 p for p in dict.fromkeys(leads) if p not in each.loaded and any(t.args for t in p)

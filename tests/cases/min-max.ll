@@ -93,3 +93,13 @@ define float @signed_zero_is_waived(float %x) {
   %r = select nnan nsz i1 %c, float %minus, float %x
   ret float %r
 }
+
+; The limit is found at 64 bits and holds at 100.
+; CHECK-LABEL: @wide_constants(
+; CHECK-NEXT: @llvm.umin.i100(i100 %n, i100 40)
+; CHECK-NEXT: ret
+define i100 @wide_constants(i100 %n) {
+  %c = icmp ugt i100 %n, 39
+  %r = select i1 %c, i100 40, i100 %n
+  ret i100 %r
+}
