@@ -113,7 +113,7 @@ class Generalizer:
         self.example = _World({type: type for type in narrow}, values)
         self.formulas = {type: self._distinct(self._formulas(type)) for type in real}
 
-    def _column(self, words: np.ndarray) -> np.ndarray:
+    def _column(self, words: np.ndarray | np.bool_) -> np.ndarray:
         return np.broadcast_to(words, (self.count, 1))[:, 0]
 
     def _distinct(self, terms: Iterator[Term]) -> list[Term]:
