@@ -44,7 +44,7 @@ def _chooses(term: Term) -> bool:
     return bool(term.args) and (term.args[0].type.is_bool or bool(_CHOOSING.fullmatch(term.op)))
 
 
-def depth_of(site: Site, size: int, blocks: int, effort: str) -> Depth | None:
+def depth_of(site: Site, size: int, blocks: int, effort: str, compiles: bool) -> Depth | None:
     """How far to explore a site in a function of this size; None for not at all."""
     piece = site.slice
     members = [term for term in postorder(piece.roots) if term.args and term not in piece.staying]
@@ -57,7 +57,9 @@ def depth_of(site: Site, size: int, blocks: int, effort: str) -> Depth | None:
         return Depth.SEARCH
     if size <= TINY_FUNCTION or (size <= SMALL_FUNCTION and chooses):
         return Depth.RIVALS
-    return Depth.QUICK if chooses and (size <= LARGE_FUNCTION or site.loop_depth) else None
+    # Compiling a large function twice pays only for code that runs often.
+    is_worthwhile = size <= LARGE_FUNCTION or site.loop_depth or not compiles
+    return Depth.QUICK if chooses and is_worthwhile else None
 
 
 def graph_bounds(deep: bool, effort: str) -> tuple[int, int]:

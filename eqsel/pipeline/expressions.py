@@ -47,7 +47,13 @@ def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Ex
             sites_of[function] = find_sites(module, function)
         distinct: set[Slice] = set()
         for site in sites_of[function]:
-            depth = depth_of(site, work.size, len(function.blocks), tools.options.effort)
+            depth = depth_of(
+                site,
+                work.size,
+                len(function.blocks),
+                tools.options.effort,
+                not work.model.is_canonical,
+            )
             if depth is None or (len(distinct) >= MOST_SLICES and site.slice not in distinct):
                 continue
             distinct.add(site.slice)
