@@ -60,7 +60,9 @@ def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Ex
             key = (site.slice, work.model, work.objective)
             if key not in explorations:
                 explorations[key] = Exploration(*key, thorough=False, searches=False)
-            explorations[key].thorough |= depth >= Depth.RIVALS
+            # Rival forms are of use only to the back end.
+            least = Depth.RIVALS if tools.options.backend_check else Depth.SEARCH
+            explorations[key].thorough |= depth >= least
             explorations[key].searches |= depth >= Depth.SEARCH
             work.sites.append((site, explorations[key]))
         result.slices = result.slices or len(work.sites)

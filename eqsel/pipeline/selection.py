@@ -100,9 +100,7 @@ class Selector:
         return {
             (work, site)
             for work, site in contest_at
-            if work.model.is_canonical
-            or not self.bench.checks
-            or is_worth_compiling(work.size, gains[work], effort)
+            if work.model.is_canonical or is_worth_compiling(work.size, gains[work], effort)
         }
 
     def _settle(self, contest: Contest) -> Program | None:
