@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from eqsel.ir import flags as F
-from eqsel.ir.operators import OPERATORS
+from eqsel.ir.operators import OPERATORS, commuted
 from eqsel.ir.slices import Slice, sheds_its_cast, without_flags
-from eqsel.ir.terms import Term, compare, postorder
+from eqsel.ir.terms import Term, postorder
 from eqsel.targets.model import CANONICAL, CpuModel
 
 # Tie-breaks, each too small to outweigh the one before: fewer IR instructions, canonical forms,
@@ -30,12 +30,6 @@ def _oddness(term: Term) -> int:
     return int((is_loose or op == "sub") and args[1].op == "const")
 
 
-def _turned(term: Term) -> Term | None:
-    if term.op in F.PREDICATES:
-        return compare(term.op, F.swapped(term.detail), term.args[1], term.args[0], term.flags)
-    return term.with_args(term.args[::-1]) if OPERATORS[term.op].commutative else None
-
-
 class Weights:
     def __init__(self, piece: Slice, model: CpuModel, objective: str) -> None:
         self.slice, self.model, self.objective = piece, model, objective
@@ -47,7 +41,7 @@ class Weights:
         self._spellings = {
             turned: term
             for term in self.existing
-            if term.args and (turned := _turned(term)) and turned not in self.existing
+            if term.args and (turned := commuted(term)) and turned not in self.existing
         }
         self._totals: dict[tuple[Term, ...], float] = {}
         self._weights: dict[Term, float] = dict.fromkeys(self.free, 0.0)
@@ -57,7 +51,7 @@ class Weights:
         if term in self._spellings or len(term.args) != 2 or term in self.existing:
             return self._spellings.get(term, term)
         first, second = ((arg.op == "const", arg.rank) for arg in term.args)
-        return (_turned(term) or term) if first > second else term
+        return (commuted(term) or term) if first > second else term
 
     def of(self, term: Term) -> float:
         weight = self._weights.get(term)

@@ -10,7 +10,7 @@ from eqsel.ir import float_meaning as floats
 from eqsel.ir import integer_meaning as ints
 from eqsel.ir import lane_meaning as lanes
 from eqsel.ir.lane_meaning import ValueMeaning, lanewise
-from eqsel.ir.terms import Term
+from eqsel.ir.terms import Term, compare
 
 # How the result's type follows from the operands'.
 Shape = Literal[
@@ -170,6 +170,13 @@ INTRINSICS = {op.intrinsic: op for op in OPERATORS.values() if op.intrinsic}
 CASTS = {"bitcast"} | {
     op.name for op in OPERATORS.values() if op.shape == "convert" and not op.intrinsic
 }
+
+
+def commuted(term: Term) -> Term | None:
+    """The same operation with its two operands exchanged, if it can be written that way."""
+    if term.op in F.PREDICATES:
+        return compare(term.op, F.swapped(term.detail), term.args[1], term.args[0], term.flags)
+    return term.with_args(term.args[::-1]) if OPERATORS[term.op].commutative else None
 
 
 def can_trap(term: Term) -> bool:

@@ -22,7 +22,6 @@ from eqsel.pipeline.repair import is_placeable, with_old_flags
 from eqsel.pipeline.tools import Tools
 from eqsel.targets.model import CANONICAL, CpuModel
 
-_ROUNDS = 3
 # The least gain that is worth another round: one IR instruction, or one of the machine's.
 _PROGRESS, _LARGE_PROGRESS = 0.01, 0.9
 _NOTICEABLE = 0.25  # a smaller gain is within the model's error
@@ -133,7 +132,9 @@ def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
     pending = {each: [each.slice.roots, *respellings(each.slice)] for each in explorations}
     for each in explorations:
         each.add(pending[each], "input")
-    for round_number in range(_ROUNDS):
+    finished = 0
+    while pending:
+        finished += 1
         problems = {
             each: problem_of(each.slice, programs, graph_bounds(each.is_deep, tools.options.effort))
             for each, programs in pending.items()
@@ -143,10 +144,13 @@ def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
         for each, programs in pending.items():
             snapshot = snapshots[problems[each]]
             each.stop = each.stop or snapshot.stop
-            each.loaded.update(spelled for program in programs for spelled in spellings_of(program))
+            spellings = [spelled for program in programs for spelled in spellings_of(program)]
+            each.loaded.update(spellings)
             before = [view.total(each.best(view)) for view in each.views]
-            _extract(each, snapshot, programs, tools)
-            leads = _search(each, tools) if each.is_deep and round_number < _ROUNDS - 1 else []
+            _extract(each, snapshot, programs, spellings, tools)
+            if finished == rounds(each.is_deep):
+                continue
+            leads = _search(each, tools) if each.is_deep else []
             progress = _PROGRESS if each.is_deep else _LARGE_PROGRESS
             for view, cost in zip(each.views, before, strict=True):
                 if view.total(best := each.best(view)) < cost - progress:
@@ -154,13 +158,18 @@ def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
             leads = [
                 p for p in dict.fromkeys(leads) if p not in each.loaded and any(t.args for t in p)
             ]
-            if leads and round_number + 1 < rounds(each.is_deep):
+            if leads:
                 following[each] = leads[:_MOST_RELOADED]
         pending = following
 
 
-def _extract(each: Exploration, snapshot: Snapshot, programs: list[Program], tools: Tools) -> None:
-    spellings = [spelled for program in programs for spelled in spellings_of(program)]
+def _extract(
+    each: Exploration,
+    snapshot: Snapshot,
+    programs: list[Program],
+    spellings: list[Program],
+    tools: Tools,
+) -> None:
     if each.is_deep and not each.model.is_canonical:
         # An arithmetic form is often several choices away from the best one.
         averse = WithoutSelects(each.slice)

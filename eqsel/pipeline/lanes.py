@@ -9,13 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from eqsel.extract.greedy import Program
-from eqsel.ir import flags as F
-from eqsel.ir.operators import OPERATORS
+from eqsel.ir.operators import OPERATORS, commuted
 from eqsel.ir.slices import Slice, without_flags
 from eqsel.ir.terms import (
     Term,
     apply,
-    compare,
     constant,
     constant_lanes,
     postorder,
@@ -83,12 +81,8 @@ def _outline(program: Program) -> tuple[Program, Program]:
     def orient(term: Term) -> Term:
         if len(term.args) == 2:
             first, second = ((arg.op == "const", blank[arg].rank) for arg in term.args)
-            if first > second and term.op in F.PREDICATES:
-                term = compare(
-                    term.op, F.swapped(term.detail), term.args[1], term.args[0], term.flags
-                )
-            elif first > second and OPERATORS[term.op].commutative:
-                term = term.with_args(term.args[::-1])
+            if first > second:
+                term = commuted(term) or term
         is_constant = term.op == "const"
         blank[term] = (
             constant(term.type, 0)
