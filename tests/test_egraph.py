@@ -6,6 +6,7 @@ import pytest
 from random_ir import Generator, random_word
 
 from eqsel.egraph.loader import Problem
+from eqsel.egraph.rulebook import load_rulebook
 from eqsel.egraph.saturate import Engine
 from eqsel.extract.greedy import Greedy
 from eqsel.extract.weights import Weights
@@ -24,7 +25,6 @@ from eqsel.ir.terms import (
     variable,
 )
 from eqsel.ir.types import I1, int_type, parse_type
-from eqsel.rules.catalog import load_rules
 from eqsel.rules.expressions import COMPUTABLE
 from eqsel.targets.model import CANONICAL
 from eqsel.verify.prover import Prover
@@ -35,7 +35,7 @@ FLOATS = [parse_type(name) for name in ("half", "float", "double")]
 
 @pytest.fixture(scope="module")
 def engine():
-    return Engine(load_rules(["default"]).rules)
+    return Engine(load_rulebook(["default"]).rules)
 
 
 def random_operation(random, op):
@@ -155,7 +155,7 @@ def test_rules_that_undo_each_other_saturate():
     a, b = variable("%a", int_type(8)), variable("%b", int_type(8))
     wide = [Term("sext", int_type(32), (each,)) for each in (a, b)]
     root = apply("select", variable("%c", I1), *wide)
-    (snapshot,) = Engine(load_rules(["casts"]).rules).saturate([Problem((root,), iterations=50)])
+    (snapshot,) = Engine(load_rulebook(["casts"]).rules).saturate([Problem((root,), iterations=50)])
     assert snapshot.stop == "saturated"
     assert {node.op for node in snapshot.classes[snapshot.class_of[root]].nodes} == {
         "select",

@@ -11,9 +11,9 @@ import z3
 from commands import ROOT, eqsel, improvable, write_files
 from random_rules import damaged, random_rule
 
-from eqsel.egraph.compiler import compile_rule, tables_of
+from eqsel.egraph.compiler import compile_rule
 from eqsel.egraph.native import Egglog
-from eqsel.egraph.schema import PREAMBLE
+from eqsel.egraph.schema import PREAMBLE, table_named
 from eqsel.errors import InputError, WrongRuleError
 from eqsel.rules import ledger
 from eqsel.rules.advice import suggestions
@@ -129,9 +129,9 @@ def test_line_endings_a_bom_and_tabs_change_nothing(tmp_path, respell):
 
 
 def run_in_egglog(rule):
-    reads, writes = tables_of(rule)
-    declarations = [table.declaration for table in reads | writes]
-    Egglog().run([*PREAMBLE, *declarations, compile_rule(rule, "r")])
+    compiled = compile_rule(rule)
+    declarations = [table_named(name).declaration for name in {*compiled.reads, *compiled.writes}]
+    Egglog().run([*PREAMBLE, *declarations, f"(rule {compiled.text})"])
 
 
 def test_whatever_loads_can_be_compiled_and_put_to_the_prover():

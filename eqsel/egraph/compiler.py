@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from eqsel.egraph import packing as P
 from eqsel.egraph.arithmetic import Arithmetic, Query, predicate_expression
-from eqsel.egraph.schema import POISON_SOURCES, Table, stored_bound, table_of, view_table
+from eqsel.egraph.rulebook import CompiledRule
+from eqsel.egraph.schema import POISON_SOURCES, Table, stored_bound, table_named, table_of
+from eqsel.ir.flags import PREDICATES
 from eqsel.rules.pattern import Node, Rule
 from eqsel.rules.scope import TESTS, is_computed, matched_nodes
 from eqsel.rules.types import Relation, Shape, Slot, infer_types
@@ -12,24 +16,55 @@ from eqsel.rules.types import Relation, Shape, Slot, infer_types
 _EXPONENT_BITS = {16: 5, 32: 8, 64: 11}
 
 
-def compile_rule(rule: Rule, name: str) -> str:
-    if rule.kind not in rule.compiled:
-        rule.compiled[rule.kind] = _Compiler(rule).compile()
-    ruleset = "infer-rules" if rule.infers else "rewrite-rules"
-    return f'(rule {rule.compiled[rule.kind]} :ruleset {ruleset} :name "{name}")'
+def compile_rule(rule: Rule) -> CompiledRule:
+    return _compiled(rule, rule.kind)
 
 
-def tables_of(rule: Rule) -> tuple[set[Table], set[Table]]:
-    """The tables that a rule reads, and those that it writes."""
-    reads, writes = (
-        {_table(node) for node in matched_nodes(side) if node.args and not is_computed(node)}
-        for side in (rule.left, rule.right)
-    )
-    return reads, writes
+@lru_cache(maxsize=1 << 13)
+def _compiled(rule: Rule, kind: str) -> CompiledRule:
+    """`kind` is here to be part of the key: a proof changes it."""
+    left, right = (list(filter(_has_row, matched_nodes(side))) for side in (rule.left, rule.right))
+    reads, writes = (sorted(set(map(_table_name, nodes))) for nodes in (left, right))
+    asks_about_poison = any("poison" in guard.name for guard in rule.guards)
+    needs = list(dict.fromkeys(need for node in left for need in _needs(node)))
+    text = _Compiler(rule).compile()
+    return CompiledRule(text, bool(rule.infers), asks_about_poison, reads, writes, needs)
+
+
+def _has_row(node: Node) -> bool:
+    return bool(node.args) and not is_computed(node)
+
+
+def _table_name(node: Node) -> str:
+    return f"view.{node.name}/{len(node.args)}" if node.kind == "view" else f"op.{node.name}"
 
 
 def _table(node: Node) -> Table:
-    return view_table(node.name, len(node.args)) if node.kind == "view" else table_of(node.name)
+    return table_named(_table_name(node))
+
+
+def _needs(node: Node) -> list[str]:
+    """What the graph must hold for this node to match, as `census` spells it."""
+    links = [
+        f"{_head(node)} {position} {_head(arg)}"
+        for position, arg in enumerate(node.args)
+        if arg.kind != "variable"
+    ]
+    return links or [_head(node)]
+
+
+def _head(node: Node) -> str:
+    if not _has_row(node):
+        return f"Const={number}" if (number := _indexed_literal(node)) else "Const"
+    predicate = node.detail.head if node.detail and node.name in PREDICATES else None
+    return _table(node).name + (f"={predicate}" if isinstance(predicate, int) else "")
+
+
+def _indexed_literal(node: Node) -> str:
+    """A small literal is matched as written, which an index can do."""
+    number = {"true": "-1", "false": "0", "0.0": "0"}.get(node.name, node.name)
+    is_small = node.kind == "literal" and number.lstrip("-").isdigit() and abs(int(number)) <= 127
+    return number if is_small else ""
 
 
 class _Compiler:
@@ -81,9 +116,7 @@ class _Compiler:
         result, type = query.fresh("e"), query.fresh("t")
         self.stored.append((shape, type))
         if is_computed(node):
-            number = {"true": "-1", "false": "0", "0.0": "0"}.get(node.name, node.name)
-            # A small literal is matched as written, which an index can do.
-            if node.kind != "literal" or not number.lstrip("-").isdigit() or abs(int(number)) > 127:
+            if not (number := _indexed_literal(node)):
                 number = query.fresh("n")
                 self.pending.append((node, number))
             query.require(f"(= {result} (Const {type} {number}))")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any
 
 from eqsel.egraph.loader import NUMERIC_DETAILS, Loader
@@ -12,18 +11,6 @@ from eqsel.egraph.snapshot import ENode, Snapshot
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, constant, postorder
-
-
-def count_nodes(graph: Any) -> Counter[int]:
-    """For each slice, the nodes that rules can still match."""
-    types: Counter[Any] = Counter()
-    for name, function in graph.freeze().functions.items():
-        if name.startswith(("op.", "view.")):
-            types.update([row.inputs[0] for row in function.rows if not row.subsumed])
-    sizes: Counter[int] = Counter()
-    for type, count in types.items():
-        sizes[graph.value_to_i64(type) >> SLICE_SHIFT] += count
-    return sizes
 
 
 def read_snapshots(graph: Any, loader: Loader) -> list[Snapshot]:

@@ -10,17 +10,18 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
-from eqsel.egraph.compiler import compile_rule, tables_of
+from eqsel.egraph.census import Census
 from eqsel.egraph.loader import Loader, Problem
 from eqsel.egraph.native import Egglog
-from eqsel.egraph.reader import count_nodes, read_snapshots
-from eqsel.egraph.schema import PREAMBLE, Table, engine_rules, housekeeping_rules, table_of
+from eqsel.egraph.reader import read_snapshots
+from eqsel.egraph.rulebook import CompiledRule
+from eqsel.egraph.schema import PREAMBLE, Table, table_commands, table_named
 from eqsel.egraph.snapshot import Snapshot
-from eqsel.rules.pattern import Rule
 
 _MOST_SLICES = 2000  # in the database at one time
-_CHEAP_TO_RETIRE = 4000  # nodes
+_MOST_RETIRED = 15_000  # nodes; they slow every later iteration a little
 _SETTLE = "(repeat 12 (run settle)) (repeat 3 (run infer-rules))"
 # Facts join `true` late, once rules have found the other ways of saying them.
 _ASSUME_IN = 2
@@ -35,106 +36,127 @@ class Statistics:
 
 
 class Engine:
-    """An egglog database that keeps its rules from one module to the next."""
+    """An egglog database that learns each rule when it is first needed, and then keeps it."""
 
-    def __init__(self, rules: Sequence[Rule], statistics: Statistics | None = None) -> None:
+    def __init__(self, rules: Sequence[CompiledRule], statistics: Statistics | None = None) -> None:
         self._egglog = Egglog()
-        self._egglog.run(PREAMBLE)
+        self._egglog.run([*PREAMBLE, "(push)"])
         self._rules, self._statistics = rules, statistics
-        self._waiting = dict(enumerate(map(tables_of, rules)))
-        self._tables: set[Table] = set()
-        self._tracks_poison = any("poison" in g.name for rule in rules for g in rule.guards)
+        self._tracks_poison = any(rule.asks_about_poison for rule in rules)
+        self._tables: dict[str, Table] = {}
+        self._declared: set[int] = set()
+        self._declared_since_push: list[str] = []
+        self._serial = count()
         self._slices = self._nodes = 0  # since the database was last empty
-        self._growing: list[int] = []
 
     def clear(self) -> None:
         """Forget all slices."""
         if self._slices:
-            self._egglog.run(["(pop)"])
-            self._slices, self._nodes, self._growing = 0, 0, []
+            self._egglog.run(["(pop)", *self._declared_since_push, "(push)"])
+            self._slices, self._nodes, self._declared_since_push = 0, 0, []
 
     def saturate(self, problems: Sequence[Problem]) -> list[Snapshot]:
-        self._declare(map(table_of, Loader.operators(problems)))
         snapshots: dict[Problem, Snapshot] = {}
         for iterations in sorted({problem.iterations for problem in problems}, reverse=True):
             alike = [problem for problem in problems if problem.iterations == iterations]
             for start in range(0, len(alike), _MOST_SLICES):
                 batch = alike[start : start + _MOST_SLICES]
                 self._make_room(len(batch))
+                self._declare((), [f"op.{op}" for op in Loader.operators(batch)])
                 loader = Loader(batch, self._slices, self._tracks_poison)
                 snapshots.update(zip(batch, self._run(loader, iterations), strict=True))
         return [snapshots[problem] for problem in problems]
 
     def _make_room(self, count: int) -> None:
         """Stop the last batch. Starting afresh has a fixed cost, and retiring one for each node."""
-        if self._slices + count > _MOST_SLICES or self._nodes > _CHEAP_TO_RETIRE:
+        if self._slices + count > _MOST_SLICES or self._nodes > _MOST_RETIRED:
             self.clear()
-        self._retire(self._growing)
+        elif self._slices:
+            self._egglog.run(["(run retire-all 1)"])
 
-    def _retire(self, slices: Sequence[int]) -> None:
-        if slices:
-            self._act(f"retire-{slices[0]}", [" ".join(f"(retiring {each})" for each in slices)])
+    def _retire(self, types: Sequence[int]) -> None:
+        if types:
+            self._act([" ".join(f"(retiring {each})" for each in types)])
             self._egglog.run(["(run retire 1)"])
 
-    def _declare(self, tables: Iterable[Table]) -> None:
-        """Add these operators and the rules that they wake; the others could never match."""
+    def _declare(self, rewrites: Iterable[int], tables: Iterable[str] = ()) -> None:
+        """Add these rules and tables, and the `infer` rules that the new tables can feed."""
+        rules = [index for index in rewrites if index not in self._declared]
+        written = (name for index in rules for name in self._rules[index].writes)
         commands: list[str] = []
-        fresh = set(tables) - self._tables
-        while fresh:
-            self._tables |= fresh
-            for table in sorted(fresh):
-                commands.insert(0, table.declaration)
-                commands += housekeeping_rules(table)
-                commands += engine_rules(table.name[3:]) if table.name.startswith("op.") else ()
-            fresh = set()
-            for index, (reads, writes) in list(self._waiting.items()):
-                if reads <= self._tables:
-                    del self._waiting[index]
-                    fresh |= writes - self._tables
-                    commands.append(compile_rule(self._rules[index], f"#{index}"))
+        for name in sorted({*tables, *written}):
+            if (table := table_named(name)).name not in self._tables:
+                self._tables[table.name] = table
+                commands += table_commands(table)
+        for index, rule in enumerate(self._rules if commands else ()):
+            is_fed = rule.infers and all(table_named(t).name in self._tables for t in rule.reads)
+            if is_fed and index not in self._declared:
+                rules.append(index)
+        for index in rules:
+            rule = self._rules[index]
+            ruleset = "infer-rules" if rule.infers else f"rule-{index}"
+            commands += [] if rule.infers else [f"(ruleset {ruleset})"]
+            commands.append(f'(rule {rule.text} :ruleset {ruleset} :name "#{index}")')
+        self._declared.update(rules)
+        self._declared_since_push += commands
         if commands:
-            self.clear()
             self._egglog.run(commands)
+
+    def _rewriting(self, census: Census) -> str:
+        """A schedule that runs, all at once, each rule that could match."""
+        awake = [
+            index
+            for index, rule in enumerate(self._rules)
+            if not rule.infers and all(map(census.has, rule.needs))
+        ]
+        if not awake:
+            return ""
+        self._declare(awake)
+        name, members = f"awake-{next(self._serial)}", " ".join(f"rule-{each}" for each in awake)
+        self._egglog.run([f"(unstable-combined-ruleset {name} {members})"])
+        return f"(run {name})"
 
     def _step(self, schedule: str) -> None:
         (ran,) = self._egglog.run([f"(run-schedule {schedule})"])
         if self._statistics is not None:
             report, seconds = ran.report, self._statistics.seconds
             times = report.search_and_apply_time_per_rule
-            for name, count in report.num_matches_per_rule.items():
+            for name, matches in report.num_matches_per_rule.items():
                 if re.fullmatch(r"#\d+", name):
                     index = int(name[1:])
-                    self._statistics.matches[index] += count
+                    self._statistics.matches[index] += matches
                     seconds[index] = seconds.get(index, 0) + times[name].total_seconds()
 
-    def _act(self, name: str, actions: Iterable[str]) -> None:
+    def _act(self, actions: Iterable[str]) -> None:
+        name = f"act-{next(self._serial)}"
         rules = [f"(rule () ({each}) :ruleset {name})" for each in actions]
         self._egglog.run([f"(ruleset {name})", *rules, f"(run {name} 1)"])
 
     def _run(self, loader: Loader, iterations: int) -> list[Snapshot]:
         graph, first = self._egglog.graph, self._slices
-        if not first:
-            self._egglog.run(["(push)"])
         self._slices += len(loader.problems)
-        self._act(f"load-{first}", loader.actions)
+        self._act(loader.actions)
         self._step(_SETTLE)
         active = dict(enumerate(loader.problems, first))
         stops: dict[int, tuple[int, str]] = {}
         sizes: Counter[int] = Counter()
+        census = Census(graph, self._tables)
         for iteration in range(1, iterations + 1):
             assume = "(run assume)" if iteration == _ASSUME_IN else ""
-            self._step(f"(run rewrite-rules) {assume} {_SETTLE}")
+            self._step(f"{self._rewriting(census)} {assume} {_SETTLE}")
             if iteration == iterations:
-                continue
-            before, sizes = sizes, count_nodes(graph)
+                break
+            census = Census(graph, self._tables)
+            before, sizes = sizes, census.sizes()
             full = [index for index, problem in active.items() if sizes[index] > problem.nodes]
             stops |= {i: (iteration, "saturated") for i in active if before.get(i, 0) == sizes[i]}
             stops |= dict.fromkeys(full, (iteration, "size limit"))
-            self._retire([index for index in active if index in stops and sizes[index]])
+            stopped = [index for index in active if index in stops]
             if not (active := {i: problem for i, problem in active.items() if i not in stops}):
                 break
-        self._growing, self._nodes = list(active), self._nodes + sum(sizes.values())
+            self._retire(census.types_in(stopped))
         snapshots = read_snapshots(graph, loader)
         for index, snapshot in enumerate(snapshots, first):
             snapshot.iterations, snapshot.stop = stops.get(index, (iterations, "iteration limit"))
+            self._nodes += sum(len(each.nodes) for each in snapshot.classes.values())
         return snapshots

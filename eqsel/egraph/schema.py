@@ -12,7 +12,7 @@ from functools import cache
 from typing import NamedTuple
 
 from eqsel.egraph.arithmetic import MIN, Arithmetic, Query, swapped
-from eqsel.egraph.packing import LANES_MASK, LANES_SHIFT, SLICE_SHIFT, WIDTH_MASK, WIDTH_SHIFT
+from eqsel.egraph.packing import LANES_MASK, LANES_SHIFT, WIDTH_MASK, WIDTH_SHIFT
 from eqsel.ir.operators import OPERATORS
 from eqsel.rules.expressions import COMPUTABLE, WITH_DETAIL
 from eqsel.rules.scope import TESTS
@@ -41,13 +41,10 @@ PREAMBLE = [
     "(relation constant (E))",
     "(relation leaf (E))",
     "(relation assumed (E E))",
-    "(relation retiring (i64))",
+    "(relation retiring (i64))",  # packed types
     "(function poison (E) i64 :merge (min old new))",
     *(f"(function {b} (E) i64 :merge ({merge} old new))" for b, merge in BOUND_MERGES.items()),
-    *(
-        f"(ruleset {name})"
-        for name in ("rewrite-rules", "infer-rules", "settle", "assume", "retire")
-    ),
+    *(f"(ruleset {name})" for name in ("infer-rules", "settle", "assume", "retire", "retire-all")),
     "(rule ((edge a b 0)) ((union a b) (delete (edge a b 0))) :ruleset settle)",
     "(rule ((edge a b k) (defined a)) ((union a b) (delete (edge a b k))) :ruleset settle)",
     "(rule ((= c (Const t v))) ((defined c) (constant c) (leaf c)) :ruleset settle)",
@@ -91,28 +88,38 @@ def table_of(op: str) -> Table:
     return Table(f"op.{op}", operator.arity, operator.shape != "same", bool(operator.flags), detail)
 
 
-def view_table(name: str, arity: int) -> Table:
-    return Table(f"view.{name}", arity, True, False, False)
+@cache
+def table_named(name: str) -> Table:
+    """`op.NAME`, or `view.NAME/ARITY`."""
+    if name.startswith("op."):
+        return table_of(name[3:])
+    view, _, arity = name.rpartition("/")
+    return Table(view, int(arity), True, False, False)
+
+
+def table_commands(table: Table) -> list[str]:
+    own = _engine_rules(table.name[3:]) if table.name.startswith("op.") else ()
+    return [table.declaration, *_housekeeping_rules(table), *own]
 
 
 def _settle(query: str, action: str) -> str:
     return f"(rule ({query}) ({action}) :ruleset settle)"
 
 
-def housekeeping_rules(table: Table) -> list[str]:
+def _housekeeping_rules(table: Table) -> list[str]:
     """Hide the nodes of a retired slice, and those of a class that holds a constant or an input.
 
     Such a class needs no other node, and would become a hub that matches nearly everything.
     """
     node = table.row("t", "s", "f", "d", *(f"a{index}" for index in range(table.arity)))
-    retired = f"(= r {node}) (= n (>> t {SLICE_SHIFT})) (retiring n)"
     return [
         _settle(f"(= r {node}) (leaf r)", f"(subsume {node})"),
-        f"(rule ({retired}) ((subsume {node})) :ruleset retire)",
+        f"(rule ((= r {node}) (retiring t)) ((subsume {node})) :ruleset retire)",
+        f"(rule ((= r {node})) ((subsume {node})) :ruleset retire-all)",
     ]
 
 
-def engine_rules(op: str) -> Iterator[str]:
+def _engine_rules(op: str) -> Iterator[str]:
     """Commutation, definedness and folding for one operator."""
     table, operator = table_of(op), OPERATORS["bitcast" if op == "reshape" else op]
     args = "abc"[: table.arity]

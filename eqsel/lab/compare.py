@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from eqsel.backend.baseline import instcombine
 from eqsel.backend.measure import Measurement, judge, measure_variants
+from eqsel.egraph.rulebook import Rulebook
 from eqsel.errors import InputError
 from eqsel.ir.module import Function, Module
 from eqsel.ir.slicing import may_have_slices
@@ -86,7 +87,7 @@ def compare_module(
     }
     if not works:
         return comparison
-    chosen = _optimize(module, works, Tools(rules, options, module.big_endian))
+    chosen = _optimize(module, works, Tools(Rulebook.of(rules), options, module.big_endian))
     try:
         combined = Module(instcombine(module.text()), name)
     except InputError as error:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from eqsel.backend.measure import judge, measure_terms
+from eqsel.egraph.rulebook import Rulebook
 from eqsel.extract.greedy import Program
 from eqsel.extract.weights import Weights
 from eqsel.ir.slices import Slice
@@ -81,7 +82,7 @@ class Discovery:
         self._known, self._progress = rules.rules, progress
         self._started = self._last_note = time.monotonic()
         self._deadline = self._started + seconds
-        self._shared = Tools(RuleSet(()), Options())
+        self._shared = Tools(Rulebook(), Options())
         self._tools = self._tools_with(())
         self._tried: set[Term] = set()
         self._alike: dict[object, deque[_Credit | None]] = {}  # by outline, since its last find

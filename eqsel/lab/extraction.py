@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import click
 
+from eqsel.egraph.rulebook import load_rulebook
 from eqsel.errors import InputError
 from eqsel.extract.greedy import Greedy, extract
 from eqsel.extract.ilp import solve
@@ -21,7 +22,6 @@ from eqsel.options import Options
 from eqsel.pipeline.budget import graph_bounds
 from eqsel.pipeline.explore import problem_of, spellings_of
 from eqsel.pipeline.tools import Tools
-from eqsel.rules.catalog import load_rules
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import load_model
 
@@ -60,7 +60,7 @@ def run_trials(slices: Sequence[Slice], models: Iterable[CpuModel]) -> Iterator[
     options = Options()
     bounds = graph_bounds(True, options.effort)
     problems = {piece: problem_of(piece, [piece.roots], bounds) for piece in slices}
-    snapshots = Tools(load_rules(options.rules), options).saturate(problems.values())
+    snapshots = Tools(load_rulebook(options.rules), options).saturate(problems.values())
     for model in models:
         trials = []
         for piece, problem in problems.items():

@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from eqsel.egraph.loader import Problem
+from eqsel.egraph.rulebook import Rulebook
 from eqsel.egraph.saturate import Engine, Statistics
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Program
@@ -31,13 +32,13 @@ class WatchedTools(Tools):
     """Tools that count matches. Proofs and searches need no rules, so `shared` keeps them."""
 
     def __init__(self, rules: RuleSet, shared: Tools) -> None:
-        super().__init__(rules, shared.options, shared.big_endian)
-        self.shared, self.statistics = shared, Statistics()
+        super().__init__(Rulebook.of(rules), shared.options, shared.big_endian)
+        self.rules, self.shared, self.statistics = rules, shared, Statistics()
         self.problems: list[Problem] = []  # all that were saturated, in order
 
     @cached_property
     def engine(self) -> Engine:
-        return Engine(self.rules.rules, self.statistics)
+        return Engine(self.rulebook.rules, self.statistics)
 
     @cached_property
     def prover(self) -> Prover:
@@ -67,7 +68,7 @@ class Specimen:
     def __init__(self, source: Module, options: Options) -> None:
         self.module = module = Module(source.text(), source.name)
         self.options = options
-        self._shared = Tools(RuleSet(()), options, module.big_endian)
+        self._shared = Tools(Rulebook(), options, module.big_endian)
         self._model_for = cache(lambda group: model_for(options.cpu, module.triple, dict(group))[0])
         results = [
             FunctionResult(f.name, self.model_of(f).name, skipped=why_skipped(module, f, options))
@@ -93,8 +94,7 @@ class Specimen:
 
     def run(self, tools: Tools, functions: Sequence[Function]) -> dict[Function, Outcome]:
         works = list(map(self.work, functions))
-        has_rules = tools.rules.rules or tools.rules.mechanisms
-        changed = rewrite_expressions(self.module, works, tools) if has_rules else {}
+        changed = rewrite_expressions(self.module, works, tools) if tools.rulebook else {}
         return {w.function: Outcome(changed.get(w, w.function), _gain(w.result)) for w in works}
 
 

@@ -69,7 +69,7 @@ def graph_bounds(deep: bool, effort: str) -> tuple[int, int]:
 
 def rounds(deep: bool) -> int:
     """How often a slice is saturated, if each time makes it cheaper."""
-    return 3 if deep else 2
+    return 3 if deep else 1
 
 
 def rival_count(deep: bool, sites: int) -> int:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from functools import cache
 
+from eqsel.egraph.rulebook import load_rulebook
 from eqsel.ir.module import Function, Module
 from eqsel.ir.slicing import may_have_slices
 from eqsel.options import Options
 from eqsel.pipeline.branches import BranchChooser
 from eqsel.pipeline.budget import why_too_large
 from eqsel.pipeline.results import FunctionResult, ModuleResult
-from eqsel.rules.catalog import load_rules
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import model_for
 
@@ -44,9 +44,8 @@ def optimize_module(module: Module, options: Options, print_loops: bool = False)
         for index, function in enumerate(module.functions)
         if not result.functions[index].skipped and may_have_slices(function)
     ]
-    rules = load_rules(options.rules) if wanted else None
-    if rules and (rules.rules or rules.mechanisms):
-        result.notes += rules.notes
+    if wanted and (rulebook := load_rulebook(options.rules)):
+        result.notes += rulebook.notes
         from eqsel.pipeline.expressions import rewrite_expressions, work_for
         from eqsel.pipeline.tools import Tools
 
@@ -60,7 +59,7 @@ def optimize_module(module: Module, options: Options, print_loops: bool = False)
             ): i
             for i in wanted
         }
-        tools = Tools(rules, options, module.big_endian)
+        tools = Tools(rulebook, options, module.big_endian)
         for work, function in rewrite_expressions(module, list(works), tools).items():
             module.functions[works[work]] = function
     chooser.to_branches()

@@ -22,8 +22,7 @@ from eqsel.pipeline.repair import is_placeable, with_old_flags
 from eqsel.pipeline.tools import Tools
 from eqsel.targets.model import CANONICAL, CpuModel
 
-# The least gain that is worth another round: one IR instruction, or one of the machine's.
-_PROGRESS, _LARGE_PROGRESS = 0.01, 0.9
+_PROGRESS = 0.01  # the least gain that is worth another round: one IR instruction
 _NOTICEABLE = 0.25  # a smaller gain is within the model's error
 _RIVAL_MARGIN = 2.5  # how much dearer than the best a form may be and still go to the back end
 _MOST_RIVALS = 10
@@ -121,7 +120,9 @@ def explore(explorations: Sequence[Exploration], tools: Tools) -> None:
     lanes = {each: [stand_in(each, lane) for lane in lane_slices(each.slice)] for each in deep}
     widths = {each: width for each in deep if (width := wide_width(each.slice))}
     narrow = {each: stand_in(each, narrowed(each.slice, widths[each])) for each in widths}
-    _explore([*explorations, *chain(*lanes.values()), *narrow.values()], tools)
+    _explore([*deep, *chain(*lanes.values()), *narrow.values()], tools)
+    # These are most of the nodes, and coming last they need not be retired.
+    _explore([each for each in explorations if not each.is_deep], tools)
     for each in filter(lanes.get, deep):
         each.add(zip_lanes([ranked(lane) for lane in lanes[each]]), "rules, lane by lane")
     for each, width in widths.items():
@@ -150,10 +151,9 @@ def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
             _extract(each, snapshot, programs, spellings, tools)
             if finished == rounds(each.is_deep):
                 continue
-            leads = _search(each, tools) if each.is_deep else []
-            progress = _PROGRESS if each.is_deep else _LARGE_PROGRESS
+            leads = _search(each, tools)
             for view, cost in zip(each.views, before, strict=True):
-                if view.total(best := each.best(view)) < cost - progress:
+                if view.total(best := each.best(view)) < cost - _PROGRESS:
                     leads.insert(0, best)
             leads = [
                 p for p in dict.fromkeys(leads) if p not in each.loaded and any(t.args for t in p)
@@ -196,7 +196,7 @@ def _extract(
 
 
 def _search(each: Exploration, tools: Tools) -> list[Program]:
-    if "search" not in tools.rules.mechanisms:
+    if "search" not in tools.rulebook.mechanisms:
         return []
     piece, plain = each.slice, each.plain_weights
     best = each.best(plain)

@@ -88,10 +88,10 @@ def rewrite_expressions(
         limit = tools.options.rewrite_limit
         return limit and max(0, limit - sum(len(work.result.rewrites) for work in works))
 
-    if "search" in tools.rules.mechanisms:
+    if "search" in tools.rulebook.mechanisms:
         advance(_edit_each(settle_later_uses, module, works, tools, room()))
     advance(_rewrite_slices(module, list(current.values()), tools, room()))
-    if "phi-folding" in tools.rules.mechanisms:
+    if "phi-folding" in tools.rulebook.mechanisms:
         advance(_edit_each(fold_into_phis, module, list(current.values()), tools, room()))
     return {work: now.function for work, now in current.items() if now is not work}
 

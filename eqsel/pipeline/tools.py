@@ -7,30 +7,30 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from eqsel.egraph.loader import Problem
+from eqsel.egraph.rulebook import Rulebook
 from eqsel.egraph.saturate import Engine
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Program
 from eqsel.ir.slices import Slice
 from eqsel.options import Options
-from eqsel.rules.catalog import RuleSet
 
 if TYPE_CHECKING:
     from eqsel.verify.prover import Prover
 
 
 @lru_cache(maxsize=2)
-def _engine(rules: RuleSet) -> Engine:
-    return Engine(rules.rules)
+def _engine(rulebook: Rulebook) -> Engine:
+    return Engine(rulebook.rules)
 
 
 class Tools:
-    def __init__(self, rules: RuleSet, options: Options, big_endian: bool = False) -> None:
-        self.rules, self.options, self.big_endian = rules, options, big_endian
+    def __init__(self, rulebook: Rulebook, options: Options, big_endian: bool = False) -> None:
+        self.rulebook, self.options, self.big_endian = rulebook, options, big_endian
         self._searches: dict[tuple[Slice, Program], list[Program]] = {}
 
     @cached_property
     def engine(self) -> Engine:
-        engine = _engine(self.rules)
+        engine = _engine(self.rulebook)
         engine.clear()
         return engine
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from eqsel.rules.sexpr import Place
@@ -96,7 +96,6 @@ class Rule:
     digest: str = ""
     # Settled by the prover: an equality joins classes, a refinement adds a one-way edge.
     kind: Literal["equality", "refinement", "unproved"] = "unproved"
-    compiled: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def label(self) -> str:
