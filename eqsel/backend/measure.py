@@ -49,23 +49,24 @@ class Measurement:
     @cached_property
     def branches(self) -> int:
         """The conditional ones."""
-        return sum(bool(_CONDITIONAL_BRANCH.match(line)) for line in self.assembly)
+        return len(list(filter(_CONDITIONAL_BRANCH.match, self.assembly)))
 
     @cached_property
     def divides(self) -> int:
-        return sum("div" in line.split(None, 1)[0] for line in self.assembly)
+        return sum("div" in line.split(None, 1)[0] for line in self.assembly if "div" in line)
 
 
 def judge(before: Measurement, after: Measurement, objective: str = "speed") -> Verdict:
     """Whether `after` should replace `before`. The margins allow for the error in `cycles`."""
     if after.assembly == before.assembly:
         return "same"
-    growth, delay = after.instructions - before.instructions, after.cycles - before.cycles
+    growth = after.instructions - before.instructions
+    loses_a_divide = objective == "speed" and growth > 0 and after.divides < before.divides
+    if growth > 0 and not (objective == "latency" or loses_a_divide):
+        return "worse"
+    delay = after.cycles - before.cycles
     if growth > 0:
-        allowed = objective == "latency" or (
-            objective == "speed" and after.divides < before.divides
-        )
-        return "better" if allowed and -delay >= max(3, before.cycles / 8) else "worse"
+        return "better" if -delay >= max(3, before.cycles / 8) else "worse"
     if delay <= 0:
         return "better" if growth or delay else "same"
     if not growth or objective == "latency" or after.cycles > 1.4 * before.cycles + 1:

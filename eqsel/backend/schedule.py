@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from eqsel.backend.syntax import read_steps
@@ -15,20 +16,24 @@ class _Pipes:
     """Which pipes are taken in which cycle."""
 
     def __init__(self) -> None:
-        self._busy: dict[int, int] = {}
+        self._busy: dict[int, int] = defaultdict(int)
         self._untried: dict[int, int] = {}
 
-    def _free(self, pipes: int, cycle: int, held: int) -> int:
-        """Those of `pipes` that are free both when a use would begin and when it would end."""
-        return pipes & ~self._busy.get(cycle, 0) & ~self._busy.get(cycle + held - 1, 0)
-
     def reserve(self, uses: tuple[tuple[int, int], ...], cycle: int) -> int:
-        """Take a pipe for each use in the first cycle from `cycle` that has them all."""
+        """Take a pipe for each use in the first cycle from `cycle` that has them all.
+
+        A pipe must be free both when a use would begin and when it would end.
+        """
         busy = self._busy
-        while not all(self._free(pipes, cycle, held) for pipes, held in uses):
-            cycle += 1
+        while True:
+            for pipes, held in uses:
+                if not pipes & ~(busy[cycle] | busy[cycle + held - 1]):
+                    cycle += 1
+                    break
+            else:
+                break
         for pipes, held in uses:
-            free = self._free(pipes, cycle, held) or pipes
+            free = pipes & ~(busy[cycle] | busy[cycle + held - 1]) or pipes
             # A unit hands out its pipes in turn, from the highest down.
             untried = self._untried.get(pipes, 0)
             if not untried & free:
@@ -36,7 +41,7 @@ class _Pipes:
             chosen = 1 << (untried & free).bit_length() - 1
             self._untried[pipes] = untried & chosen - 1
             for moment in range(cycle, cycle + held):
-                busy[moment] = busy.get(moment, 0) | chosen
+                busy[moment] |= chosen
         return cycle
 
 

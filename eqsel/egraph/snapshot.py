@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from eqsel.ir.terms import Term
@@ -32,6 +34,18 @@ class Snapshot:
     class_of: dict[Term, int] = field(default_factory=dict)  # for each loaded term
     iterations: int = 0
     stop: str = "saturated"  # or "iteration limit", or "size limit"
+
+    @cached_property
+    def users(self) -> dict[int, list[tuple[int, ENode | None]]]:
+        """For each class, the classes that can be made from it: by a node, or as it is."""
+        users: dict[int, list[tuple[int, ENode | None]]] = defaultdict(list)
+        for class_id, found in self.classes.items():
+            for node in found.nodes:
+                for arg in set(node.args):
+                    users[arg].append((class_id, node))
+            for refinement in found.refinements:
+                users[refinement].append((class_id, None))
+        return users
 
     def at(self, class_id: int) -> EClass:
         found = self.classes.get(class_id)

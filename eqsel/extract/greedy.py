@@ -5,10 +5,10 @@ A class is settled only from classes settled before it, so the result has no cyc
 
 from __future__ import annotations
 
-import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from heapq import heappop, heappush
+from typing import Any, NamedTuple
 
 from eqsel.egraph.snapshot import ENode, Snapshot
 from eqsel.extract.weights import Weights
@@ -41,72 +41,80 @@ class Greedy:
     ) -> None:
         self.snapshot, self.weights, self.big_endian = snapshot, weights, big_endian
         self.best: dict[int, Choice] = {}
+        self._options: dict[int, list[Term]] = {}
         self._settle(limit, {*weights.free, *given})
 
     def _settle(self, limit: float, free: set[Term]) -> None:
         best, serial = self.best, itertools.count()
-        queue: list[tuple[float, int, int, int, Choice | ENode]] = []
+        queue: list[tuple[float, int, int, int, Choice | None, Any]] = []
 
         def offer(class_id: int, choice: Choice) -> None:
             term = choice.term
             priority = choice.cost if term.args else -2 if term.op == "const" else -1
-            heapq.heappush(queue, (priority, term.rank, next(serial), class_id, choice))
+            heappush(queue, (priority, term.rank, next(serial), class_id, choice, None))
 
-        users: dict[int, list[tuple[int, ENode | None]]] = {}
         for class_id, found in self.snapshot.classes.items():
             for leaf in found.leaves:
                 offer(class_id, Choice(0, leaf, _NOTHING))
-            for node in found.nodes:
-                for arg in set(node.args):
-                    users.setdefault(arg, []).append((class_id, node))
-            for refinement in found.refinements:
-                users.setdefault(refinement, []).append((class_id, None))
         for term, class_id in self.snapshot.class_of.items():
             if term in free and term.args:
                 offer(class_id, Choice(0, term, _NOTHING))
+        users, is_settled = self.snapshot.users, best.__contains__
         while queue:
-            *_, class_id, entry = heapq.heappop(queue)
+            _, _, _, class_id, choice, unpriced = heappop(queue)
             if class_id in best:
                 continue
-            if isinstance(entry, ENode):
-                if (made := self.build(entry)) and made.cost <= limit:
+            if choice is None:
+                if (made := self._priced(*unpriced)).cost <= limit:
                     offer(class_id, made)
                 continue
-            best[class_id] = entry
-            for user, used_by in users.get(class_id, ()):
+            best[class_id] = choice
+            for user, node in users.get(class_id, ()):
                 if user in best:
                     continue
-                if used_by is None:
-                    offer(user, entry)
-                elif (operands := self._operands(used_by)) and operands[0] <= limit:
+                if node is None:
+                    offer(user, choice)
+                elif all(map(is_settled, node.args)):
                     # Pricing is slow, so it waits until the operands alone are not too dear.
-                    heapq.heappush(queue, (operands[0] or -3, _FIRST, next(serial), user, used_by))
+                    cost, operations = self._operands(node)
+                    if cost <= limit:
+                        unpriced = node, cost, operations
+                        heappush(queue, (cost or -3, _FIRST, next(serial), user, None, unpriced))
 
-    def _operands(self, node: ENode) -> tuple[float, frozenset[Term]] | None:
-        """The cost and operations of the best operands, if they are all settled."""
+    def _operands(self, node: ENode) -> tuple[float, frozenset[Term]]:
+        """The cost and operations of the best operands."""
         cost, operations = 0.0, _NOTHING
         for arg in node.args:
-            if (operand := self.best.get(arg)) is None:
-                return None
-            if operand.operations:
-                shared = operations & operand.operations
-                cost += operand.cost - (self.weights.sum(shared) if shared else 0)
-                operations |= operand.operations
-        return round(cost, 7), operations
+            own_cost, _, own = self.best[arg]
+            if not operations:
+                cost, operations = own_cost if own else 0.0, own
+            elif own:
+                shared = operations & own
+                cost = round(cost + own_cost - (self.weights.sum(shared) if shared else 0), 7)
+                operations |= own
+        return cost, operations
+
+    def _priced(self, node: ENode, cost: float, operations: frozenset[Term]) -> Choice:
+        best, weights = self.best, self.weights
+        op, type, classes, flags, detail = node
+        term = Term(op, type, tuple([best[arg].term for arg in classes]), flags, detail)
+        if term.args[0].op == "const" and not (term := fold(term, self.big_endian)).args:
+            return Choice(0, term, _NOTHING)
+        term = weights.spelled(term)
+        return Choice(round(cost + weights.of(term), 7), term, operations | {term})
 
     def build(self, node: ENode) -> Choice | None:
         """`node` on the best operands, if they are all settled."""
-        if (operands := self._operands(node)) is None:
-            return None
-        args = tuple([self.best[arg].term for arg in node.args])
-        term = fold(Term(node.op, node.type, args, node.flags, node.detail), self.big_endian)
-        if not term.args:
-            return Choice(0, term, _NOTHING)
-        term = self.weights.spelled(term)
-        return Choice(round(operands[0] + self.weights.of(term), 7), term, operands[1] | {term})
+        is_ready = all(map(self.best.__contains__, node.args))
+        return self._priced(node, *self._operands(node)) if is_ready else None
 
     def options(self, class_id: int) -> list[Term]:
         """Each node that may stand for the class, on its best operands; cheapest first."""
+        if class_id not in self._options:
+            self._options[class_id] = self._find_options(class_id)
+        return self._options[class_id]
+
+    def _find_options(self, class_id: int) -> list[Term]:
         reached, found = [class_id], {}
         for each in reached:
             members = self.snapshot.classes[each]

@@ -9,13 +9,16 @@ NAME = r'(?:[-\w$.]+|"[^"]*")'
 
 # Strings, globals and block addresses come first so that a `%` inside them is passed over.
 _LOCAL = re.compile(rf'blockaddress\(@{NAME}, %{NAME}\)|(%{NAME})|"[^"]*"')
+_PLAIN_LOCAL = re.compile(r"%[-\w$.]+")
 _NESTING = re.compile(r'"[^"]*"|[<(\[{]|[>)\]}]|, | ')
 _OPENER = re.compile(r'[<(\[{"]')
 
 
 def local_names(text: str) -> list[str]:
     """Every `%name` in `text`: values, labels and named types."""
-    return [name for name in _LOCAL.findall(text) if name]
+    if '"' in text or "blockaddress(" in text:
+        return [name for name in _LOCAL.findall(text) if name]
+    return _PLAIN_LOCAL.findall(text)
 
 
 def substitute_locals(text: str, replacement: Callable[[str], str]) -> str:

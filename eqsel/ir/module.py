@@ -23,9 +23,12 @@ from eqsel.ir.lexing import (
 
 _DEFINITION = re.compile(r"^define .*\{\n(?:[^}\n].*\n|\n)*\}\n", re.M)
 _FUNCTION_NAME = re.compile(rf"@({NAME})\(")
-_LABEL = re.compile(rf"({NAME}):")
 _LABEL_USE = re.compile(rf'label (%{NAME})|"[^"]*"')
-_RESULT = re.compile(rf"  (%{NAME}) = ")
+# A label, or an instruction with its debug records and the further lines of a switch or invoke.
+_BODY_PART = re.compile(
+    rf"((?:\n    #dbg_.*)*)\n(?:  (?:(%{NAME}) = )?(.*(?:\n  (?!  #dbg_)[ \]].*)*)|({NAME}):)"
+)
+_OPCODES = {"tail": "call", "musttail": "call", "notail": "call", "unreachable,": "unreachable"}
 _STRING_ATTRIBUTE = re.compile(r'"([^"]*)"(?:="([^"]*)")?|(\w+)(?:\(([^)]*)\))?')
 
 
@@ -38,8 +41,8 @@ class Instruction:
         self.name = name  # with its `%`; empty when there is no result
         self.text = text  # all that follows `name = `
         self.records = records  # the `#dbg_` records printed just before it
-        word = text[: text.find(" ")].rstrip(",") if " " in text else text
-        self.opcode = "call" if word.endswith("tail") else word
+        word = text.partition(" ")[0]
+        self.opcode = _OPCODES.get(word, word)
         self._uses: list[str] | None = None
 
     def __repr__(self) -> str:
@@ -135,7 +138,7 @@ class Function:
     @cached_property
     def blocks(self) -> list[Block]:
         numbered = sum(parameter.name[1:].isdigit() for parameter in self.parameters)
-        return _parse_body(self.source.split("\n")[1:-2], f"%{numbered}")
+        return _parse_body(self.source, f"%{numbered}")
 
     def instructions(self) -> Iterator[Instruction]:
         for block in self.blocks:
@@ -184,27 +187,18 @@ class Function:
         return "\n".join([*lines, "}\n"])
 
 
-def _parse_body(lines: list[str], entry: str) -> list[Block]:
+def _parse_body(source: str, entry: str) -> list[Block]:
     blocks: list[Block] = []
-    records: list[str] = []
     current: list[Instruction] = []
-    for line in lines:
-        if line.startswith(("   ", "  ]")):
-            if line.startswith("    #dbg_"):
-                records.append(line[4:])
-            else:  # the rest of a switch, invoke or landingpad
-                current[-1] = current[-1].with_text(f"{current[-1].text}\n{line}")
-        elif line.startswith("  "):
-            if not blocks:
-                blocks.append(Block(entry, current))
-            if result := _RESULT.match(line):
-                current.append(Instruction(result[1], line[result.end() :], tuple(records)))
-            else:
-                current.append(Instruction("", line[2:], tuple(records)))
-            records.clear()
-        elif label := _LABEL.match(line):
+    for records, name, text, label in _BODY_PART.findall(source):
+        if label:
             current = []
-            blocks.append(Block(f"%{label[1]}", current))
+            blocks.append(Block(f"%{label}", current))
+            continue
+        if not blocks:
+            blocks.append(Block(entry, current))
+        before = tuple(records.split("\n    ")[1:]) if records else ()
+        current.append(Instruction(name, text, before))
     return blocks
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import partial
 
 from eqsel.ir.constants import parse_constant
@@ -29,6 +30,13 @@ _CHOICE = re.compile(
     r"= (?:select |(?:and|or|xor|[sz]ext) (?:\w+ )?(?:<\d+ x )?i1\b|[al]shr .*(?:7|15|31|63)\b)"
     r"|@llvm\.(?:[su]m(?:in|ax)|abs|[su](?:add|sub)\.sat|[su]cmp|m(?:in|ax)|copysign|fabs)"
 )
+_CHOOSING_OPCODES = {"select", "and", "or", "xor", "sext", "zext", "ashr", "lshr", "call"}
+
+
+class Scope(Enum):
+    ALL = auto()
+    CHOICES = auto()  # only the slices in sight of a choice
+    LOOPS = auto()  # and of those, only the ones around a choice in a loop
 
 
 @dataclass(eq=False)
@@ -44,10 +52,25 @@ def may_have_slices(function: Function) -> bool:
     return bool(_CHOICE.search(text)) or len(re.findall(r"^  [^ \]]", text, re.M)) <= SMALL_FUNCTION
 
 
-def find_sites(module: Module, function: Function) -> list[Site]:
+def find_sites(module: Module, function: Function, scope: Scope = Scope.ALL) -> list[Site]:
     values = Values(module, function)
     facts = Facts(values)
-    regions = _regions(values, _near_choices(values))
+    choices = {
+        name
+        for name, block in values.block_of.items()
+        if values.instructions[name].opcode in _CHOOSING_OPCODES
+        and (scope is not Scope.LOOPS or values.loops.depth(block))
+        and _is_choice(values, name)
+        and name in values.users
+    }
+    if scope is not Scope.ALL and not choices:
+        return []
+    members = near = _near(values, choices)
+    if values.size <= SMALL_FUNCTION:
+        members = set(filter(values.is_live, values.instructions))
+    regions = _regions(values, members)
+    if scope is not Scope.ALL:
+        regions = [region for region in regions if not near.isdisjoint(region.members)]
     return [_SiteBuilder(values, facts, region).build() for region in regions]
 
 
@@ -79,13 +102,8 @@ def _is_choice(values: Values, name: str) -> bool:
     return True
 
 
-def _near_choices(values: Values) -> set[str]:
-    def is_live(name: str) -> bool:
-        return name in values.users and values.operation(name) is not None
-
-    if values.size <= SMALL_FUNCTION:
-        return set(filter(is_live, values.instructions))
-    choices = {name for name in values.instructions if _is_choice(values, name) and is_live(name)}
+def _near(values: Values, choices: set[str]) -> set[str]:
+    is_live = values.is_live
     near, frontier = set(choices), choices
     for _ in range(_USER_DEPTH):
         users = (user.name for name in frontier for user in values.users[name])

@@ -47,9 +47,14 @@ class Term:
         cls, op: str, type: Type, args: tuple[Term, ...] = (), flags: int = 0, detail: Any = None
     ) -> Term:
         key = (op, type, args, flags, detail)
-        term = _interned.get(key)
+        term = _recent.get(key)
+        if term is None and _older:
+            term = _older.get(key)
         if term is None:
-            term = _interned[key] = super().__new__(cls)
+            if len(_recent) >= _MOST_RECENT:
+                _older.update(_recent)
+                _recent.clear()
+            term = _recent[key] = object.__new__(cls)
             term.op, term.type, term.args, term.flags, term.detail = key
             label = _label(op, type, flags, detail)
             term.rank = hash((label, *[arg.rank for arg in args])) if args else label
@@ -86,7 +91,10 @@ def _label(op: str, type: Type, flags: int, detail: Any) -> int:
     return crc32(f"{op} {type} {flags} {text}".encode(errors="replace"))
 
 
-_interned: WeakValueDictionary[tuple[Any, ...], Term] = WeakValueDictionary()
+# Weak references cost more than all else in making a term, so only long runs pay for them.
+_MOST_RECENT = 100_000
+_recent: dict[tuple[Any, ...], Term] = {}
+_older: WeakValueDictionary[tuple[Any, ...], Term] = WeakValueDictionary()
 
 
 def variable(name: str, type: Type, noundef: bool = False) -> Term:

@@ -37,7 +37,6 @@ class Values:
         self.instructions: dict[str, Instruction] = {}
         self.block_of: dict[str, str] = {}
         self.position: dict[str, int] = {}  # in reverse postorder
-        self.users: dict[str, list[Instruction]] = {}
         self.size = 0
         for block in self.cfg.order:
             for instruction in self.blocks[block].instructions:
@@ -45,12 +44,18 @@ class Values:
                 if name := instruction.name:
                     self.instructions[name] = instruction
                     self.block_of[name], self.position[name] = block, self.size
-        for instruction in function.instructions():
-            for used in instruction.uses:
-                self.users.setdefault(used, []).append(instruction)
         self._floats = has_ieee_floats(module, function)
         self._operations: dict[str, Operation | None] = {}
         self._noundef: dict[tuple[str, int], bool] = {}
+
+    @cached_property
+    def users(self) -> dict[str, list[Instruction]]:
+        users: dict[str, list[Instruction]] = {}
+        for block in self.function.blocks:
+            for instruction in block.instructions:
+                for used in instruction.uses:
+                    users.setdefault(used, []).append(instruction)
+        return users
 
     @cached_property
     def dominators(self) -> Dominators:
@@ -74,6 +79,10 @@ class Values:
             instruction = self.instructions.get(name)
             self._operations[name] = self._model(instruction) if instruction else None
         return self._operations[name]
+
+    def is_live(self, name: str) -> bool:
+        """Whether it is modelled, and something uses it."""
+        return name in self.users and self.operation(name) is not None
 
     def _model(self, instruction: Instruction) -> Operation | None:
         operation = decode(instruction)

@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from eqsel.ir.module import Function
 from eqsel.ir.slices import Site, Slice
-from eqsel.ir.slicing import SMALL_FUNCTION
+from eqsel.ir.slicing import SMALL_FUNCTION, Scope
 from eqsel.ir.terms import Term, postorder
 
 # Up to this many instructions, compiling a function costs little more than starting to.
@@ -44,6 +44,13 @@ def _chooses(term: Term) -> bool:
     return bool(term.args) and (term.args[0].type.is_bool or bool(_CHOOSING.fullmatch(term.op)))
 
 
+def scope_of(size: int, effort: str, compiles: bool) -> Scope:
+    if effort == "high" or size <= TINY_FUNCTION:
+        return Scope.ALL
+    # Compiling a large function twice pays only for code that runs often.
+    return Scope.LOOPS if size > LARGE_FUNCTION and compiles else Scope.CHOICES
+
+
 def depth_of(site: Site, size: int, blocks: int, effort: str, compiles: bool) -> Depth | None:
     """How far to explore a site in a function of this size; None for not at all."""
     piece = site.slice
@@ -57,8 +64,7 @@ def depth_of(site: Site, size: int, blocks: int, effort: str, compiles: bool) ->
         return Depth.SEARCH
     if size <= TINY_FUNCTION or (size <= SMALL_FUNCTION and chooses):
         return Depth.RIVALS
-    # Compiling a large function twice pays only for code that runs often.
-    is_worthwhile = size <= LARGE_FUNCTION or site.loop_depth or not compiles
+    is_worthwhile = site.loop_depth or scope_of(size, effort, compiles) is not Scope.LOOPS
     return Depth.QUICK if chooses and is_worthwhile else None
 
 

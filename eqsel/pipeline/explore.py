@@ -147,9 +147,10 @@ def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
             each.stop = each.stop or snapshot.stop
             spellings = [spelled for program in programs for spelled in spellings_of(program)]
             each.loaded.update(spellings)
-            before = [view.total(each.best(view)) for view in each.views]
+            is_last = finished == rounds(each.is_deep)
+            before = [] if is_last else [view.total(each.best(view)) for view in each.views]
             _extract(each, snapshot, programs, spellings, tools)
-            if finished == rounds(each.is_deep):
+            if is_last:
                 continue
             leads = _search(each, tools)
             for view, cost in zip(each.views, before, strict=True):

@@ -8,12 +8,12 @@ from dataclasses import astuple, replace
 from eqsel.ir.module import Function, Module
 from eqsel.ir.render import show
 from eqsel.ir.slices import Site, Slice
-from eqsel.ir.slicing import find_sites
+from eqsel.ir.slicing import Scope, find_sites
 from eqsel.ir.terms import substitute, variable
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.options import Options
 from eqsel.pipeline.bench import Bench
-from eqsel.pipeline.budget import MOST_SLICES, Depth, depth_of, is_worth_editing_across
+from eqsel.pipeline.budget import MOST_SLICES, Depth, depth_of, is_worth_editing_across, scope_of
 from eqsel.pipeline.explore import Exploration, explore
 from eqsel.pipeline.later_uses import settle_later_uses
 from eqsel.pipeline.phis import fold_into_phis
@@ -37,23 +37,19 @@ def work_for(
 def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Exploration]:
     """Give each function its sites; equal slices share one exploration."""
     explorations: dict[object, Exploration] = {}
-    sites_of: dict[Function, list[Site]] = {}
+    sites_of: dict[tuple[Function, Scope], list[Site]] = {}
     for work in works:
         function, result = work.function, work.result
         if module.shadows_a_type(function):
             result.skipped = "a value in it has the name of a type"
             continue
-        if function not in sites_of:
-            sites_of[function] = find_sites(module, function)
+        effort, compiles = tools.options.effort, not work.model.is_canonical
+        scope = scope_of(work.size, effort, compiles)
+        if (function, scope) not in sites_of:
+            sites_of[function, scope] = find_sites(module, function, scope)
         distinct: set[Slice] = set()
-        for site in sites_of[function]:
-            depth = depth_of(
-                site,
-                work.size,
-                len(function.blocks),
-                tools.options.effort,
-                not work.model.is_canonical,
-            )
+        for site in sites_of[function, scope]:
+            depth = depth_of(site, work.size, len(function.blocks), effort, compiles)
             if depth is None or (len(distinct) >= MOST_SLICES and site.slice not in distinct):
                 continue
             distinct.add(site.slice)

@@ -131,6 +131,7 @@ def _shuffle_word(term: Term) -> str:
     return "shufflevector.permute" if one_source else "shufflevector"
 
 
+@lru_cache(maxsize=1 << 15)
 def operand_words(term: Term) -> Words:
     op = term.op
     if op == "const":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from itertools import product
 from operator import le
+from typing import NamedTuple
 
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
@@ -24,6 +25,14 @@ from eqsel.targets.rows import Row, Signature, look_up, parse_row
 
 _TESTS = (*INTEGER_TESTS, "fcmp")
 _ONE_INSTRUCTION = Cost(1, 1, 0.5)
+_IN_FLAGS_OR_IMMEDIATE = ("const", *COMPARISONS)
+
+
+class _Fit(NamedTuple):
+    step: int  # -1 if the form has the operands the other way round
+    words: Words
+    cost: Cost
+    is_choice: bool  # whether its first operand is a condition, which stays in the flags
 
 
 class PriceList:
@@ -37,6 +46,7 @@ class PriceList:
         for form in texts:
             self._learn(form)
         self._entries: dict[tuple[str, Signature], Cost | None] = {}
+        self._fitting: dict[Hashable, list[_Fit]] = {}
         self._known: dict[Hashable, Cost] = {}
 
     def add(self, form: str, row: Row) -> None:
@@ -44,6 +54,7 @@ class PriceList:
         self.rows[form] = row
         self._learn(form)
         self._entries.clear()
+        self._fitting.clear()
         self._known.clear()
 
     def _learn(self, form: str) -> None:
@@ -106,30 +117,53 @@ class PriceList:
         """The lowest price among the forms that fit and that no other form refines."""
         if not (vocabulary := self._vocabulary.get(head)):
             return None
+        described = tuple([operand_words(arg) for arg in operands])
+        first = operands[0]
+        tested = first.args[0].type if len(signature) == 2 and first.op in COMPARISONS else None
+        key = (head, described, signature, tested)
+        if (fitting := self._fitting.get(key)) is None:
+            fitting = self._fitting[key] = self._find_fitting(vocabulary, *key)
+        costs = []
+        for step, words, cost, is_choice in fitting:
+            for operand, word in zip(operands[::step], words, strict=True) if charge else ():
+                if operand.op in _IN_FLAGS_OR_IMMEDIATE:
+                    cost = cost.plus(self._unpaid(operand, word, is_choice))
+                is_choice = False
+            costs.append(cost)
+        return min(costs, default=None)
+
+    def _find_fitting(
+        self,
+        vocabulary: tuple[set[str], ...],
+        head: str,
+        described: tuple[Words, ...],
+        signature: Signature,
+        tested: Type | None,
+    ) -> list[_Fit]:
         operator = OPERATORS.get(head)
-        matches: list[tuple[list[int], Cost]] = []
+        forms = []
         for step in (1, -1) if operator and operator.commutative else (1,):
-            order = operands[::step]
             usable = [
-                [ranked for ranked in enumerate((*operand_words(arg), "x")) if ranked[1] in known]
-                for arg, known in zip(order, vocabulary, strict=True)
+                [ranked for ranked in enumerate((*words, "x")) if ranked[1] in known]
+                for words, known in zip(described[::step], vocabulary, strict=True)
             ]
             for choice in product(*usable):
-                words = [word for _, word in choice]
-                typed = signature
-                if len(typed) == 2 and words[0] in _TESTS:
-                    typed = (_priced_as(order[0].args[0].type), typed[1])
-                if (cost := self._entry(" ".join([head, *words]), typed)) is None:
-                    continue
-                for place, word in enumerate(words if charge else ()):
-                    chooses = not place and head.startswith("select") and typed[0].bits > 1
-                    cost = cost.plus(self._unpaid(order[place], word, chooses))
-                matches.append(([rank for rank, _ in choice[::step]], cost))
-
-        def is_refined(ranks: list[int]) -> bool:
-            return any(other != ranks and all(map(le, other, ranks)) for other, _ in matches)
-
-        return min((cost for ranks, cost in matches if not is_refined(ranks)), default=None)
+                ranks, words = zip(*choice, strict=True)
+                if (form := f"{head} {' '.join(words)}") in self._texts or form in self.rows:
+                    forms.append((ranks[::step], step, words, form))
+        fitting: list[_Fit] = []
+        taken: list[tuple[int, ...]] = []
+        for ranks, step, words, form in sorted(forms):  # a form comes after all that refine it
+            if any(other != ranks and all(map(le, other, ranks)) for other in taken):
+                continue
+            typed = (
+                (_priced_as(tested), signature[1]) if tested and words[0] in _TESTS else signature
+            )
+            if (cost := self._entry(form, typed)) is not None:
+                taken.append(ranks)
+                is_choice = head.startswith("select") and typed[0].bits > 1
+                fitting.append(_Fit(step, words, cost, is_choice))
+        return fitting
 
     def _unpaid(self, operand: Term, word: str, is_condition: bool) -> Cost:
         """What `operand` needs that a form which calls it `word` has not allowed for."""

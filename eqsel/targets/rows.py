@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from eqsel.ir.types import Type, parse_type
 from eqsel.targets.cost import Cost
@@ -13,6 +13,7 @@ Signature = tuple[Type, ...]  # one type, or a conversion's source and result
 Row = dict[Signature, Cost]
 
 _TYPE = re.compile(r"(?:v([1-9][0-9]{0,3}))?(i[1-9][0-9]{0,5}|f16|f32|f64|f128)")
+_FIGURE = re.compile(r"[0-9]+(\.[0-9]+)?")
 _FLOATS = {"f16": "half", "f32": "float", "f64": "double", "f128": "fp128"}
 _MOST = 1e6
 
@@ -35,7 +36,7 @@ def signature_name(signature: Signature) -> str:
 def parse_figures(words: list[str]) -> list[float]:
     figures = []
     for word in words:
-        if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", word) or float(word) > _MOST:
+        if not _FIGURE.fullmatch(word) or float(word) > _MOST:
             raise ValueError(f"`{word}` is not a number from 0 to {_MOST:.0f}")
         figures.append(float(word))
     return figures
@@ -45,11 +46,16 @@ def parse_row(text: str) -> Row:
     """A later entry for a type replaces an earlier one."""
     row: Row = {}
     for entry in text.split("|"):
-        types, _, figures = (part.split() for part in entry.partition(":"))
-        if not types or len(figures) != 3:
-            raise ValueError(f"`{entry.strip()}` is not `TYPES: SIZE LATENCY THROUGHPUT`")
-        row.update(dict.fromkeys(map(parse_signature, types), Cost(*parse_figures(figures))))
+        row.update(_parse_entry(entry.strip()))
     return row
+
+
+@lru_cache(maxsize=1 << 13)
+def _parse_entry(entry: str) -> Row:
+    types, _, figures = (part.split() for part in entry.partition(":"))
+    if not types or len(figures) != 3:
+        raise ValueError(f"`{entry}` is not `TYPES: SIZE LATENCY THROUGHPUT`")
+    return dict.fromkeys(map(parse_signature, types), Cost(*parse_figures(figures)))
 
 
 def format_row(row: Row) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Literal, NamedTuple
 
+Role = Literal["", "copy", "branch", "call", "return", "partial"]
 FLAGS = "flags"
 _OPERAND = re.compile(r"(?:[^,(\[{]|[(\[{][^)\]}]*[)\]}])+")
 
@@ -15,7 +16,7 @@ class Step(NamedTuple):
     reads: tuple[str, ...]  # registers, each under the name of its widest form
     writes: tuple[str, ...]
     address: tuple[str, ...] = ()  # the registers that its memory operand reads
-    role: Literal["", "copy", "branch", "call", "return", "partial"] = ""
+    role: Role = ""
 
 
 def split_instruction(line: str) -> tuple[str, list[str]]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from eqsel.backend.syntax.step import FLAGS, Step, split_instruction
+from eqsel.backend.syntax.step import FLAGS, Role, Step, split_instruction
 
 _REGISTER = re.compile(r"%(\w+)")
+_PREFIX = re.compile(r"^\s*(rep|lock|notrack)[\s;]+(?=\w)")
 _NO_DESTINATION = re.compile(
     r"(cmp|test|bt|push|i?div|mul|call|ret)[bwlq]?$|v?u?comis|v?ptest|vtest|k(or)?test|j|nop"
 )
@@ -40,10 +41,12 @@ def _widest(name: str) -> str:
     return name
 
 
-def _registers(operand: str) -> list[str]:
-    return [_widest(name) for name in _REGISTER.findall(operand) if name != "rip"]
+@lru_cache(maxsize=1 << 12)
+def _registers(operand: str) -> tuple[str, ...]:
+    return tuple(_widest(name) for name in _REGISTER.findall(operand) if name != "rip")
 
 
+@lru_cache(maxsize=1 << 12)
 def _kind(operand: str) -> str:
     operand = operand.lstrip("*")
     if "(" in operand or ":" in operand:
@@ -62,7 +65,7 @@ def _address_kind(operand: str) -> str:
 
 @lru_cache(maxsize=1 << 15)
 def read(line: str) -> Step:
-    mnemonic, operands = split_instruction(re.sub(r"^\s*(rep|lock|notrack)[\s;]+(?=\w)", "", line))
+    mnemonic, operands = split_instruction(_PREFIX.sub("", line))
     kinds = [_kind(operand) for operand in operands]
     if mnemonic.startswith("lea") and operands:
         kinds[0] = _address_kind(operands[0])
@@ -70,7 +73,7 @@ def read(line: str) -> Step:
     address: list[str] = []
     for operand, kind in zip(operands, kinds, strict=True):
         (address if kind == "m" else reads).extend(_registers(operand))
-    step = Step(line, "", (), (), tuple(address))
+    role: Role = ""
     writes: list[str] = []
     if mnemonic in _SIGN_EXTENSIONS:
         reads, writes = ["a"], [_SIGN_EXTENSIONS[mnemonic]]
@@ -89,16 +92,16 @@ def read(line: str) -> Step:
         if len(operands) > 1 and operands[0] == operands[1] and _IDIOM.match(mnemonic):
             reads, kinds = [], [*kinds, "same"]
         if _COPY.match(mnemonic) and kinds[0] == kinds[1] and not mask:
-            step = step._replace(role="copy")
+            role = "copy"
         elif _NARROW.match(operands[-1]):
-            step = step._replace(role="partial")
+            role = "partial"
     if mnemonic.startswith(("push", "pop")) and "cnt" not in mnemonic:
         reads, writes = [*reads, "sp"], [*writes, "sp"]
     elif mnemonic.startswith(("call", "ret")):
-        step = step._replace(role="call" if mnemonic[0] == "c" else "return")
+        role = "call" if mnemonic[0] == "c" else "return"
     elif mnemonic[0] == "j":
-        step = step._replace(role="branch")
+        role = "branch"
     reads += [FLAGS] if _READS_FLAGS.match(mnemonic) else []
     writes += [FLAGS] if _WRITES_FLAGS.match(mnemonic) else []
     key = f"{mnemonic}:{','.join(kinds)}"
-    return step._replace(key=key, reads=tuple(reads), writes=tuple(writes))
+    return Step(line, key, tuple(reads), tuple(writes), tuple(address), role)
