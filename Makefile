@@ -32,7 +32,6 @@ $(VENV)/.has-demo: pyproject.toml | $(BIN)/pip
 
 $(VENV)/.has-test: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[test,dask]'
-	@$(BIN)/python -m compileall -q eqsel
 	@touch $@
 
 $(VENV)/.has-lint: pyproject.toml | $(BIN)/pip
@@ -45,6 +44,7 @@ MODULES := $(STB:%=build/benchmark/stb_%.ll) build/benchmark/json.ll
 
 benchmark: $(VENV)/.has-demo $(MODULES)
 	@$(BIN)/python -m compileall -q eqsel
+	@$(BIN)/python -m eqsel.egraph.rulebook
 	$(BIN)/eqsel benchmark build/benchmark
 
 build/benchmark/stb_%.ll:

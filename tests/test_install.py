@@ -7,6 +7,8 @@ import sysconfig
 import pytest
 from commands import ROOT, TRIPLE, improvable, needs, run
 
+from eqsel.egraph.rulebook import PREBUILT
+
 pytest.importorskip("hatchling", reason="needs the test extra")
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
@@ -16,8 +18,9 @@ OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 def sources(tmp_path):
     copy = tmp_path / "sources"
     for folder in ("eqsel", "rulesets"):
-        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for file in ("pyproject.toml", "README.md", ".gitignore"):
+        built = shutil.ignore_patterns("__pycache__", PREBUILT.name)
+        shutil.copytree(ROOT / folder, copy / folder, ignore=built)
+    for file in ("pyproject.toml", "hatch_build.py", "README.md", ".gitignore"):
         shutil.copy(ROOT / file, copy)
     return copy
 
@@ -33,6 +36,12 @@ def check_installing(requirement, tmp_path):
     done = run(*command, stdin=TRIPLE + improvable(), env=environment, cwd=tmp_path, check=0)
     assert "lshr" in done.out
     assert "udiv" not in done.out
+    program = (
+        "import sys; from eqsel.egraph.rulebook import load_rulebook; "
+        "print(len(load_rulebook(['default']).rules) > 0, 'eqsel.rules.parser' in sys.modules)"
+    )
+    loaded = run(sys.executable, "-S", "-c", program, env=environment, cwd=tmp_path, check=0)
+    assert loaded.out.split() == ["True", "False"]
     assert (target / "eqsel/py.typed").exists()
     shipped = {path.name for path in (target / "eqsel/rulesets").iterdir()}
     assert shipped == {path.name for path in (ROOT / "rulesets").iterdir()}

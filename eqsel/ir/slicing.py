@@ -11,12 +11,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import partial
 
 from eqsel.ir.constants import parse_constant
 from eqsel.ir.decode import Operand, Operation
 from eqsel.ir.facts import Condition, Facts
-from eqsel.ir.module import Function, Module
+from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.slices import Site, Slice, is_plain_store_of, without_flags
 from eqsel.ir.terms import Term, postorder, variable
 from eqsel.ir.values import Values
@@ -24,6 +23,7 @@ from eqsel.ir.values import Values
 MOST_MEMBERS = 32
 # In a function up to this size every modelled instruction belongs to a slice.
 SMALL_FUNCTION = 80
+TIGHT_LOOP = 40  # instructions
 _USER_DEPTH, _OPERAND_DEPTH, _STAYING_DEPTH = 2, 4, 2
 _MOST_FACTS = 4
 _CHOICE = re.compile(
@@ -36,7 +36,7 @@ _CHOOSING_OPCODES = {"select", "and", "or", "xor", "sext", "zext", "ashr", "lshr
 class Scope(Enum):
     ALL = auto()
     CHOICES = auto()  # only the slices in sight of a choice
-    LOOPS = auto()  # and of those, only the ones around a choice in a loop
+    TIGHT_LOOPS = auto()  # and of those, only the ones whose choice is in a short loop
 
 
 @dataclass(eq=False)
@@ -55,13 +55,12 @@ def may_have_slices(function: Function) -> bool:
 def find_sites(module: Module, function: Function, scope: Scope = Scope.ALL) -> list[Site]:
     values = Values(module, function)
     facts = Facts(values)
+    blocks = _in_tight_loops(values) if scope is Scope.TIGHT_LOOPS else values.cfg.order
     choices = {
-        name
-        for name, block in values.block_of.items()
-        if values.instructions[name].opcode in _CHOOSING_OPCODES
-        and (scope is not Scope.LOOPS or values.loops.depth(block))
-        and _is_choice(values, name)
-        and name in values.users
+        each.name
+        for block in blocks
+        for each in values.blocks[block].instructions
+        if _is_choice(values, each) and each.name in values.users
     }
     if scope is not Scope.ALL and not choices:
         return []
@@ -78,7 +77,7 @@ def later_views(module: Module, function: Function) -> Iterator[tuple[Site, list
     """Each choice as a later block sees it after a branch, with the blocks that one dominates."""
     values = Values(module, function)
     facts = Facts(values)
-    for name in filter(partial(_is_choice, values), values.instructions):
+    for name in (name for name, each in values.instructions.items() if _is_choice(values, each)):
         users = {values.home(user) for user in values.users.get(name, ())}
         for block in (block for block in values.cfg.order if block in users):
             conditions = facts.on_entry(block)
@@ -92,9 +91,19 @@ def later_views(module: Module, function: Function) -> Iterator[tuple[Site, list
                     )
 
 
-def _is_choice(values: Values, name: str) -> bool:
-    instruction = values.instructions[name]
-    if not _CHOICE.search(f"= {instruction.text}") or not (operation := values.operation(name)):
+def _in_tight_loops(values: Values) -> set[str]:
+    return {
+        block
+        for loop in values.loops.loops
+        if sum(len(values.blocks[name].instructions) for name in loop.blocks) <= TIGHT_LOOP
+        for block in loop.blocks
+    }
+
+
+def _is_choice(values: Values, instruction: Instruction) -> bool:
+    if instruction.opcode not in _CHOOSING_OPCODES or not _CHOICE.search(f"= {instruction.text}"):
+        return False
+    if not (operation := values.operation(instruction.name)):
         return False
     if operation.op in ("ashr", "lshr"):
         amount = parse_constant(*operation.operands[1])

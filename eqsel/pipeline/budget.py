@@ -48,7 +48,7 @@ def scope_of(size: int, effort: str, compiles: bool) -> Scope:
     if effort == "high" or size <= TINY_FUNCTION:
         return Scope.ALL
     # Compiling a large function twice pays only for code that runs often.
-    return Scope.LOOPS if size > LARGE_FUNCTION and compiles else Scope.CHOICES
+    return Scope.TIGHT_LOOPS if size > LARGE_FUNCTION and compiles else Scope.CHOICES
 
 
 def depth_of(site: Site, size: int, blocks: int, effort: str, compiles: bool) -> Depth | None:
@@ -64,13 +64,13 @@ def depth_of(site: Site, size: int, blocks: int, effort: str, compiles: bool) ->
         return Depth.SEARCH
     if size <= TINY_FUNCTION or (size <= SMALL_FUNCTION and chooses):
         return Depth.RIVALS
-    is_worthwhile = site.loop_depth or scope_of(size, effort, compiles) is not Scope.LOOPS
+    is_worthwhile = site.loop_depth or scope_of(size, effort, compiles) is not Scope.TIGHT_LOOPS
     return Depth.QUICK if chooses and is_worthwhile else None
 
 
 def graph_bounds(deep: bool, effort: str) -> tuple[int, int]:
     """The most iterations for one slice, and the number of nodes past which it stops growing."""
-    return (9, 2000) if effort == "high" else (6, 400) if deep else (3, 150)
+    return (9, 2000) if effort == "high" else (5, 300) if deep else (3, 100)
 
 
 def rounds(deep: bool) -> int:
@@ -83,10 +83,12 @@ def rival_count(deep: bool, sites: int) -> int:
     return 3 if not deep else 10 if sites <= 2 else 4
 
 
-def proof_efforts(piece: Slice, deep: bool, effort: str) -> Sequence[float]:
+def proof_efforts(piece: Slice, deep: bool, is_tie: bool, effort: str) -> Sequence[float]:
     """The solver's allowance for each candidate in turn; later ones are not tried."""
     if effort == "high":
         return (8, 8, 2, 2)
+    if is_tie:  # the IR would be tidier, but the code no better
+        return (0.2, 0.2) if deep else (0.05,)
     if not deep:
         return (0.2, 0.2)
     operations = [term for term in postorder(piece.roots) if term.args]

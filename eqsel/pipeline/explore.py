@@ -24,7 +24,7 @@ from eqsel.targets.model import CANONICAL, CpuModel
 
 _PROGRESS = 0.01  # the least gain that is worth another round: one IR instruction
 _NOTICEABLE = 0.25  # a smaller gain is within the model's error
-_RIVAL_MARGIN = 2.5  # how much dearer than the best a form may be and still go to the back end
+_RIVAL_MARGIN = 1.5  # how much dearer than the best a form may be and still go to the back end
 _MOST_RIVALS = 10
 _MOST_RELOADED = 4
 _MOST_CARRIED_OVER = 60
@@ -218,4 +218,5 @@ def _search(each: Exploration, tools: Tools) -> list[Program]:
             each.favourites += [program, settled]
         ranked = sorted((p for p in programs if p in each.found), key=plain.order)
         leads = [*ranked[:1], *leads, *ranked[1:]]
-    return leads
+    least = min(map(plain.total, each.loaded))
+    return [lead for lead in leads if plain.total(lead) < least - _PROGRESS]

@@ -119,14 +119,14 @@ class Selector:
     def _prove_first(self, contest: Contest, attempt: int) -> None:
         """Replace the leading candidate with its proved form, which may rank lower."""
         candidate, piece = contest.candidates.pop(0), contest.site.slice
-        efforts = proof_efforts(piece, contest.exploration.is_deep, self.tools.options.effort)
+        is_deep, is_tie = contest.exploration.is_deep, not contest.gains[candidate]
+        efforts = proof_efforts(piece, is_deep, is_tie, self.tools.options.effort)
         key = (piece, candidate)
         if key not in self._proved:
-            repairer = Repairer(self.tools.prover, piece, efforts[attempt])
+            repairer = Repairer(self.tools.prover, piece, efforts[min(attempt, len(efforts) - 1)])
             self._proved[key] = repairer.prove(candidate)
             self._undecided.update([piece] * repairer.gave_up)
-        gives_up = piece in self._undecided and (attempt or not contest.exploration.is_deep)
-        if gives_up or attempt + 1 == len(efforts):
+        if piece in self._undecided or attempt + 1 >= len(efforts):
             contest.candidates = [each for each in contest.candidates if each in contest.proved]
         if (program := self._proved[key]) is None:
             contest.verdicts[candidate] = "not proved"
@@ -180,7 +180,7 @@ class Selector:
             wins_a_tie = views[0].total(program) < views[0].total(site.slice.roots) - _CLEAR_GAIN
         if verdict == "better" or (verdict == "same" and wins_a_tie):
             saved = before.instructions - after.instructions + 4 * (before.divides - after.divides)
-            contest.gains[program] = max(saved, 0.3)
+            contest.gains[program] = max(saved, 0.3) if verdict == "better" else 0
             # One more proof is worth it only for better code, or to be rid of a freeze.
             bonus = 0.5 * (program in contest.proved)
             return (*machine_rank(after, work.objective), plain.total(program) - bonus)

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 Program = tuple[Term, ...]
 
-_MOST_TARGETS, _MOST_PROOFS, _MOST_RIVALS = 24, 24, 5
-_MOST_ROOMY_GOALS, _LEAST_ROWS = 3, 8
+_MOST_TARGETS, _MOST_PROOFS, _MOST_RIVALS = 10, 24, 5
+_MOST_ROOMY_GOALS, _LEAST_ROWS = 1, 8
 
 
 def improve(piece: Slice, start: Program, prover: Prover) -> list[Program]:
@@ -115,6 +115,6 @@ class _Improver:
                     {t: found[twin] for t, twin in defined.items() if twin in found}
                 )
             if not verdict.proved:
-                self.proofs += _MOST_PROOFS // 2 * (verdict.status == "undecided")
+                self.proofs += _MOST_PROOFS * (verdict.status == "undecided")
                 return False
         return True

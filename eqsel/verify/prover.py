@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from eqsel.ir.operators import can_trap
-from eqsel.ir.terms import Term, constant, postorder
+from eqsel.ir.terms import Term, constant, postorder, substitute
 from eqsel.verify.lanes import lane_input, single_lanes
 from eqsel.verify.programs import Claim, Program, undef_sensitive_inputs, unfolded_size
 from eqsel.verify.refinement import decide
@@ -31,6 +31,7 @@ class Prover:
         self.big_endian = big_endian
         self._smt = Smt()
         self._verdicts: dict[tuple[object, ...], Verdict] = {}
+        self._hold_for_poison: set[Claim] = set()  # but were not proved for undef
 
     def refines(
         self,
@@ -60,8 +61,11 @@ class Prover:
         claim = Claim(
             Program(source), Program(target), tuple(facts), trapping, tuple(poison_implies)
         )
+        if self._only_adds_freezes(claim):
+            return PROVED
         if general := generalize(claim):
             verdict = self._prove(general.claim, undef, effort, general.steady)
+            self._note(claim, verdict)
             if verdict.proved:
                 return verdict
             if verdict.undef_inputs:
@@ -71,7 +75,27 @@ class Prover:
                     return Verdict("undecided", _NOT_FOR_UNDEF, undef_inputs=tuple(culprits))
             elif verdict.status == "undecided" and effort < _THOROUGH_EFFORT:
                 return Verdict("undecided", verdict.reason)
-        return self._prove(claim, undef, effort)
+        verdict = self._prove(claim, undef, effort)
+        self._note(claim, verdict)
+        return verdict
+
+    def _note(self, claim: Claim, verdict: Verdict) -> None:
+        if verdict.undef_inputs:
+            self._hold_for_poison.add(claim)
+
+    def _only_adds_freezes(self, claim: Claim) -> bool:
+        """Whether it is a claim that held for poison, now with all that undef could upset frozen.
+
+        A frozen input refines the input, so the proof for poison carries over.
+        """
+        freezes = [term for term in claim.terms if term.op == "freeze"]
+        if not freezes or any(term.args[0].op != "input" for term in freezes):
+            return False
+        if any(term.op == "freeze" for term in (*claim.source.terms, *claim.context)):
+            return False
+        (thawed,) = substitute([claim.target.result], {term: term.args[0] for term in freezes})
+        is_known = replace(claim, target=Program(thawed)) in self._hold_for_poison
+        return is_known and not undef_sensitive_inputs(claim)
 
     def _prove(
         self, claim: Claim, undef: bool, effort: float, steady: Collection[Term] = ()
@@ -104,6 +128,7 @@ class Prover:
         if key not in self._verdicts:
             if len(self._verdicts) >= _MOST_REMEMBERED:
                 self._verdicts.clear()
+                self._hold_for_poison.clear()
             self._smt.budget = int(_BUDGET * effort)
             self._verdicts[key] = self._by_lanes(claim, undef, partly, effort >= _THOROUGH_EFFORT)
         return self._verdicts[key]
