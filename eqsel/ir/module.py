@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from eqsel.ir.lexing import (
@@ -106,7 +107,7 @@ class Parameter:
 
 
 class Function:
-    """A definition. Its body is parsed on first use of `blocks`, and printed from them after."""
+    """A definition. Its body is parsed on first use of `blocks`, and printed anew if edited."""
 
     def __init__(self, source: str) -> None:
         self.source = source  # as it was read
@@ -116,6 +117,7 @@ class Function:
         self.name = match[1]  # without `@`, and quoted where LLVM quotes it
         self._signature = split_words(self.header[match.end() - 1 :])
         self._taken: set[str] | None = None
+        self._as_parsed: list[object] = []
 
     def __repr__(self) -> str:
         return f"<function @{self.name}>"
@@ -138,7 +140,9 @@ class Function:
     @cached_property
     def blocks(self) -> list[Block]:
         numbered = sum(parameter.name[1:].isdigit() for parameter in self.parameters)
-        return _parse_body(self.source, f"%{numbered}")
+        blocks = _parse_body(self.source, f"%{numbered}")
+        self._as_parsed = _outline(blocks)
+        return blocks
 
     def instructions(self) -> Iterator[Instruction]:
         for block in self.blocks:
@@ -146,9 +150,9 @@ class Function:
 
     def copy(self) -> Function:
         """A function that can be edited without changing this one."""
-        twin = Function(self.source)
-        twin.header = self.header
-        twin.blocks = [replace(block, instructions=block.instructions[:]) for block in self.blocks]
+        blocks = [Block(block.name, block.instructions[:]) for block in self.blocks]
+        twin = copy(self)
+        twin.blocks, twin._taken = blocks, None
         return twin
 
     def fresh_name(self, stem: str) -> str:
@@ -173,8 +177,8 @@ class Function:
             block.instructions = [instruction.renamed(names) for instruction in block.instructions]
 
     def text(self) -> str:
-        if "blocks" not in self.__dict__:
-            return self.source
+        if "blocks" not in self.__dict__ or _outline(self.blocks) == self._as_parsed:
+            return self.header + self.source[self.source.index("\n") :]
         lines = [self.header]
         for block in self.blocks:
             if block is not self.blocks[0]:
@@ -182,9 +186,15 @@ class Function:
             elif not block.name[1:].isdigit():
                 lines.append(f"{block.name[1:]}:")
             for instruction in block.instructions:
-                lines += [f"    {record}" for record in instruction.records]
-                lines.append(f"  {instruction!r}")
+                if instruction.records:
+                    lines += [f"    {record}" for record in instruction.records]
+                name, text = instruction.name, instruction.text
+                lines.append(f"  {name} = {text}" if name else f"  {text}")
         return "\n".join([*lines, "}\n"])
+
+
+def _outline(blocks: list[Block]) -> list[object]:
+    return [(block.name, *block.instructions) for block in blocks]
 
 
 def _parse_body(source: str, entry: str) -> list[Block]:

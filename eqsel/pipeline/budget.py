@@ -68,9 +68,12 @@ def depth_of(site: Site, size: int, blocks: int, effort: str, compiles: bool) ->
     return Depth.QUICK if chooses and is_worthwhile else None
 
 
-def graph_bounds(deep: bool, effort: str) -> tuple[int, int]:
+def graph_bounds(deep: bool, effort: str, is_repeat: bool = False) -> tuple[int, int]:
     """The most iterations for one slice, and the number of nodes past which it stops growing."""
-    return (9, 2000) if effort == "high" else (5, 300) if deep else (3, 100)
+    if effort == "high":
+        return 9, 2000
+    # A slice comes round again only after it got cheaper, so there may be more to find.
+    return (6, 400) if is_repeat else (5, 300) if deep else (3, 100)
 
 
 def rounds(deep: bool) -> int:
@@ -88,7 +91,7 @@ def proof_efforts(piece: Slice, deep: bool, is_tie: bool, effort: str) -> Sequen
     if effort == "high":
         return (8, 8, 2, 2)
     if is_tie:  # the IR would be tidier, but the code no better
-        return (0.2, 0.2) if deep else (0.05,)
+        return (1,) if deep else (0.05,)
     if not deep:
         return (0.2, 0.2)
     operations = [term for term in postorder(piece.roots) if term.args]
@@ -96,7 +99,7 @@ def proof_efforts(piece: Slice, deep: bool, is_tie: bool, effort: str) -> Sequen
     if len(operations) <= 4 and names & _FLOAT_EXTREMES and "fpext" not in names:
         return (20, 0.4)  # every way in which a NaN can get through has to be matched
     is_hard = any(_ARITHMETIC.fullmatch(term.op) for term in operations)
-    return (4 if len(operations) <= (5 if is_hard else 30) else 0.6, 0.4, 0.4, 0.4)
+    return (4 if len(operations) <= (5 if is_hard else 30) else 0.4, 0.4, 0.4, 0.4)
 
 
 def is_worth_editing_across(size: int, effort: str) -> bool:

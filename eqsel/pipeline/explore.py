@@ -136,8 +136,9 @@ def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
     finished = 0
     while pending:
         finished += 1
+        effort, is_repeat = tools.options.effort, finished > 1
         problems = {
-            each: problem_of(each.slice, programs, graph_bounds(each.is_deep, tools.options.effort))
+            each: problem_of(each.slice, programs, graph_bounds(each.is_deep, effort, is_repeat))
             for each, programs in pending.items()
         }
         snapshots = tools.saturate(problems.values())

@@ -107,6 +107,8 @@ class Selector:
         if not contest.candidates:
             return None
         contest.verdicts[contest.candidates[0]] = "chosen"
+        if not contest.exploration.is_deep and not contest.work.model.is_canonical:
+            return contest.candidates[0]  # it has the flags that shape the machine code
         repairer = Repairer(self.tools.prover, contest.site.slice)
         return repairer.with_flags_that_hold(contest.candidates[0])
 

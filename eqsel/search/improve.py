@@ -108,7 +108,7 @@ class _Improver:
                 continue
             self.proofs += 1
             verdict = self.prover.refines(
-                old, new, terms[2 * count :], executed=terms[:index], effort=0.25
+                old, new, terms[2 * count :], executed=terms[:index], effort=0.15
             )
             if found := verdict.counterexample:
                 self.simulation.learn(

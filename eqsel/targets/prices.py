@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from itertools import product
 from operator import le
 from typing import NamedTuple
 
@@ -41,8 +40,7 @@ class PriceList:
     def __init__(self, texts: Mapping[str, str], vector_bits: int) -> None:
         self._texts, self._vector_bits = texts, vector_bits
         self.rows: dict[str, Row] = {}
-        # For each operator, the words that its forms have at each operand.
-        self._vocabulary: dict[str, tuple[set[str], ...]] = {}
+        self._beginnings: set[str] = set()  # each form's first word, first two words, and so on
         for form in texts:
             self._learn(form)
         self._entries: dict[tuple[str, Signature], Cost | None] = {}
@@ -58,11 +56,9 @@ class PriceList:
         self._known.clear()
 
     def _learn(self, form: str) -> None:
-        head, *words = form.split()
-        if head not in self._vocabulary:
-            self._vocabulary[head] = tuple(set() for _ in words)
-        for known, word in zip(self._vocabulary[head], words, strict=True):
-            known.add(word)
+        while form and form not in self._beginnings:
+            self._beginnings.add(form)
+            form = form.rpartition(" ")[0]
 
     def price(self, term: Term) -> Cost:
         args = term.args
@@ -115,14 +111,14 @@ class PriceList:
         self, head: str, operands: tuple[Term, ...], signature: Signature, charge: bool = True
     ) -> Cost | None:
         """The lowest price among the forms that fit and that no other form refines."""
-        if not (vocabulary := self._vocabulary.get(head)):
+        if head not in self._beginnings:
             return None
         described = tuple([operand_words(arg) for arg in operands])
         first = operands[0]
         tested = first.args[0].type if len(signature) == 2 and first.op in COMPARISONS else None
         key = (head, described, signature, tested)
         if (fitting := self._fitting.get(key)) is None:
-            fitting = self._fitting[key] = self._find_fitting(vocabulary, *key)
+            fitting = self._fitting[key] = self._find_fitting(*key)
         costs = []
         for step, words, cost, is_choice in fitting:
             for operand, word in zip(operands[::step], words, strict=True) if charge else ():
@@ -133,29 +129,26 @@ class PriceList:
         return min(costs, default=None)
 
     def _find_fitting(
-        self,
-        vocabulary: tuple[set[str], ...],
-        head: str,
-        described: tuple[Words, ...],
-        signature: Signature,
-        tested: Type | None,
+        self, head: str, described: tuple[Words, ...], signature: Signature, tested: Type | None
     ) -> list[_Fit]:
         operator = OPERATORS.get(head)
         forms = []
         for step in (1, -1) if operator and operator.commutative else (1,):
-            usable = [
-                [ranked for ranked in enumerate((*words, "x")) if ranked[1] in known]
-                for words, known in zip(described[::step], vocabulary, strict=True)
-            ]
-            for choice in product(*usable):
-                ranks, words = zip(*choice, strict=True)
-                if (form := f"{head} {' '.join(words)}") in self._texts or form in self.rows:
-                    forms.append((ranks[::step], step, words, form))
+            begun: list[tuple[tuple[int, ...], str]] = [((), head)]
+            for words in described[::step]:
+                begun = [
+                    ((*ranks, rank), longer)
+                    for ranks, form in begun
+                    for rank, word in enumerate((*words, "x"))
+                    if (longer := f"{form} {word}") in self._beginnings
+                ]
+            forms += [(ranks[::step], step, form) for ranks, form in begun]
         fitting: list[_Fit] = []
         taken: list[tuple[int, ...]] = []
-        for ranks, step, words, form in sorted(forms):  # a form comes after all that refine it
+        for ranks, step, form in sorted(forms):  # a form comes after all that refine it
             if any(other != ranks and all(map(le, other, ranks)) for other in taken):
                 continue
+            words = tuple(form.split()[1:])
             typed = (
                 (_priced_as(tested), signature[1]) if tested and words[0] in _TESTS else signature
             )
