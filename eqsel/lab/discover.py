@@ -23,6 +23,7 @@ from eqsel.lab.discover_rules import GeneralRule, generalize
 from eqsel.lab.discover_windows import Window, count_operations, is_choice, outline, windows
 from eqsel.lab.rules_trial import Specimen, WatchedTools
 from eqsel.options import Options
+from eqsel.pipeline.budget import Depth
 from eqsel.pipeline.explore import Exploration, explore
 from eqsel.pipeline.expressions import attach_sites
 from eqsel.pipeline.tools import Tools
@@ -50,8 +51,8 @@ class _Subject:
     sites: int = 0
     programs: list[Program] = field(default_factory=list)
 
-    def exploration(self, piece: Slice, thorough: bool) -> Exploration:
-        return Exploration(piece, self.model, self.objective, thorough)
+    def exploration(self, piece: Slice, depth: Depth) -> Exploration:
+        return Exploration(piece, self.model, self.objective, depth)
 
 
 class _Use(NamedTuple):
@@ -150,7 +151,7 @@ class Discovery:
             if self._is_late():
                 return
             batch = subjects[start : start + _SLICES_AT_A_TIME]
-            explorations = [each.exploration(each.slice, thorough=False) for each in batch]
+            explorations = [each.exploration(each.slice, Depth.QUICK) for each in batch]
             explore(explorations, self._tools)
             for subject, each in zip(batch, explorations, strict=True):
                 views = each.weights, each.plain_weights
@@ -196,7 +197,7 @@ class Discovery:
     def _search(self, uses: list[_Use]) -> _Credit | None:
         self.searched += 1
         subject, piece = uses[0].subject, Slice((uses[0].window.term,))
-        judged = subject.exploration(piece, thorough=True)
+        judged = subject.exploration(piece, Depth.SEARCH)
         programs = improve(piece, piece.roots, self._shared.prover)
         programs = [p for p in programs if _is_cheaper(judged, p) and _is_expressible(p[0])]
         scored = {p: _gains(uses, p[0]) for p in sorted(programs, key=judged.weights.order)[:3]}
@@ -208,13 +209,13 @@ class Discovery:
     def _find_for(self, subject: _Subject, piece: Slice, best: Program) -> Find | None:
         """The find that makes this rewrite. None if the old rules do, or if no rule is proved."""
         self._tools.statistics.matches.clear()
-        if _derives(self._tools, subject.exploration(piece, thorough=True), best):
+        if _derives(self._tools, subject.exploration(piece, Depth.SEARCH), best):
             fired = set(self._tools.fired())
             return next((f for f in self.finds[::-1] if fired & set(f.rule.rules)), None)
         for rule in generalize(piece.roots[0], best[0], self._shared.prover):
             # A proved rule may still not match, as when a constant is too wide to compute with.
             alone = WatchedTools(RuleSet(tuple(rule.rules)), self._shared)
-            if _derives(alone, subject.exploration(piece, thorough=True), best):
+            if _derives(alone, subject.exploration(piece, Depth.SEARCH), best):
                 types = ", ".join(dict.fromkeys(str(term.type) for term in postorder(piece.roots)))
                 self.finds.append(Find(rule, f"{piece.roots[0]!r} -> {best[0]!r} on {types}"))
                 self._tools = self._tools_with([find.rule for find in self.finds])

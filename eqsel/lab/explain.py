@@ -125,7 +125,7 @@ def _find_rules(story: SliceStory, specimen: Specimen, like: Exploration, fired:
     def attempt(rules: Sequence[Rule]) -> WatchedTools | None:
         mechanisms = fired.mechanisms if story.needs_search else frozenset()
         tools = specimen.tools(RuleSet(tuple(rules), mechanisms))
-        again = Exploration(like.slice, like.model, like.objective, like.thorough, like.searches)
+        again = Exploration(like.slice, like.model, like.objective, like.depth)
         explore([again], tools)
         return tools if story.candidate in again.found else None
 

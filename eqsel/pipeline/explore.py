@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 
 from eqsel.egraph.loader import Problem
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Greedy, Program, extract
 from eqsel.extract.weights import Weights, WithoutSelects
 from eqsel.ir.slices import Slice, without_flags
-from eqsel.ir.terms import postorder, transform
-from eqsel.pipeline.budget import graph_bounds, rounds
+from eqsel.ir.terms import transform
+from eqsel.pipeline.budget import Depth, graph_bounds, rounds
 from eqsel.pipeline.cases import by_cases
 from eqsel.pipeline.lanes import lane_slices, respellings, zip_lanes
+from eqsel.pipeline.lookalikes import varied, without_mirror_images
 from eqsel.pipeline.narrowing import NARROW, narrowed, resized, wide_width
 from eqsel.pipeline.repair import is_placeable, with_old_flags
 from eqsel.pipeline.tools import Tools
@@ -38,8 +38,7 @@ class Exploration:
     slice: Slice
     model: CpuModel
     objective: str
-    thorough: bool  # whether to collect rivals for the back end to rank
-    searches: bool = True  # and if so, whether to search as well
+    depth: Depth
     found: dict[Program, str] = field(default_factory=dict)  # with where each came from
     stop: str = ""  # how its first saturation ended
     loaded: set[Program] = field(default_factory=set)
@@ -48,7 +47,11 @@ class Exploration:
 
     @property
     def is_deep(self) -> bool:
-        return self.thorough and self.searches
+        return self.depth is Depth.SEARCH
+
+    @property
+    def has_rivals(self) -> bool:
+        return self.depth >= Depth.RIVALS
 
     @cached_property
     def weights(self) -> Weights:
@@ -61,7 +64,7 @@ class Exploration:
     @property
     def views(self) -> list[Weights]:
         """Short IR often compiles well in ways that a model does not know."""
-        second = self.thorough and not self.model.is_canonical
+        second = self.has_rivals and not self.model.is_canonical
         return [self.weights, self.plain_weights] if second else [self.weights]
 
     def add(self, programs: Iterable[Program], origin: str) -> None:
@@ -76,7 +79,7 @@ class Exploration:
         """The forms worth a closer look, most promising first and no two much alike."""
         piece, weights = self.slice, self.weights
         fresh = [p for p in self.found if with_old_flags(piece, p) != piece.roots]
-        if not self.thorough or self.model.is_canonical:
+        if not self.has_rivals or self.model.is_canonical:
             least = 1e-6 if self.model.is_canonical else _NOTICEABLE
             cheaper = [p for p in fresh if weights.total(p) < weights.total(piece.roots) - least]
             return sorted(cheaper, key=weights.order)[:2]
@@ -87,16 +90,9 @@ class Exploration:
             rankings.append(sorted((p for p in fresh if costs[p] <= limit), key=view.order))
         chosen = dict.fromkeys(p for p in self.favourites if p in fresh)
         for ranking in rankings:
-            looks: Counter[object] = Counter()
-            picked = 0
-            for program in ranking:
-                look = frozenset(
-                    Counter((t.op, t.type) for t in postorder(program) if t.args).items()
-                )
-                looks[look] += 1
-                if looks[look] <= 2 and picked < most:
-                    chosen[program], picked = None, picked + 1
-        return sorted(chosen, key=weights.order)
+            chosen |= dict.fromkeys(islice(varied(ranking), most))
+        ordered = sorted(chosen, key=weights.order)
+        return ordered if self.is_deep else without_mirror_images(piece.roots, ordered)
 
 
 def spellings_of(program: Program) -> list[Program]:
@@ -111,7 +107,7 @@ def problem_of(piece: Slice, programs: Sequence[Program], bounds: tuple[int, int
 
 def explore(explorations: Sequence[Exploration], tools: Tools) -> None:
     def stand_in(each: Exploration, piece: Slice) -> Exploration:
-        return Exploration(piece, each.model, each.objective, thorough=True)
+        return Exploration(piece, each.model, each.objective, Depth.SEARCH)
 
     def ranked(each: Exploration) -> list[Program]:
         return sorted(each.found, key=each.plain_weights.order)[:_MOST_CARRIED_OVER]
@@ -179,7 +175,7 @@ def _extract(
         each.favourites.append(extract(greedy, spellings))
         each.add(each.favourites[-1:], "rules")
     for view in each.views:
-        limit = max(map(view.total, programs)) + (_RIVAL_MARGIN if each.thorough else 0)
+        limit = max(map(view.total, programs)) + (_RIVAL_MARGIN if each.has_rivals else 0)
         greedy = Greedy(snapshot, view, tools.big_endian, limit)
         best = extract(greedy, spellings)
         each.add([best], "rules")
@@ -187,7 +183,7 @@ def _extract(
             from eqsel.extract.ilp import extract_exactly
 
             each.add([extract_exactly(greedy, spellings, best)], "rules")
-        if each.thorough:
+        if each.has_rivals:
             each.add(greedy.neighbours(best), "rules")
             for index in range(len(best)):
                 classes = dict.fromkeys(snapshot.class_of[roots[index]] for roots in spellings)

@@ -54,12 +54,11 @@ def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Ex
                 continue
             distinct.add(site.slice)
             key = (site.slice, work.model, work.objective)
+            if depth is Depth.RIVALS and not tools.options.backend_check:
+                depth = Depth.QUICK  # rival forms are of use only to the back end
             if key not in explorations:
-                explorations[key] = Exploration(*key, thorough=False, searches=False)
-            # Rival forms are of use only to the back end.
-            least = Depth.RIVALS if tools.options.backend_check else Depth.SEARCH
-            explorations[key].thorough |= depth >= least
-            explorations[key].searches |= depth >= Depth.SEARCH
+                explorations[key] = Exploration(*key, depth)
+            explorations[key].depth = max(explorations[key].depth, depth)
             work.sites.append((site, explorations[key]))
         result.slices = result.slices or len(work.sites)
     return list(explorations.values())

@@ -1,0 +1,40 @@
+"""Forms so much alike that compiling one of them tells nearly all about the others."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from eqsel.extract.greedy import Program
+from eqsel.ir import flags as F
+from eqsel.ir.operators import commuted
+from eqsel.ir.slices import without_flags
+from eqsel.ir.terms import Term, compare, postorder, transform
+
+_WITH_THE_SAME_OPERATIONS = 2
+
+
+def varied(programs: Iterable[Program]) -> Iterator[Program]:
+    """Only the first few of those that are made of the same operations."""
+    looks: Counter[object] = Counter()
+    for program in programs:
+        look = frozenset(Counter((t.op, t.type) for t in postorder(program) if t.args).items())
+        looks[look] += 1
+        if looks[look] <= _WITH_THE_SAME_OPERATIONS:
+            yield program
+
+
+def without_mirror_images(original: Program, programs: Iterable[Program]) -> list[Program]:
+    """Drop each that is the original, or an earlier one, with operands or arms exchanged."""
+    first: dict[Program, Program] = {}
+    for program in (original, *programs):
+        first.setdefault(tuple(transform(without_flags(program), _upright)), program)
+    return list(first.values())[1:]
+
+
+def _upright(term: Term) -> Term:
+    mirrored = commuted(term) if len(term.args) == 2 else None
+    if term.op == "select" and (test := term.args[0]).op in F.PREDICATES:
+        inverse = compare(test.op, F.inverse(test.op, test.detail), test.args[0], test.args[1])
+        mirrored = term.with_args([_upright(inverse), term.args[2], term.args[1]])
+    return mirrored if mirrored and mirrored.rank < term.rank else term
