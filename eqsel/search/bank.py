@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,13 +78,27 @@ class Shape(NamedTuple):
         return Term(self.op, self.type, args, 0, self.detail)
 
     def compute(self, *operands: Any) -> Any:
-        model = self.on(*[variable("", self.operand_type)] * len(operands))
-        return step(ROWS, model, [[Lane(words, np.False_)] for words in operands])[0].word
+        lanes = [[Lane(words, np.False_)] for words in operands]
+        return step(ROWS, _model(self, len(operands)), lanes)[0].word
+
+
+@lru_cache(maxsize=1 << 12)
+def _model(shape: Shape, arity: int) -> Term:
+    return shape.on(*[variable("", shape.operand_type)] * arity)
 
 
 def hashes(words: Words) -> Words:
     """One word for each column."""
     return np.asarray(_HASH[: len(words)] @ (words ^ words >> U64(29)))
+
+
+class Operands(NamedTuple):
+    """Tuples of leaves, gathered once for all the shapes that are applied to them."""
+
+    source: Blocks
+    columns: Sequence[np.ndarray]
+    words: Sequence[Words]
+    cones: Words
 
 
 class Blocks:
@@ -98,14 +113,16 @@ class Blocks:
         self._recipes: list[tuple[Shape, Blocks, Sequence[np.ndarray]]] = []
         self._count = len(leaves)
 
-    def add(self, shape: Shape, source: Blocks, *operands: np.ndarray) -> None:
-        if len(operands[0]):
-            words = shape.compute(*(source.words[:, each] for each in operands))
-            cones = np.bitwise_or.reduce([source.cones[each] for each in operands])
-            self._parts.append((words, cones))
+    def operands(self, *columns: np.ndarray) -> Operands:
+        cones = np.bitwise_or.reduce([self.cones[each] for each in columns])
+        return Operands(self, columns, [self.words.take(each, axis=1) for each in columns], cones)
+
+    def add(self, shape: Shape, operands: Operands) -> None:
+        if count := len(operands.cones):
+            self._parts.append((shape.compute(*operands.words), operands.cones))
             self._starts.append(self._count)
-            self._recipes.append((shape, source, operands))
-            self._count += len(operands[0])
+            self._recipes.append((shape, operands.source, operands.columns))
+            self._count += count
 
     def finish(self) -> None:
         self.words = np.concatenate([words for words, _ in self._parts], axis=1)
@@ -193,41 +210,42 @@ class Bank:
     def _add_operations(self, type: Type, blocks: Blocks) -> None:
         for shape in self.unary_shapes(type):
             source = self.blocks[shape.operand_type]
-            blocks.add(shape, source, np.arange(source.value_count))
-        unordered, ordered = blocks.pairs(False), blocks.pairs(True, constant_first=True)
+            blocks.add(shape, source.operands(np.arange(source.value_count)))
+        left, right = blocks.pairs(True, constant_first=True)
+        fits = (right < blocks.value_count) | (blocks.words[0, right] < type.bits)
+        unordered, ordered = blocks.operands(*blocks.pairs(False)), blocks.operands(left, right)
+        shifts = blocks.operands(left[fits], right[fits])
         for shape in self.binary_shapes(type):
-            left, right = unordered if OPERATORS[shape.op].commutative else ordered
-            if OPERATORS[shape.op].hazard == "shift":
-                fits = (right < blocks.value_count) | (blocks.words[0, right] < type.bits)
-                left, right = left[fits], right[fits]
-            blocks.add(shape, blocks, left, right)
+            operator = OPERATORS[shape.op]
+            directed = shifts if operator.hazard == "shift" else ordered
+            blocks.add(shape, unordered if operator.commutative else directed)
         if type.is_bool:
             return
         tests = self.blocks[int_type(1, type.lanes)]
         op = "fcmp" if type.kind == "float" else "icmp"
         for predicate in F.PREDICATES[op].values():
             if predicate not in (0, 15):
-                tests.add(Shape(op, int_type(1, type.lanes), type, predicate), blocks, *unordered)
+                tests.add(Shape(op, int_type(1, type.lanes), type, predicate), unordered)
         if type.kind == "int":
             self._add_idioms(type, blocks)
 
     def _add_idioms(self, type: Type, blocks: Blocks) -> None:
         """What programs tend to spell out: three-way compares, overflow checks and rotates."""
         left, right = blocks.pairs(True)
-        left, right = left[right < blocks.value_count], right[right < blocks.value_count]
+        pairs = blocks.operands(left[right < blocks.value_count], right[right < blocks.value_count])
         for other, target in self.blocks.items():
             if family(other) == "int" and other.lanes == type.lanes and "select" in self._present:
-                target.add(Shape("scmp", other, type), blocks, left, right)
-                target.add(Shape("ucmp", other, type), blocks, left, right)
+                target.add(Shape("scmp", other, type), pairs)
+                target.add(Shape("ucmp", other, type), pairs)
         test = int_type(1, type.lanes)
         for op, relatives in _OVERFLOW_CHECKS.items():
             if not self._present.isdisjoint(relatives):
-                self.blocks[test].add(Shape(op, test, type), blocks, left, right)
+                self.blocks[test].add(Shape(op, test, type), pairs)
         if self._present.issuperset(("shl", "lshr")):
             few = min(blocks.value_count, _MOST_FUNNELLED)
-            triples = np.indices((few, few, len(blocks.leaves))).reshape(3, -1)
-            blocks.add(Shape("fshl", type, type), blocks, *triples)
-            blocks.add(Shape("fshr", type, type), blocks, *triples)
+            triples = blocks.operands(*np.indices((few, few, len(blocks.leaves))).reshape(3, -1))
+            blocks.add(Shape("fshl", type, type), triples)
+            blocks.add(Shape("fshr", type, type), triples)
 
 
 def _constants(type: Type, present: Sequence[Term]) -> list[Term]:

@@ -55,7 +55,7 @@ class Pool:
         keep[first] = True
         self.indices = usable[keep]
         self.costs = costs[self.indices]
-        self.words = blocks.words[:, self.indices]
+        self.words = blocks.words.take(self.indices, axis=1)
         self.leaves = np.flatnonzero(~blocks.is_new[self.indices])
 
     def within(self, budget: int) -> int:

@@ -38,7 +38,8 @@ def _survivors(
     i, j = np.nonzero((results == want[:dense, None, None]).all(0))
     for rows in (slice(dense, dense + 3), slice(dense + 3, dense + 12), slice(dense + 12, None)):
         if len(i):
-            alive = (compute(left[rows][:, i], right[rows][:, j]) == want[rows, None]).all(0)
+            results = compute(left[rows].take(i, axis=1), right[rows].take(j, axis=1))
+            alive = (results == want[rows, None]).all(0)
             i, j = i[alive], j[alive]
     return i, j
 
@@ -78,14 +79,14 @@ def tried_pairs(goal: Goal, rows: Any, pool: Pool, shapes: Sequence[Shape], budg
     """A block and a leaf, under any other operation."""
     count = pool.within(budget - 1)
     leaves, blocks = pool.leaves[pool.leaves < count], pool.words[rows, :count]
-    want = goal.want[rows] & U64(goal.mask)
+    want, few = goal.want[rows] & U64(goal.mask), blocks.take(leaves, axis=1)
     for shape in shapes:
         if shape.op not in _INVERSES and shape.op not in _BOUNDING:
             compute = partial(_masked, shape, goal.mask)
-            i, j = _survivors(compute, blocks, blocks[:, leaves], want)
+            i, j = _survivors(compute, blocks, few, want)
             yield shape, i, leaves[j]
             if not OPERATORS[shape.op].commutative:
-                i, j = _survivors(compute, blocks[:, leaves], blocks, want)
+                i, j = _survivors(compute, few, blocks, want)
                 yield shape, leaves[i], j
 
 
