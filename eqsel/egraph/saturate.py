@@ -158,5 +158,5 @@ class Engine:
         snapshots = read_snapshots(graph, loader)
         for index, snapshot in enumerate(snapshots, first):
             snapshot.iterations, snapshot.stop = stops.get(index, (iterations, "iteration limit"))
-            self._nodes += sum(len(each.nodes) for each in snapshot.classes.values())
+            self._nodes += snapshot.size
         return snapshots

@@ -35,6 +35,10 @@ class Snapshot:
     iterations: int = 0
     stop: str = "saturated"  # or "iteration limit", or "size limit"
 
+    @property
+    def size(self) -> int:
+        return sum(len(found.nodes) for found in self.classes.values())
+
     @cached_property
     def users(self) -> dict[int, list[tuple[int, ENode | None]]]:
         """For each class, the classes that can be made from it: by a node, or as it is."""

@@ -72,7 +72,7 @@ def graph_bounds(deep: bool, effort: str, is_repeat: bool = False) -> tuple[int,
     """The most iterations for one slice, and the number of nodes past which it stops growing."""
     if effort == "high":
         return 9, 2000
-    # A slice comes round again only after it got cheaper, so there may be more to find.
+    # A large graph comes round again only for a cheaper form, so there may be more to find.
     return (6, 400) if is_repeat else (5, 300) if deep else (3, 100)
 
 
@@ -99,7 +99,7 @@ def proof_efforts(piece: Slice, deep: bool, is_tie: bool, effort: str) -> Sequen
     if len(operations) <= 4 and names & _FLOAT_EXTREMES and "fpext" not in names:
         return (20, 0.4)  # every way in which a NaN can get through has to be matched
     is_hard = any(_ARITHMETIC.fullmatch(term.op) for term in operations)
-    return (4 if len(operations) <= (5 if is_hard else 30) else 0.4, 0.4, 0.4, 0.4)
+    return (4 if len(operations) <= (5 if is_hard else 30) else 0.6, 0.4, 0.4, 0.4)
 
 
 def is_worth_editing_across(size: int, effort: str) -> bool:

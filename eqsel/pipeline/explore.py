@@ -24,9 +24,10 @@ from eqsel.targets.model import CANONICAL, CpuModel
 
 _PROGRESS = 0.01  # the least gain that is worth another round: one IR instruction
 _NOTICEABLE = 0.25  # a smaller gain is within the model's error
-_RIVAL_MARGIN = 1.5  # how much dearer than the best a form may be and still go to the back end
+_RIVAL_MARGIN = 2  # how much dearer than the best a form may be and still go to the back end
 _MOST_RIVALS = 10
 _MOST_RELOADED = 4
+_CHEAP_TO_RELOAD = 60  # nodes; a larger graph is built again only for a cheaper form
 _MOST_CARRIED_OVER = 60
 _WORTH_SPLITTING, _WORTH_REPEATING = 3.5, 12  # IR instructions: at least, and at most
 
@@ -150,6 +151,9 @@ def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
             if is_last:
                 continue
             leads = _search(each, tools)
+            if snapshot.size > _CHEAP_TO_RELOAD:
+                least = min(map(each.plain_weights.total, each.loaded))
+                leads = [p for p in leads if each.plain_weights.total(p) < least - _PROGRESS]
             for view, cost in zip(each.views, before, strict=True):
                 if view.total(best := each.best(view)) < cost - _PROGRESS:
                     leads.insert(0, best)
@@ -215,5 +219,4 @@ def _search(each: Exploration, tools: Tools) -> list[Program]:
             each.favourites += [program, settled]
         ranked = sorted((p for p in programs if p in each.found), key=plain.order)
         leads = [*ranked[:1], *leads, *ranked[1:]]
-    least = min(map(plain.total, each.loaded))
-    return [lead for lead in leads if plain.total(lead) < least - _PROGRESS]
+    return leads

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Program = tuple[Term, ...]
 
-_MOST_TARGETS, _MOST_PROOFS, _MOST_RIVALS = 10, 24, 5
+_MOST_TARGETS, _MOST_PROOFS, _MOST_RIVALS = 9, 24, 5  # targets beyond the roots
 _MOST_ROOMY_GOALS, _LEAST_ROWS = 1, 8
 
 
@@ -51,7 +51,7 @@ class _Improver:
             return []
         self.bank = Bank(self.simulation, [*self.program, *self.piece.staying, *self.piece.facts])
         done: set[Term] = set()
-        while len(done) < _MOST_TARGETS and self.proofs < _MOST_PROOFS:
+        while len(done) < _MOST_TARGETS + len(self.program) and self.proofs < _MOST_PROOFS:
             order = [*self.program, *reversed(postorder(self.program))]
             target = next(
                 (t for t in order if is_simulated(t) and t not in done and t not in self.free), None
