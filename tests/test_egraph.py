@@ -7,7 +7,7 @@ from random_ir import Generator, random_word
 
 from eqsel.egraph.loader import Problem
 from eqsel.egraph.rulebook import load_rulebook
-from eqsel.egraph.saturate import Engine
+from eqsel.egraph.saturate import Engine, Statistics
 from eqsel.extract.greedy import Greedy
 from eqsel.extract.weights import Weights
 from eqsel.ir import flags as F
@@ -149,6 +149,33 @@ def test_a_slice_stops_at_its_own_bound_whatever_its_neighbours_do(engine):
     alone = [outline(engine.saturate([problem])[0]) for problem in (quiet, wild)]
     assert [outline(each) for each in engine.saturate([quiet, wild])] == alone
     assert alone[1][2] == "size limit"
+
+
+def test_a_rule_that_is_left_asleep_could_not_have_matched(engine):
+    rules = load_rulebook(["default"]).rules
+    wakeful = [rule._replace(needs=(), writes=(*rule.reads, *rule.writes)) for rule in rules]
+    roots = [Generator(seed).root(3) for seed in range(150)]
+    problems = [Problem((root,), iterations=4, nodes=200) for root in roots]
+    expected = list(map(outline, Engine(wakeful).saturate(problems)))
+    # Alone, a slice wakes only what it needs itself.
+    assert [outline(engine.saturate([problem])[0]) for problem in problems] == expected
+
+
+def test_a_small_slice_wakes_few_rules():
+    rules, statistics = load_rulebook(["default"]).rules, Statistics()
+    x = variable("%x", int_type(8))
+    Engine(rules, statistics).saturate([Problem((apply("xor", x, x),))])
+    assert sum(statistics.matches.values()) > 0
+    assert len(statistics.matches) < len(rules) / 10
+
+
+def test_rules_learned_on_one_module_still_work_on_the_next():
+    engine, problem = Engine(load_rulebook(["default"]).rules), Problem((growing_term(),), (), 3)
+    outlines = []
+    for _ in range(3):
+        outlines.append(outline(engine.saturate([problem])[0]))
+        engine.clear()
+    assert outlines[0] == outlines[1] == outlines[2]
 
 
 def test_rules_that_undo_each_other_saturate():

@@ -4,14 +4,15 @@ import re
 
 import pytest
 
-from eqsel.ir.flags import NSZ
+from eqsel.ir.flags import ICMP, NSZ
 from eqsel.ir.reader import normalize, read_module
 from eqsel.ir.slices import Slice
-from eqsel.ir.terms import TRUE, Term, apply, constant, postorder, variable
+from eqsel.ir.terms import TRUE, Term, apply, compare, constant, postorder, variable
 from eqsel.ir.types import I1, int_type, parse_type
 from eqsel.options import Options
 from eqsel.pipeline import bench
 from eqsel.pipeline.driver import optimize_module
+from eqsel.pipeline.lookalikes import without_mirror_images
 from eqsel.pipeline.repair import Repairer
 from eqsel.rules.ledger import Entry
 from eqsel.verify.prover import Prover
@@ -113,6 +114,52 @@ def test_a_long_chain_is_cut_into_bounded_slices():
 def repaired(source, candidate):
     found = Repairer(Prover(), Slice((source,))).prove((candidate,))
     return found and found[0]
+
+
+def large_function_with_a_loop(op, loop_padding):
+    def stores(count):
+        return "store volatile i8 0, ptr %p\n" * count
+
+    return f"""{TRIPLE}
+define void @f(ptr %p, i64 %k, i64 %a, i64 %b) {{
+entry:
+  {stores(410 - loop_padding)}
+  br label %loop
+loop:
+  %c = load volatile i1, ptr %p
+  %n = load volatile i64, ptr %p
+  %x = {op} i64 %n, %a
+  %y = {op} i64 %n, %b
+  %r = select i1 %c, i64 %x, i64 %y
+  store volatile i64 %r, ptr %p
+  {stores(loop_padding)}
+  br label %loop
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("op", "loop_padding", "effort", "slices"),
+    [
+        ("mul", 0, "normal", 1),
+        ("mul", 100, "normal", 0),
+        ("mul", 100, "high", 1),
+        ("udiv", 100, "normal", 1),
+    ],
+)
+def test_a_large_function_is_explored_where_that_can_pay(op, loop_padding, effort, slices):
+    _, result = optimize(large_function_with_a_loop(op, loop_padding), effort=effort)
+    assert result.functions[0].slices == slices
+
+
+def test_mirror_images_are_not_compiled():
+    a, b = variable("%a", int_type(8)), variable("%b", int_type(8))
+
+    def choice(predicate, left, right, *arms):
+        return (apply("select", compare("icmp", ICMP[predicate], left, right), *arms),)
+
+    least, most = choice("ult", a, b, a, b), choice("ult", a, b, b, a)
+    mirrors = [choice("uge", a, b, b, a), choice("ugt", b, a, a, b), choice("ule", b, a, b, a)]
+    assert without_mirror_images(least, [*mirrors, most, choice("uge", a, b, a, b)]) == [most]
 
 
 def test_repair_prefers_the_logical_form_to_a_freeze():

@@ -55,6 +55,14 @@ def freeze(term, name="f"):
     return Term("freeze", term.type, (term,), detail=name)
 
 
+def test_a_proof_for_poison_carries_over_only_once_each_use_is_frozen():
+    prover, doubled = Prover(), apply("shl", x, k(1))
+    assert prover.refines(doubled, apply("add", x, x)).undef_inputs == (x,)
+    assert prover.refines(doubled, apply("add", freeze(x), freeze(x))).proved
+    for second in (x, freeze(x, "other")):
+        assert not prover.refines(doubled, apply("add", freeze(x), second)).proved
+
+
 def test_a_flag_may_be_dropped_but_not_added(refines):
     plain, flagged = apply("add", x, y), apply("add", x, y, flags=F.NSW)
     assert refines(flagged, plain).proved

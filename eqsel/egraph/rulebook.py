@@ -71,10 +71,10 @@ def _stamp(digest: str, content: str) -> str:
     return json.dumps(stamp.hexdigest())
 
 
-def prebuild(destination: Path = PREBUILT) -> None:
+def prebuild() -> None:
     book = Rulebook.of(load_rules(["default"]))
     content = json.dumps([book.rules, book.mechanisms, book.notes])
-    destination.write_text(f"{_stamp(rules_digest(['default']), content)}\n{content}", "ascii")
+    PREBUILT.write_text(f"{_stamp(rules_digest(['default']), content)}\n{content}", "ascii")
 
 
 if __name__ == "__main__":

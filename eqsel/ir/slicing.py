@@ -23,20 +23,21 @@ from eqsel.ir.values import Values
 MOST_MEMBERS = 32
 # In a function up to this size every modelled instruction belongs to a slice.
 SMALL_FUNCTION = 80
-TIGHT_LOOP = 40  # instructions
+SHORT_LOOP = 40  # instructions
 _USER_DEPTH, _OPERAND_DEPTH, _STAYING_DEPTH = 2, 4, 2
 _MOST_FACTS = 4
 _CHOICE = re.compile(
     r"= (?:select |(?:and|or|xor|[sz]ext) (?:\w+ )?(?:<\d+ x )?i1\b|[al]shr .*(?:7|15|31|63)\b)"
     r"|@llvm\.(?:[su]m(?:in|ax)|abs|[su](?:add|sub)\.sat|[su]cmp|m(?:in|ax)|copysign|fabs)"
 )
+_DIVIDES = {"udiv", "sdiv", "urem", "srem", "fdiv"}
 _CHOOSING_OPCODES = {"select", "and", "or", "xor", "sext", "zext", "ashr", "lshr", "call"}
 
 
 class Scope(Enum):
     ALL = auto()
     CHOICES = auto()  # only the slices in sight of a choice
-    TIGHT_LOOPS = auto()  # and of those, only the ones whose choice is in a short loop
+    LOOPS = auto()  # and of those, only the ones in short loops, or in a loop beside a divide
 
 
 @dataclass(eq=False)
@@ -55,7 +56,7 @@ def may_have_slices(function: Function) -> bool:
 def find_sites(module: Module, function: Function, scope: Scope = Scope.ALL) -> list[Site]:
     values = Values(module, function)
     facts = Facts(values)
-    blocks = _in_tight_loops(values) if scope is Scope.TIGHT_LOOPS else values.cfg.order
+    blocks = set(_busiest_blocks(values)) if scope is Scope.LOOPS else values.cfg.order
     choices = {
         each.name
         for block in blocks
@@ -91,13 +92,14 @@ def later_views(module: Module, function: Function) -> Iterator[tuple[Site, list
                     )
 
 
-def _in_tight_loops(values: Values) -> set[str]:
-    return {
-        block
-        for loop in values.loops.loops
-        if sum(len(values.blocks[name].instructions) for name in loop.blocks) <= TIGHT_LOOP
-        for block in loop.blocks
-    }
+def _busiest_blocks(values: Values) -> Iterator[str]:
+    """Those of short loops, and those of any loop in which a divide might be saved."""
+    for loop in values.loops.loops:
+        blocks = [values.blocks[name] for name in loop.blocks]
+        is_short = sum(len(block.instructions) for block in blocks) <= SHORT_LOOP
+        for block in blocks:
+            if is_short or any(each.opcode in _DIVIDES for each in block.instructions):
+                yield block.name
 
 
 def _is_choice(values: Values, instruction: Instruction) -> bool:

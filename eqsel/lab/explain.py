@@ -99,6 +99,8 @@ def _judge_rivals(story: SliceStory, contest: Contest, repairer: Repairer) -> No
         elif verdict == "not proved":
             proof = repairer.check(with_old_flags(story.site.slice, program))
             fate = f"{proof.status} ({proof.reason}), and no repair was proved"
+            if proof.proved:
+                fate = "it holds, but its proof needs `--effort high`"
         elif verdict in ("", "chosen"):
             fate = "it ranks below the best form" if best else "it was not tried"
         else:

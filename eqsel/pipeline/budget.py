@@ -48,7 +48,7 @@ def scope_of(size: int, effort: str, compiles: bool) -> Scope:
     if effort == "high" or size <= TINY_FUNCTION:
         return Scope.ALL
     # Compiling a large function twice pays only for code that runs often.
-    return Scope.TIGHT_LOOPS if size > LARGE_FUNCTION and compiles else Scope.CHOICES
+    return Scope.LOOPS if size > LARGE_FUNCTION and compiles else Scope.CHOICES
 
 
 def depth_of(site: Site, size: int, blocks: int, effort: str, compiles: bool) -> Depth | None:
@@ -64,7 +64,7 @@ def depth_of(site: Site, size: int, blocks: int, effort: str, compiles: bool) ->
         return Depth.SEARCH
     if size <= TINY_FUNCTION or (size <= SMALL_FUNCTION and chooses):
         return Depth.RIVALS
-    is_worthwhile = site.loop_depth or scope_of(size, effort, compiles) is not Scope.TIGHT_LOOPS
+    is_worthwhile = site.loop_depth or scope_of(size, effort, compiles) is not Scope.LOOPS
     return Depth.QUICK if chooses and is_worthwhile else None
 
 
