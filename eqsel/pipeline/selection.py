@@ -122,13 +122,16 @@ class Selector:
         """Replace the leading candidate with its proved form, which may rank lower."""
         candidate, piece = contest.candidates.pop(0), contest.site.slice
         is_deep, is_tie = contest.exploration.is_deep, not contest.gains[candidate]
-        efforts = proof_efforts(piece, is_deep, is_tie, self.tools.options.effort)
+        effort = self.tools.options.effort
+        efforts = proof_efforts(piece, is_deep, is_tie, effort)
         key = (piece, candidate)
         if key not in self._proved:
             repairer = Repairer(self.tools.prover, piece, efforts[min(attempt, len(efforts) - 1)])
             self._proved[key] = repairer.prove(candidate)
             self._undecided.update([piece] * repairer.gave_up)
-        if piece in self._undecided or attempt + 1 >= len(efforts):
+        # What defeated the solver is nearly always in the slice's other forms too.
+        gives_up = piece in self._undecided and (attempt or effort != "high")
+        if gives_up or attempt + 1 >= len(efforts):
             contest.candidates = [each for each in contest.candidates if each in contest.proved]
         if (program := self._proved[key]) is None:
             contest.verdicts[candidate] = "not proved"
