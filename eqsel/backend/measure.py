@@ -61,12 +61,13 @@ def judge(before: Measurement, after: Measurement, objective: str = "speed") -> 
     if after.assembly == before.assembly:
         return "same"
     growth = after.instructions - before.instructions
-    loses_a_divide = objective == "speed" and growth > 0 and after.divides < before.divides
-    if growth > 0 and not (objective == "latency" or loses_a_divide):
-        return "worse"
-    delay = after.cycles - before.cycles
     if growth > 0:
-        return "better" if -delay >= max(3, before.cycles / 8) else "worse"
+        allowed = objective == "latency" or (
+            objective == "speed" and after.divides < before.divides
+        )
+        is_faster = allowed and before.cycles - after.cycles >= max(3, before.cycles / 8)
+        return "better" if is_faster else "worse"
+    delay = after.cycles - before.cycles
     if delay <= 0:
         return "better" if growth or delay else "same"
     if not growth or objective == "latency" or after.cycles > 1.4 * before.cycles + 1:

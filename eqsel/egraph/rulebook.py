@@ -15,7 +15,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from eqsel.rules.catalog import RuleSet, load_rules, rules_digest, shipped_folder
+from eqsel.rules.catalog import RuleSet, load_rules, rules_digest
+from eqsel.rules.ledger import shipped_ledger
 
 PREBUILT = Path(__file__).with_name("default-rulebook.jsonl")
 _COMPILER_FOLDERS = ("ir", "rules", "egraph")
@@ -66,7 +67,7 @@ def _stamp(digest: str, content: str) -> str:
     package = Path(__file__).parent.parent
     sources = [file for name in _COMPILER_FOLDERS for file in sorted((package / name).glob("*.py"))]
     stamp = hashlib.sha256(f"{digest}{content}".encode())
-    for file in (*sources, shipped_folder() / "verdicts.txt"):
+    for file in (*sources, shipped_ledger()):
         stamp.update(file.read_bytes())
     return json.dumps(stamp.hexdigest())
 

@@ -67,9 +67,9 @@ class Engine:
                 snapshots.update(zip(batch, self._run(loader, iterations), strict=True))
         return [snapshots[problem] for problem in problems]
 
-    def _make_room(self, count: int) -> None:
+    def _make_room(self, slices: int) -> None:
         """Stop the last batch. Starting afresh has a fixed cost, and retiring one for each node."""
-        if self._slices + count > _MOST_SLICES or self._nodes > _MOST_RETIRED:
+        if self._slices + slices > _MOST_SLICES or self._nodes > _MOST_RETIRED:
             self.clear()
         elif self._slices:
             self._egglog.run(["(run retire-all 1)"])

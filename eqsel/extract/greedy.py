@@ -87,7 +87,7 @@ class Greedy:
         for arg in node.args:
             own_cost, _, own = self.best[arg]
             if not operations:
-                cost, operations = own_cost if own else 0.0, own
+                cost, operations = own_cost, own
             elif own:
                 shared = operations & own
                 cost = round(cost + own_cost - (self.weights.sum(shared) if shared else 0), 7)

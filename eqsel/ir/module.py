@@ -188,8 +188,7 @@ class Function:
             for instruction in block.instructions:
                 if instruction.records:
                     lines += [f"    {record}" for record in instruction.records]
-                name, text = instruction.name, instruction.text
-                lines.append(f"  {name} = {text}" if name else f"  {text}")
+                lines.append(f"  {instruction!r}")
         return "\n".join([*lines, "}\n"])
 
 

@@ -51,10 +51,9 @@ class Values:
     @cached_property
     def users(self) -> dict[str, list[Instruction]]:
         users: dict[str, list[Instruction]] = {}
-        for block in self.function.blocks:
-            for instruction in block.instructions:
-                for used in instruction.uses:
-                    users.setdefault(used, []).append(instruction)
+        for instruction in self.function.instructions():
+            for used in instruction.uses:
+                users.setdefault(used, []).append(instruction)
         return users
 
     @cached_property

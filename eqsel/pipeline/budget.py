@@ -51,7 +51,7 @@ def scope_of(size: int, effort: str, compiles: bool) -> Scope:
     return Scope.LOOPS if size > LARGE_FUNCTION and compiles else Scope.CHOICES
 
 
-def depth_of(site: Site, size: int, blocks: int, effort: str, compiles: bool) -> Depth | None:
+def depth_of(site: Site, size: int, blocks: int, effort: str, scope: Scope) -> Depth | None:
     """How far to explore a site in a function of this size; None for not at all."""
     piece = site.slice
     members = [term for term in postorder(piece.roots) if term.args and term not in piece.staying]
@@ -64,7 +64,7 @@ def depth_of(site: Site, size: int, blocks: int, effort: str, compiles: bool) ->
         return Depth.SEARCH
     if size <= TINY_FUNCTION or (size <= SMALL_FUNCTION and chooses):
         return Depth.RIVALS
-    is_worthwhile = site.loop_depth or scope_of(size, effort, compiles) is not Scope.LOOPS
+    is_worthwhile = site.loop_depth or scope is not Scope.LOOPS
     return Depth.QUICK if chooses and is_worthwhile else None
 
 

@@ -9,7 +9,7 @@ from eqsel.ir.module import Function, Module
 from eqsel.ir.render import show
 from eqsel.ir.slices import Site, Slice
 from eqsel.ir.slicing import Scope, find_sites
-from eqsel.ir.terms import substitute, variable
+from eqsel.ir.terms import Term, substitute, variable
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.options import Options
 from eqsel.pipeline.bench import Bench
@@ -43,13 +43,13 @@ def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Ex
         if module.shadows_a_type(function):
             result.skipped = "a value in it has the name of a type"
             continue
-        effort, compiles = tools.options.effort, not work.model.is_canonical
-        scope = scope_of(work.size, effort, compiles)
+        effort = tools.options.effort
+        scope = scope_of(work.size, effort, compiles=not work.model.is_canonical)
         if (function, scope) not in sites_of:
             sites_of[function, scope] = find_sites(module, function, scope)
         distinct: set[Slice] = set()
         for site in sites_of[function, scope]:
-            depth = depth_of(site, work.size, len(function.blocks), effort, compiles)
+            depth = depth_of(site, work.size, len(function.blocks), effort, scope)
             if depth is None or (len(distinct) >= MOST_SLICES and site.slice not in distinct):
                 continue
             distinct.add(site.slice)
@@ -153,17 +153,17 @@ def _first_edits(
 
 
 def describe(edit: Edit) -> Rewrite:
-    """With inputs under their names in the function."""
     site, program = edit
-    names = {term: variable(text, term.type) for term, text in site.operands.items()}
     changed = [
         each
         for each in zip(site.roots, site.slice.roots, program, strict=True)
         if each[1] is not each[2]
     ]
-    before, after = (substitute([each[side] for each in changed], names) for side in (1, 2))  # type: ignore[misc]
-    return Rewrite(
-        ", ".join(each[0] for each in changed),
-        ", ".join(map(show, before)),
-        ", ".join(map(show, after)),
-    )
+    names, before, after = zip(*changed, strict=True)
+    return Rewrite(", ".join(names), named(site, before), named(site, after))
+
+
+def named(site: Site, terms: Sequence[Term]) -> str:
+    """With inputs under their names in the function."""
+    names = {term: variable(text, term.type) for term, text in site.operands.items()}
+    return ", ".join(map(show, substitute(terms, names)))

@@ -4,18 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from eqsel.extract.greedy import Program
-from eqsel.ir.render import show
-from eqsel.ir.slices import Site
-from eqsel.ir.terms import substitute, variable
 from eqsel.lab.explain import SliceStory, Story
+from eqsel.pipeline.expressions import named
 from eqsel.pipeline.repair import with_old_flags
-
-
-def named(site: Site, program: Program) -> str:
-    """With inputs under their names in the function."""
-    names = {term: variable(text, term.type) for term, text in site.operands.items()}
-    return ", ".join(map(show, substitute(program, names)))
 
 
 def story_lines(story: Story) -> Iterator[str]:

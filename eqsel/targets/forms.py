@@ -193,7 +193,6 @@ _BY_OPERATOR: dict[str, Words] = {
 }
 
 
-@lru_cache(maxsize=1 << 14)
 def _constant_words(term: Term) -> Words:
     type = term.type
     values = {lane for lane in term.detail if isinstance(lane, int)}

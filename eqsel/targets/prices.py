@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from operator import le
-from typing import NamedTuple
 
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
@@ -22,16 +21,10 @@ from eqsel.targets.forms import (
 )
 from eqsel.targets.rows import Row, Signature, look_up, parse_row
 
+_Ranks = tuple[int, ...]  # for each operand, how exact a form's word is; 0 is the most
+
 _TESTS = (*INTEGER_TESTS, "fcmp")
 _ONE_INSTRUCTION = Cost(1, 1, 0.5)
-_IN_FLAGS_OR_IMMEDIATE = ("const", *COMPARISONS)
-
-
-class _Fit(NamedTuple):
-    step: int  # -1 if the form has the operands the other way round
-    words: Words
-    cost: Cost
-    is_choice: bool  # whether its first operand is a condition, which stays in the flags
 
 
 class PriceList:
@@ -44,7 +37,6 @@ class PriceList:
         for form in texts:
             self._learn(form)
         self._entries: dict[tuple[str, Signature], Cost | None] = {}
-        self._fitting: dict[Hashable, list[_Fit]] = {}
         self._known: dict[Hashable, Cost] = {}
 
     def add(self, form: str, row: Row) -> None:
@@ -52,7 +44,6 @@ class PriceList:
         self.rows[form] = row
         self._learn(form)
         self._entries.clear()
-        self._fitting.clear()
         self._known.clear()
 
     def _learn(self, form: str) -> None:
@@ -111,52 +102,38 @@ class PriceList:
         self, head: str, operands: tuple[Term, ...], signature: Signature, charge: bool = True
     ) -> Cost | None:
         """The lowest price among the forms that fit and that no other form refines."""
-        if head not in self._beginnings:
-            return None
-        described = tuple([operand_words(arg) for arg in operands])
-        first = operands[0]
-        tested = first.args[0].type if len(signature) == 2 and first.op in COMPARISONS else None
-        key = (head, described, signature, tested)
-        if (fitting := self._fitting.get(key)) is None:
-            fitting = self._fitting[key] = self._find_fitting(*key)
-        costs = []
-        for step, words, cost, is_choice in fitting:
-            for operand, word in zip(operands[::step], words, strict=True) if charge else ():
-                if operand.op in _IN_FLAGS_OR_IMMEDIATE:
-                    cost = cost.plus(self._unpaid(operand, word, is_choice))
-                is_choice = False
+        costs: list[Cost] = []
+        taken: list[_Ranks] = []
+        for ranks, step, form in self._fitting(head, operands):
+            if any(other != ranks and all(map(le, other, ranks)) for other in taken):
+                continue
+            order, words, typed = operands[::step], form.split()[1:], signature
+            if len(typed) == 2 and words[0] in _TESTS:
+                typed = (_priced_as(order[0].args[0].type), typed[1])
+            if (cost := self._entry(form, typed)) is None:
+                continue
+            for place, word in enumerate(words if charge else ()):
+                chooses = not place and head.startswith("select") and typed[0].bits > 1
+                cost = cost.plus(self._unpaid(order[place], word, chooses))
             costs.append(cost)
+            taken.append(ranks)
         return min(costs, default=None)
 
-    def _find_fitting(
-        self, head: str, described: tuple[Words, ...], signature: Signature, tested: Type | None
-    ) -> list[_Fit]:
+    def _fitting(self, head: str, operands: tuple[Term, ...]) -> list[tuple[_Ranks, int, str]]:
+        """Each form that fits, after all that refine it; with -1 if it turns the operands round."""
         operator = OPERATORS.get(head)
         forms = []
         for step in (1, -1) if operator and operator.commutative else (1,):
-            begun: list[tuple[tuple[int, ...], str]] = [((), head)]
-            for words in described[::step]:
+            begun: list[tuple[_Ranks, str]] = [((), head)]
+            for operand in operands[::step]:
                 begun = [
                     ((*ranks, rank), longer)
                     for ranks, form in begun
-                    for rank, word in enumerate((*words, "x"))
+                    for rank, word in enumerate((*operand_words(operand), "x"))
                     if (longer := f"{form} {word}") in self._beginnings
                 ]
             forms += [(ranks[::step], step, form) for ranks, form in begun]
-        fitting: list[_Fit] = []
-        taken: list[tuple[int, ...]] = []
-        for ranks, step, form in sorted(forms):  # a form comes after all that refine it
-            if any(other != ranks and all(map(le, other, ranks)) for other in taken):
-                continue
-            words = tuple(form.split()[1:])
-            typed = (
-                (_priced_as(tested), signature[1]) if tested and words[0] in _TESTS else signature
-            )
-            if (cost := self._entry(form, typed)) is not None:
-                taken.append(ranks)
-                is_choice = head.startswith("select") and typed[0].bits > 1
-                fitting.append(_Fit(step, words, cost, is_choice))
-        return fitting
+        return sorted(forms)
 
     def _unpaid(self, operand: Term, word: str, is_condition: bool) -> Cost:
         """What `operand` needs that a form which calls it `word` has not allowed for."""
