@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+# Made from the rules when the package is built, so it may be missing.
+PREBUILT = Path(__file__).with_name("egraph") / "default-rulebook.jsonl"
+
 
 def cache_directory() -> Path:
     """The folder for results that can be computed again. It may not exist, or be writable."""

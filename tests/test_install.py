@@ -7,7 +7,7 @@ import sysconfig
 import pytest
 from commands import ROOT, TRIPLE, improvable, needs, run
 
-from eqsel.egraph.rulebook import PREBUILT
+from eqsel.paths import PREBUILT
 
 pytest.importorskip("hatchling", reason="needs the test extra")
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]

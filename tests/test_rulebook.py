@@ -2,8 +2,10 @@
 
 import pytest
 
+from eqsel.batch import cache
 from eqsel.egraph import rulebook
 from eqsel.egraph.rulebook import Rulebook, load_rulebook, prebuild
+from eqsel.paths import PREBUILT
 from eqsel.rules.catalog import load_rules
 
 
@@ -52,3 +54,14 @@ def test_an_edit_to_the_compiler_outdates_them(prebuilt, monkeypatch):
     monkeypatch.setattr(rulebook, "_COMPILER_FOLDERS", ("ir", "rules"))
     monkeypatch.setattr(rulebook, "load_rules", lambda specs: load_rules(["casts"]))
     assert content(load_rulebook(["default"])) == compiled("casts")
+
+
+def test_a_build_is_the_same_with_or_without_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "batch/cache.py"))
+    digest = cache.program_digest.__wrapped__
+    (folder := tmp_path / "egraph").mkdir()
+    bare = digest()
+    (folder / PREBUILT.name).write_text("rules")
+    assert digest() == bare
+    (folder / "compiler.py").write_text("code")
+    assert digest() != bare

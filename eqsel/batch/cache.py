@@ -16,7 +16,7 @@ from eqsel.batch.jobs import Job, Outcome
 from eqsel.batch.settings import settings_digest
 from eqsel.files import replace_file
 from eqsel.options import Options
-from eqsel.paths import cache_directory
+from eqsel.paths import PREBUILT, cache_directory
 from eqsel.pipeline.results import FunctionResult, ModuleResult, Rewrite
 
 _MAX_BYTES = 2 << 30
@@ -30,7 +30,7 @@ def program_digest() -> str:
     digest = hashlib.sha256()
     for folder, subfolders, names in os.walk(package):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__", "rulesets"})
-        for name in sorted(names):
+        for name in sorted(set(names) - {PREBUILT.name}):
             with suppress(FileNotFoundError), open(os.path.join(folder, name), "rb") as file:
                 digest.update(name.encode() + file.read())
     return digest.hexdigest()

@@ -15,10 +15,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from eqsel.paths import PREBUILT
 from eqsel.rules.catalog import RuleSet, load_rules, rules_digest
 from eqsel.rules.ledger import shipped_ledger
 
-PREBUILT = Path(__file__).with_name("default-rulebook.jsonl")
 _COMPILER_FOLDERS = ("ir", "rules", "egraph")
 
 
