@@ -5,7 +5,7 @@ from __future__ import annotations
 from eqsel.backend.codegen import combine
 from eqsel.backend.worker import BackEndError, isolated
 from eqsel.errors import InputError
-from eqsel.ir.reader import normalize
+from eqsel.ir.text.reader import normalize
 
 
 def instcombine(module_text: str) -> str:

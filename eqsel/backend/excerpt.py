@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from eqsel.backend.codegen import Machine
-from eqsel.ir.lexing import NAME, split_commas, split_words
 from eqsel.ir.module import Function, Module
+from eqsel.ir.text.lexing import NAME, split_commas, split_words
 from eqsel.targets.model import CpuModel, architecture_of
 
 # Strings are matched only to pass over them.

@@ -17,7 +17,7 @@ from eqsel.batch.settings import settings_digest
 from eqsel.files import replace_file
 from eqsel.options import Options
 from eqsel.paths import PREBUILT, cache_directory
-from eqsel.pipeline.results import FunctionResult, ModuleResult, Rewrite
+from eqsel.rewrite.results import FunctionResult, ModuleResult, Rewrite
 
 _MAX_BYTES = 2 << 30
 _BUCKETS = 256  # each is trimmed on its own, so that no write has to list the whole cache

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 
 from eqsel.errors import InputError
 from eqsel.options import Options
-from eqsel.pipeline.results import ModuleResult
+from eqsel.rewrite.results import ModuleResult
 
 Format = Literal["ll", "bc", "asm", "obj"]
 Status = Literal["changed", "unchanged", "passed-through", "error"]

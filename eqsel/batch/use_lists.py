@@ -10,10 +10,10 @@ from __future__ import annotations
 import re
 
 from eqsel.batch.jobs import Job
-from eqsel.ir.lexing import NAME
 from eqsel.ir.module import Function, Module
+from eqsel.ir.text.lexing import NAME
 from eqsel.options import Options
-from eqsel.pipeline.results import FunctionResult, ModuleResult
+from eqsel.rewrite.results import FunctionResult, ModuleResult
 
 # Only locals: the uses of a global change when any function does.
 _DIRECTIVE = re.compile(rf"^  uselistorder .* %{NAME}, \{{[\d, ]+\}}\n", re.M)

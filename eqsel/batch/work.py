@@ -8,8 +8,8 @@ from eqsel.batch.jobs import Job, Outcome
 from eqsel.batch.settings import check_options
 from eqsel.errors import InputError
 from eqsel.ir.module import Module
-from eqsel.ir.reader import normalize, parse
-from eqsel.pipeline.results import ModuleResult
+from eqsel.ir.text.reader import normalize, parse
+from eqsel.rewrite.results import ModuleResult
 
 _check_once = cache(check_options)
 

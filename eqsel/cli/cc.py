@@ -14,8 +14,8 @@ from typing import NoReturn
 import click
 
 from eqsel.batch.jobs import Job, Limits, Outcome
-from eqsel.batch.launcher import Improver, StepError, steps_to_improve
 from eqsel.batch.runner import Runner, local_executor
+from eqsel.build.launcher import Improver, StepError, steps_to_improve
 from eqsel.cli.common import optimizer_options, say, unwinding_on_signals, worker_options
 from eqsel.errors import InputError
 from eqsel.options import Options

@@ -15,10 +15,10 @@ from eqsel.batch.tasks import make_parent
 from eqsel.cli.common import load_module, optimizer_options, say
 from eqsel.errors import InputError
 from eqsel.files import STREAM, display_name, write_output
-from eqsel.lab.compare import ModuleComparison, compare_module
+from eqsel.lab.compare.modules import ModuleComparison, compare_module
 from eqsel.options import Options
-from eqsel.report.compare import OPTIONS, Json, conclusion, document, file_entry
-from eqsel.report.compare_page import page
+from eqsel.report.compare.document import OPTIONS, Json, conclusion, document, file_entry
+from eqsel.report.compare.page import page
 from eqsel.report.summary import progress_bar
 from eqsel.rules.catalog import load_rules
 from eqsel.targets.model import CpuModel
@@ -81,7 +81,7 @@ def command(
     if STREAM in (json_file, html_file):
         say(conclusion(report))
     else:
-        from eqsel.report.compare_table import print_tables
+        from eqsel.report.compare.table import print_tables
 
         print_tables(report)
     sys.exit(1 if report["totals"]["errors"] else 0)

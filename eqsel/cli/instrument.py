@@ -17,7 +17,7 @@ def command(source: str, output: str | None) -> None:
     The program built from OUTPUT appends to $EQSEL_PROFILE_FILE (or default.eqprof) when it
     exits. Give that file, and the same INPUT, to `eqsel opt --profile`.
     """
-    from eqsel.ir.reader import normalize
+    from eqsel.ir.text.reader import normalize
     from eqsel.profile.instrument import instrument_module
 
     module = load_module(source)

@@ -20,7 +20,7 @@ from eqsel.rules.catalog import RuleSet, load_rules, read_rules
 
 if TYPE_CHECKING:
     from eqsel.ir.module import Module
-    from eqsel.lab.rules_check import Checked
+    from eqsel.lab.rules.check import Checked
 
 _TUNING = ("rules", "objective", "effort", "keep_cfg", "function")
 
@@ -80,7 +80,7 @@ def command() -> None:
 @_json_option
 def list_rules(sets: tuple[str, ...], as_json: bool) -> None:
     """Show rules with their remembered verdicts."""
-    from eqsel.lab.rules_check import recall
+    from eqsel.lab.rules.check import recall
 
     _show(recall(read_rules(_split(sets)).rules), as_json)
 
@@ -93,7 +93,7 @@ def check(sets: tuple[str, ...], as_json: bool) -> None:
 
     Exits 1 if a rule is wrong, or else 3 if one is not proved.
     """
-    from eqsel.lab import rules_check
+    from eqsel.lab.rules import check as rules_check
 
     counts = rules_check.tally(_show(rules_check.check(read_rules(_split(sets)).rules), as_json))
     sys.exit(1 if counts["refuted"] else 3 if counts["unproved"] else 0)
@@ -104,8 +104,8 @@ def check(sets: tuple[str, ...], as_json: bool) -> None:
 @optimizer_options("cpu", *_TUNING)
 def stats(inputs: tuple[str, ...], options: Options) -> None:
     """Show each rule's matches and time, and the gain that is lost without it."""
-    from eqsel.lab.rules_stats import measure_usage
-    from eqsel.lab.rules_trial import Specimen
+    from eqsel.lab.rules.stats import measure_usage
+    from eqsel.lab.rules.trial import Specimen
     from eqsel.report.rules import usage_lines
 
     rules = _load(options.rules)
@@ -131,8 +131,8 @@ def diff(
     inputs: tuple[str, ...], against: tuple[str, ...], cpus: tuple[str, ...], options: Options
 ) -> None:
     """Show the functions that --rules makes better or worse than --against does."""
-    from eqsel.lab.rules_stats import Difference, differences
-    from eqsel.lab.rules_trial import Specimen
+    from eqsel.lab.rules.stats import Difference, differences
+    from eqsel.lab.rules.trial import Specimen
     from eqsel.report.rules import difference_lines
     from eqsel.targets.select import model_for
 
@@ -164,8 +164,8 @@ def discover(inputs: tuple[str, ...], output: str, time_limit: float, options: O
 
     FILE is brought up to date after each find, so an interrupted run keeps them.
     """
-    from eqsel.lab.discover import Discovery
-    from eqsel.lab.rules_trial import Specimen
+    from eqsel.lab.discover.missing import Discovery
+    from eqsel.lab.rules.trial import Specimen
 
     rules, target = _load(options.rules), Path(output).resolve()
     discovery = Discovery(rules, time_limit, say)
@@ -205,7 +205,7 @@ def benchmark(time_limit: float, seed: int, functions: int, cpu: str) -> None:
 
     Exits 1 if that is under 80%.
     """
-    from eqsel.lab.discover_benchmark import GOAL, run_benchmark
+    from eqsel.lab.discover.benchmark import GOAL, run_benchmark
 
     score = run_benchmark(cpu, seed, functions, time_limit, say)
     click.echo("\n".join(score.lines()))

@@ -55,8 +55,8 @@ def calibrate(cpu: str, output: str | None) -> None:
     Needs llvm-mca, llc, opt and clang from LLVM 22.
     """
     from eqsel.ir.host import host_target
-    from eqsel.lab.calibrate import calibrate as derive
-    from eqsel.lab.calibrate_cpus import architecture_with
+    from eqsel.lab.calibrate.cpus import architecture_with
+    from eqsel.lab.calibrate.derive import calibrate as derive
 
     name = host_target()[1]["target-cpu"] if cpu == "native" else cpu
     if name in shipped_names():
@@ -70,7 +70,7 @@ def calibrate(cpu: str, output: str | None) -> None:
 @output_option
 def index(output: str | None) -> None:
     """Find the nearest shipped model for every CPU that LLVM knows."""
-    from eqsel.lab.calibrate_cpus import cpu_index
+    from eqsel.lab.calibrate.cpus import cpu_index
 
     write_output(output, cpu_index())
 
@@ -93,7 +93,8 @@ def benchmark(inputs: tuple[str, ...], cpu: str, seed: int, pairs: int) -> None:
     InstCombine's version of it. Exits 1 if a model agrees on under 90%. Needs llvm-mca.
     """
     from eqsel.errors import InputError
-    from eqsel.lab import ranking, ranking_pairs
+    from eqsel.lab.ranking import agreement as ranking
+    from eqsel.lab.ranking import pairs as ranking_pairs
 
     models = [model_for(name or '""', "", {})[0] for name in cpu.split(",")]
     if any(model.is_canonical for model in models):

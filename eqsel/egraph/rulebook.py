@@ -65,7 +65,9 @@ def _load(specs: tuple[str, ...], digest: str) -> Rulebook:
 def _stamp(digest: str, content: str) -> str:
     """It changes with all that the file was made from, and with the file itself."""
     package = Path(__file__).parent.parent
-    sources = [file for name in _COMPILER_FOLDERS for file in sorted((package / name).glob("*.py"))]
+    sources = [
+        file for name in _COMPILER_FOLDERS for file in sorted((package / name).rglob("*.py"))
+    ]
     stamp = hashlib.sha256(f"{digest}{content}".encode())
     for file in (*sources, shipped_ledger()):
         stamp.update(file.read_bytes())

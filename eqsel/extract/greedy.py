@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from eqsel.egraph.snapshot import ENode, Snapshot
 from eqsel.extract.weights import Weights
-from eqsel.ir.concrete import fold
+from eqsel.ir.meaning.concrete import fold
 from eqsel.ir.terms import Term, postorder, substitute
 
 Program = tuple[Term, ...]  # one term for each root

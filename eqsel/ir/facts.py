@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from eqsel.ir import flags as F
-from eqsel.ir.decode import Operand
+from eqsel.ir.flow.values import Values
 from eqsel.ir.module import Instruction
 from eqsel.ir.terms import Term, apply, compare, constant, negation
+from eqsel.ir.text.decode import Operand
 from eqsel.ir.types import I1, int_type
-from eqsel.ir.values import Values
 
 _FARTHEST = 24  # dominators to look through
 _DEEPEST = 4  # levels of and/or to take apart

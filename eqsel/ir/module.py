@@ -12,7 +12,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from eqsel.ir.lexing import (
+from eqsel.ir.text.lexing import (
     NAME,
     join_attachments,
     local_names,

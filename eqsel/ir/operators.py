@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from eqsel.ir import flags as F
-from eqsel.ir import float_meaning as floats
-from eqsel.ir import integer_meaning as ints
-from eqsel.ir import lane_meaning as lanes
-from eqsel.ir.lane_meaning import ValueMeaning, lanewise
+from eqsel.ir.meaning import floats, lanes
+from eqsel.ir.meaning import integers as ints
+from eqsel.ir.meaning.lanes import ValueMeaning, lanewise
 from eqsel.ir.terms import Term, compare
 
 # How the result's type follows from the operands'.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from eqsel.ir import flags as F
-from eqsel.ir.constants import split_typed
-from eqsel.ir.lexing import split_commas
 from eqsel.ir.module import Instruction
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, transform
+from eqsel.ir.text.constants import split_typed
+from eqsel.ir.text.lexing import split_commas
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ class Term:
         return Term, (self.op, self.type, self.args, self.flags, self.detail)
 
     def __repr__(self) -> str:
-        from eqsel.ir.render import show
+        from eqsel.ir.text.render import show
 
         return show(self)
 

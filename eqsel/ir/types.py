@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
-from eqsel.ir.lexing import split_commas
+from eqsel.ir.text.lexing import split_commas
 
 Kind = Literal["int", "float", "ptr", "struct", "opaque"]
 

@@ -11,13 +11,13 @@ from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Program
 from eqsel.ir.module import Function
 from eqsel.ir.slices import Site, without_flags
-from eqsel.lab.rules_trial import Specimen, WatchedTools
-from eqsel.pipeline.budget import graph_bounds, rival_count
-from eqsel.pipeline.explore import Exploration, explore, problem_of
-from eqsel.pipeline.expressions import attach_sites, rewrite_expressions
-from eqsel.pipeline.repair import Repairer, with_old_flags
-from eqsel.pipeline.results import FunctionResult, Rewrite
-from eqsel.pipeline.selection import Contest, Selector
+from eqsel.lab.rules.trial import Specimen, WatchedTools
+from eqsel.rewrite.budget import graph_bounds, rival_count
+from eqsel.rewrite.explore import Exploration, explore, problem_of
+from eqsel.rewrite.expressions import attach_sites, rewrite_expressions
+from eqsel.rewrite.repair import Repairer, with_old_flags
+from eqsel.rewrite.results import FunctionResult, Rewrite
+from eqsel.rewrite.selection import Contest, Selector
 from eqsel.rules.catalog import RuleSet
 from eqsel.rules.pattern import Rule
 

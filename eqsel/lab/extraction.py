@@ -12,16 +12,16 @@ import click
 from eqsel.egraph.rulebook import load_rulebook
 from eqsel.errors import InputError
 from eqsel.extract.greedy import Greedy, extract
-from eqsel.extract.ilp import solve
+from eqsel.extract.ilp.exact import solve
 from eqsel.extract.weights import Weights
 from eqsel.ir.module import Module
-from eqsel.ir.reader import read_file
 from eqsel.ir.slices import Slice
 from eqsel.ir.slicing import find_sites, may_have_slices
+from eqsel.ir.text.reader import read_file
 from eqsel.options import Options
-from eqsel.pipeline.budget import graph_bounds
-from eqsel.pipeline.explore import problem_of, spellings_of
-from eqsel.pipeline.tools import Tools
+from eqsel.rewrite.budget import graph_bounds
+from eqsel.rewrite.explore import problem_of, spellings_of
+from eqsel.rewrite.tools import Tools
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import load_model
 

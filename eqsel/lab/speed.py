@@ -15,8 +15,8 @@ from pathlib import Path
 
 from eqsel.batch.pool import usable_cores
 from eqsel.errors import InputError
-from eqsel.ir.lexing import NAME
 from eqsel.ir.module import Module
+from eqsel.ir.text.lexing import NAME
 
 _EQSEL = (sys.executable, "-m", "eqsel")
 _GROWTH = 10

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from eqsel.ir.constants import render_constant
-from eqsel.ir.decode import decode
-from eqsel.ir.lexing import join_attachments
 from eqsel.ir.module import Block, Function, Instruction, Module
-from eqsel.ir.render import render_operation, spell_out
 from eqsel.ir.slices import Site, is_plain_store_of, sheds_its_cast
 from eqsel.ir.terms import Term, postorder
+from eqsel.ir.text.constants import render_constant
+from eqsel.ir.text.decode import decode
+from eqsel.ir.text.lexing import join_attachments
+from eqsel.ir.text.render import render_operation, spell_out
 from eqsel.lower.hints import carried_hints
 
 Edit = tuple[Site, Sequence[Term]]  # a new term for each root of the site

@@ -9,9 +9,9 @@ from eqsel.egraph.rulebook import load_rulebook
 from eqsel.ir.module import Function, Module
 from eqsel.ir.slicing import may_have_slices
 from eqsel.options import Options
-from eqsel.pipeline.branches import BranchChooser
-from eqsel.pipeline.budget import why_too_large
-from eqsel.pipeline.results import FunctionResult, ModuleResult
+from eqsel.rewrite.branches import BranchChooser
+from eqsel.rewrite.budget import why_too_large
+from eqsel.rewrite.results import FunctionResult, ModuleResult
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import model_for
 
@@ -46,8 +46,8 @@ def optimize_module(module: Module, options: Options, print_loops: bool = False)
     ]
     if wanted and (rulebook := load_rulebook(options.rules)):
         result.notes += rulebook.notes
-        from eqsel.pipeline.expressions import rewrite_expressions, work_for
-        from eqsel.pipeline.tools import Tools
+        from eqsel.rewrite.expressions import rewrite_expressions, work_for
+        from eqsel.rewrite.tools import Tools
 
         works = {
             work_for(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import re
 
-from eqsel.ir.lexing import split_attachments, substitute_locals
 from eqsel.ir.module import Function, Module
+from eqsel.ir.text.lexing import split_attachments, substitute_locals
 
 # Numbers that follow from the rest of the module, or from `-g`.
 _INCIDENTAL = re.compile(r" #\d+|!\d+|(?<=@)\d+|(?<=@\.str)\.\d+")

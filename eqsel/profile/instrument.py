@@ -7,9 +7,9 @@ import re
 from eqsel.errors import InputError
 from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.types import signed
-from eqsel.lower.cfg_body import Body
-from eqsel.lower.cfg_sites import PairSite, SelectSite
-from eqsel.lower.cfg_writing import located
+from eqsel.lower.cfg.body import Body
+from eqsel.lower.cfg.sites import PairSite, SelectSite
+from eqsel.lower.cfg.writing import located
 from eqsel.profile import runtime
 from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.probes import Probe, find_probes, is_editable

@@ -6,12 +6,12 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from eqsel.ir.lexing import NAME
 from eqsel.ir.module import Function, Module
-from eqsel.lower.cfg_body import Body
-from eqsel.lower.cfg_editor import Editor
-from eqsel.lower.cfg_sites import BranchSite, Site, branch_site, pair_site, select_sites
-from eqsel.lower.cfg_to_select import branch_to_select
+from eqsel.ir.text.lexing import NAME
+from eqsel.lower.cfg.body import Body
+from eqsel.lower.cfg.editor import Editor
+from eqsel.lower.cfg.sites import BranchSite, Site, branch_site, pair_site, select_sites
+from eqsel.lower.cfg.to_select import branch_to_select
 from eqsel.profile.reader import Place
 
 # Calls in a funclet need its token, and these branches know their targets by address.

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from eqsel import __version__
 from eqsel.batch.jobs import Outcome, Status
 from eqsel.options import Options
-from eqsel.pipeline.results import FunctionResult
+from eqsel.rewrite.results import FunctionResult
 
 VERSION = 1
 

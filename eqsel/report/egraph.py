@@ -14,8 +14,8 @@ from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, postorder
 from eqsel.lab.explain import SliceStory, Story
-from eqsel.pipeline.explore import spellings_of
-from eqsel.pipeline.expressions import named
+from eqsel.rewrite.explore import spellings_of
+from eqsel.rewrite.expressions import named
 
 _MOST_NODES = 25  # beyond those of the input and the result; more cannot be read
 _CHOSEN, _INPUT, _OTHER = "#b7e4c7", "#ffe8b0", "white"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from eqsel.lab.explain import SliceStory, Story
-from eqsel.pipeline.expressions import named
-from eqsel.pipeline.repair import with_old_flags
+from eqsel.rewrite.expressions import named
+from eqsel.rewrite.repair import with_old_flags
 
 
 def story_lines(story: Story) -> Iterator[str]:

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from eqsel import __version__
-from eqsel.lab.rules_check import Checked, tally
+from eqsel.lab.rules.check import Checked, tally
 from eqsel.rules.advice import refutation
 
 if TYPE_CHECKING:
-    from eqsel.lab.rules_stats import Difference, Usages
+    from eqsel.lab.rules.stats import Difference, Usages
 
 VERSION = 1
 _STATUSES = ("equality", "refinement", "unproved", "refuted")

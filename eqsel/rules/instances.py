@@ -10,7 +10,7 @@ from fractions import Fraction
 from typing import Any
 
 from eqsel.ir import flags as F
-from eqsel.ir import softfloat
+from eqsel.ir.meaning import softfloat
 from eqsel.ir.terms import FALSE, Term, apply, compare, constant, variable
 from eqsel.ir.types import Type, vector_type
 from eqsel.rules.pattern import FLOAT_LITERALS, Detail, Node, Rule

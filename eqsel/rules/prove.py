@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from eqsel.ir.concrete import Concrete
-from eqsel.ir.evaluate import evaluate, step
+from eqsel.ir.meaning.concrete import Concrete
+from eqsel.ir.meaning.evaluate import evaluate, step
 from eqsel.ir.terms import Term, constant, constant_lanes, inputs_of
 from eqsel.ir.types import Type
 from eqsel.rules.instances import Instance, detail_assignments, instantiate

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqsel.ir import flags as F
-from eqsel.ir.concrete import fold
-from eqsel.ir.domain import Lane
-from eqsel.ir.evaluate import step
+from eqsel.ir.meaning.concrete import fold
+from eqsel.ir.meaning.domain import Lane
+from eqsel.ir.meaning.evaluate import step
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, apply, constant, postorder, variable
 from eqsel.ir.types import Type, int_type, signed

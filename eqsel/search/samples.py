@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from eqsel.ir import softfloat
-from eqsel.ir.domain import PROVENANCE_BITS
+from eqsel.ir.meaning import softfloat
+from eqsel.ir.meaning.domain import PROVENANCE_BITS
 from eqsel.ir.terms import Term
 from eqsel.ir.types import Type, signed
 from eqsel.search.rows import U64, Words, as_words

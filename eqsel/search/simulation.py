@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from eqsel.ir.concrete import Concrete
-from eqsel.ir.domain import Lane
-from eqsel.ir.evaluate import evaluate, lane_refines, step, traps
-from eqsel.ir.float_meaning import Floats
+from eqsel.ir.meaning.concrete import Concrete
+from eqsel.ir.meaning.domain import Lane
+from eqsel.ir.meaning.evaluate import evaluate, lane_refines, step, traps
+from eqsel.ir.meaning.floats import Floats
 from eqsel.ir.operators import OPERATORS, can_trap
 from eqsel.ir.slices import Slice, is_free_to_vary
 from eqsel.ir.terms import Term, constant, inputs_of, postorder

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from eqsel.ir.constants import float_value, render_constant
-from eqsel.ir.domain import PROVENANCE_BITS
+from eqsel.ir.meaning.domain import PROVENANCE_BITS
 from eqsel.ir.terms import ConstantLane, Term
+from eqsel.ir.text.constants import float_value, render_constant
 from eqsel.ir.types import Type, signed
 from eqsel.verify.verdict import Verdict
 

@@ -7,15 +7,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from eqsel.ir.domain import Lane
-from eqsel.ir.evaluate import evaluate, lane_refines, step, traps
-from eqsel.ir.lane_meaning import Value
+from eqsel.ir.meaning.domain import Lane
+from eqsel.ir.meaning.evaluate import evaluate, lane_refines, step, traps
+from eqsel.ir.meaning.lanes import Value
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import Term
 from eqsel.ir.types import Type
-from eqsel.verify.formulas import Formulas
-from eqsel.verify.nodes import Node
 from eqsel.verify.programs import DEFINED, FORBID, MATCH, PROMISE, SETTLING, repeats, subject
+from eqsel.verify.smt.formulas import Formulas
+from eqsel.verify.smt.nodes import Node
 from eqsel.verify.symbolic import Symbolic
 from eqsel.verify.verdict import Undecided
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import reduce
 
 from eqsel.ir import flags as F
-from eqsel.ir.cfg import Cfg
-from eqsel.ir.constants import parse_constant, split_typed
-from eqsel.ir.decode import Operation, decode, take_flags
-from eqsel.ir.lexing import NAME, split_attachments, split_commas, split_words
+from eqsel.ir.flow.cfg import Cfg
 from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import FALSE, TRUE, Term, apply, compare, constant, negation
+from eqsel.ir.text.constants import parse_constant, split_typed
+from eqsel.ir.text.decode import Operation, decode, take_flags
+from eqsel.ir.text.lexing import NAME, split_attachments, split_commas, split_words
 from eqsel.ir.types import I1, Type, parse_type
 from eqsel.verify.attributes import check_function_attributes, metadata_attributes, promised
 from eqsel.verify.programs import DEFINED, FORBID, MATCH, Program, makes_choices

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from eqsel.ir.domain import Lane
-from eqsel.ir.lane_meaning import Value
+from eqsel.ir.meaning.domain import Lane
+from eqsel.ir.meaning.lanes import Value
 from eqsel.ir.terms import ConstantLane, Term, constant_lanes
 from eqsel.verify.execution import Execution
-from eqsel.verify.formulas import Formulas
-from eqsel.verify.nodes import Model, Node
+from eqsel.verify.smt.formulas import Formulas
+from eqsel.verify.smt.nodes import Model, Node
 from eqsel.verify.verdict import Undecided
 
 

@@ -11,7 +11,7 @@ from eqsel.verify.lanes import lane_input, single_lanes
 from eqsel.verify.programs import Claim, Program, undef_sensitive_inputs, unfolded_size
 from eqsel.verify.refinement import decide
 from eqsel.verify.sharing import generalize
-from eqsel.verify.smt import Smt
+from eqsel.verify.smt.solver import Smt
 from eqsel.verify.verdict import PROVED, Verdict
 
 __all__ = ["Prover", "Verdict"]

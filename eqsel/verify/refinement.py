@@ -6,17 +6,17 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import islice, product
 
-from eqsel.ir.evaluate import lane_refines
-from eqsel.ir.lane_meaning import Value
+from eqsel.ir.meaning.evaluate import lane_refines
+from eqsel.ir.meaning.lanes import Value
 from eqsel.ir.terms import ConstantLane, Term, constant_lanes, inputs_of, postorder
-from eqsel.verify.choices import Guess, by_cases, defeat, imitate
 from eqsel.verify.execution import Execution
-from eqsel.verify.formulas import Formulas
 from eqsel.verify.inputs import Inputs
-from eqsel.verify.nodes import Model, Node, reachable, run
 from eqsel.verify.programs import Claim, Program, varying_terms
-from eqsel.verify.satisfy import satisfy
-from eqsel.verify.smt import Smt
+from eqsel.verify.smt.choices import Guess, by_cases, defeat, imitate
+from eqsel.verify.smt.formulas import Formulas
+from eqsel.verify.smt.nodes import Model, Node, reachable, run
+from eqsel.verify.smt.satisfy import satisfy
+from eqsel.verify.smt.solver import Smt
 from eqsel.verify.verdict import PROVED, Undecided, Verdict
 
 _MOST_BITS = 4096

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from eqsel.ir.float_meaning import Floats
+from eqsel.ir.meaning.floats import Floats
 from eqsel.ir.types import Type
-from eqsel.verify.formulas import Formulas
-from eqsel.verify.nodes import Node
+from eqsel.verify.smt.formulas import Formulas
+from eqsel.verify.smt.nodes import Node
 
 
 def _binary(op: str, is_test: bool = False) -> Callable[[SymbolicWords, Node, Node], Node]:

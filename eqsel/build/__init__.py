@@ -1,0 +1,1 @@
+"""eqsel inside a compiler's commands."""

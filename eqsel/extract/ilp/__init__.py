@@ -1,0 +1,1 @@
+"""Exact extraction, as an integer linear program."""

@@ -1,0 +1,1 @@
+"""Control and data flow within a function."""

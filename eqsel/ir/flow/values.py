@@ -1,0 +1,153 @@
+"""Who defines and who uses each value of a function, and which values eqsel may model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+from eqsel.ir.flow.cfg import Cfg
+from eqsel.ir.flow.dominators import Dominators
+from eqsel.ir.flow.loops import LoopInfo
+from eqsel.ir.module import Function, Instruction, Module
+from eqsel.ir.operators import can_make_poison
+from eqsel.ir.terms import variable
+from eqsel.ir.text.constants import parse_constant
+from eqsel.ir.text.decode import Operation, decode
+from eqsel.ir.text.lexing import split_words
+from eqsel.ir.types import Type
+
+WIDEST, MOST_LANES = 1024, 256
+_NOUNDEF_DEPTH = 6
+
+
+def has_ieee_floats(module: Module, function: Function) -> bool:
+    attributes = module.attributes(function)
+    modes = [value for key, value in attributes.items() if key.startswith("denormal")]
+    return "strictfp" not in attributes and all(set(m.split(",")) == {"ieee"} for m in modes)
+
+
+class Values:
+    """Only reachable code is indexed: elsewhere a value may be defined from itself."""
+
+    def __init__(self, module: Module, function: Function) -> None:
+        self.module, self.function = module, function
+        self.cfg = Cfg(function)
+        self.blocks = {block.name: block for block in function.blocks}
+        self.parameters = {parameter.name: parameter for parameter in function.parameters}
+        self.instructions: dict[str, Instruction] = {}
+        self.block_of: dict[str, str] = {}
+        self.position: dict[str, int] = {}  # in reverse postorder
+        self.size = 0
+        for block in self.cfg.order:
+            for instruction in self.blocks[block].instructions:
+                self.size += 1
+                if name := instruction.name:
+                    self.instructions[name] = instruction
+                    self.block_of[name], self.position[name] = block, self.size
+        self._floats = has_ieee_floats(module, function)
+        self._operations: dict[str, Operation | None] = {}
+        self._noundef: dict[tuple[str, int], bool] = {}
+
+    @cached_property
+    def users(self) -> dict[str, list[Instruction]]:
+        users: dict[str, list[Instruction]] = {}
+        for instruction in self.function.instructions():
+            for used in instruction.uses:
+                users.setdefault(used, []).append(instruction)
+        return users
+
+    @cached_property
+    def dominators(self) -> Dominators:
+        return Dominators(self.cfg)
+
+    @cached_property
+    def loops(self) -> LoopInfo:
+        return LoopInfo(self.cfg, self.dominators)
+
+    def same_loop(self, first: str, second: str) -> bool:
+        return first == second or self.loops.loop_of(first) is self.loops.loop_of(second)
+
+    def home(self, user: Instruction) -> str | None:
+        """The block in which an instruction reads its operands; None for a phi or dead code."""
+        blocks = (name for name in self.cfg.order if user in self.blocks[name].instructions)
+        return None if user.opcode == "phi" else next(blocks, None)
+
+    def operation(self, name: str) -> Operation | None:
+        """What the value `name` computes, if it is modelled. A freeze counts as an input."""
+        if name not in self._operations:
+            instruction = self.instructions.get(name)
+            self._operations[name] = self._model(instruction) if instruction else None
+        return self._operations[name]
+
+    def is_live(self, name: str) -> bool:
+        """Whether it is modelled, and something uses it."""
+        return name in self.users and self.operation(name) is not None
+
+    def _model(self, instruction: Instruction) -> Operation | None:
+        operation = decode(instruction)
+        if not operation or operation.op == "freeze" or operation.op.endswith(".with.overflow"):
+            return None
+        if operation.op == "extractvalue" and (
+            pair := self.instructions.get(operation.operands[0][1])
+        ):
+            call = decode(pair)
+            if call and call.op.endswith(".with.overflow") and not call.attributes:
+                op = call.op.replace(".with", "") if operation.detail == (1,) else call.op[1:4]
+                operation = replace(call, op=op, type=operation.type)
+        types = [operation.type, *(type for type, _ in operation.operands)]
+        return operation if all(map(self._allows, types)) else None
+
+    def _allows(self, type: Type) -> bool:
+        if type.fields:
+            return len(type.fields) <= 8 and all(map(self._allows, type.fields))
+        fits = type.bits <= WIDEST and type.lanes <= MOST_LANES
+        return fits and (type.kind != "float" or (self._floats and "bfloat" not in type.text))
+
+    def is_annotated(self, name: str) -> bool:
+        """Whether a modelled instruction promises more than its term says."""
+        operation = self.operation(name)
+        extra = set(self.instructions[name].attachments) - {"dbg", "prof", "unpredictable"}
+        return bool(operation and (operation.attributes or extra & {"range", "fpmath", "noundef"}))
+
+    def result_attributes(self, name: str) -> str:
+        """The text that holds the attributes of a parameter or of a call's result."""
+        if name in self.parameters:
+            return " ".join(self.parameters[name].attributes)
+        instruction = self.instructions.get(name)
+        if not instruction or instruction.opcode not in ("call", "invoke"):
+            return ""
+        return _result_attributes(instruction.text)
+
+    def is_noundef(self, text: str, depth: int = _NOUNDEF_DEPTH) -> bool:
+        """Whether this operand is surely neither undef nor poison."""
+        if (text, depth) not in self._noundef:
+            self._noundef[text, depth] = self._find_noundef(text, depth)
+        return self._noundef[text, depth]
+
+    def _find_noundef(self, text: str, depth: int) -> bool:
+        if text.startswith("@") or "noundef" in self.result_attributes(text).split():
+            return True
+        if not (instruction := self.instructions.get(text)):
+            return False
+        if instruction.opcode in ("freeze", "alloca"):
+            return True
+        if instruction.opcode == "load":
+            return "noundef" in instruction.attachments
+        operation = self.operation(text)
+        if not operation or not depth or self.is_annotated(text):
+            return False
+        args = tuple(
+            parse_constant(type, name) or variable(name, type, self.is_noundef(name, depth - 1))
+            for type, name in operation.operands
+        )
+        return not any(map(can_make_poison, (operation.term(args), *args)))
+
+
+def _result_attributes(call: str) -> str:
+    """The words before the callee; those of the arguments come after its opening bracket."""
+    words = []
+    for word in split_words(call):
+        if word.startswith(("@", "%", "asm", '"')):
+            break
+        words.append(word)
+    return " ".join(words)

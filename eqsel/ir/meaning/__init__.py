@@ -1,0 +1,1 @@
+"""What each operator computes, written once for constants, samples and proofs."""

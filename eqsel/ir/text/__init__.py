@@ -1,0 +1,1 @@
+"""Read, parse and print LLVM's text. No other code looks at it."""

@@ -1,0 +1,1 @@
+"""Derive CPU models from LLVM."""

@@ -1,0 +1,151 @@
+"""Optimize one module for several CPUs at once, and measure each choice on each of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from eqsel.backend.baseline import instcombine
+from eqsel.backend.measure import Measurement, judge, measure_variants
+from eqsel.egraph.rulebook import Rulebook
+from eqsel.errors import InputError
+from eqsel.ir.module import Function, Module
+from eqsel.ir.slicing import may_have_slices
+from eqsel.lab.compare.forms import Form
+from eqsel.options import Options
+from eqsel.pipeline.driver import why_skipped
+from eqsel.rewrite.expressions import rewrite_expressions, work_for
+from eqsel.rewrite.results import FunctionResult
+from eqsel.rewrite.tools import Tools
+from eqsel.rewrite.work import Work
+from eqsel.rules.catalog import RuleSet
+from eqsel.targets.model import CpuModel
+
+_GROUP = re.compile(r"^attributes #.*", re.M)
+_CPU_ATTRIBUTE = re.compile(r'"(?:target-cpu|target-features|tune-cpu)"="[^"]*"')
+
+
+@dataclass
+class Trial:
+    """One body of a function on one CPU."""
+
+    form: Form
+    cost: float
+    code: Measurement | None = None  # None where the back end cannot be used
+
+
+@dataclass
+class Column:
+    """One function on one CPU."""
+
+    work: Work
+    input: Trial
+    instcombine: Trial | None
+    choices: dict[str, Trial]  # of each CPU of this architecture, this one included
+
+
+@dataclass
+class FunctionComparison:
+    name: str
+    columns: dict[str, Column]
+
+    def chosen(self, cpu: str) -> Trial:
+        return self.columns[cpu].choices[cpu]
+
+    @property
+    def differs(self) -> bool:
+        return len({self.chosen(cpu).form.key for cpu in self.columns}) > 1
+
+    def verdict(self, chooser: str, host: str) -> str | None:
+        """How the form chosen for `chooser` does on `host`, against the host's own choice."""
+        column = self.columns[host]
+        own, other = column.choices[host].code, column.choices[chooser].code
+        return judge(own, other, column.work.objective) if own and other else None
+
+
+@dataclass
+class ModuleComparison:
+    name: str
+    functions: list[FunctionComparison] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    error: InputError | None = None
+
+
+def compare_module(
+    text: str, name: str, models: Mapping[str, CpuModel], rules: RuleSet, options: Options
+) -> ModuleComparison:
+    """`text` is a verified module, and `models` holds each CPU under the user's name for it."""
+    module, comparison = Module(_without_cpus(text), name), ModuleComparison(name)
+    works = {
+        function: {
+            cpu: work_for(module, function, FunctionResult(function.name, cpu), model, options)
+            for cpu, model in models.items()
+        }
+        for function in module.functions
+        if re.search(options.function or "", function.name.strip('"'))
+    }
+    if not works:
+        return comparison
+    chosen = _optimize(module, works, Tools(Rulebook.of(rules), options, module.big_endian))
+    try:
+        combined = Module(instcombine(module.text()), name)
+    except InputError as error:
+        combined = Module("", name)
+        comparison.notes.append(error.cause)
+    baselines = {function.name: function for function in combined.functions}
+    for function, row in works.items():
+        baseline = baselines.get(function.name)
+        forms = {cpu: Form(module, chosen[work]) for cpu, work in row.items() if work in chosen}
+        peer = Form(combined, baseline) if baseline else None
+        columns = _columns(row, Form(module, function), peer, forms)
+        comparison.functions.append(FunctionComparison(function.name, columns))
+    for cpu, model in models.items():
+        listed = [function.columns[cpu] for function in comparison.functions]
+        _compile(module, [t for c in listed for t in (c.input, *c.choices.values())], model)
+        _compile(combined, [c.instcombine for c in listed if c.instcombine], model)
+    return comparison
+
+
+def _without_cpus(text: str) -> str:
+    """A function's own CPU would override the one that it is to be compiled for."""
+    return _GROUP.sub(lambda group: _CPU_ATTRIBUTE.sub('"any-cpu"', group[0]), text)
+
+
+def _optimize(
+    module: Module, works: Mapping[Function, Mapping[str, Work]], tools: Tools
+) -> dict[Work, Function]:
+    wanted: list[Work] = []
+    for function, row in works.items():
+        for work in row.values():
+            work.result.skipped = why_skipped(module, function, tools.options)
+        if may_have_slices(function):
+            wanted += [work for work in row.values() if not work.result.skipped]
+    return rewrite_expressions(module, wanted, tools)
+
+
+def _columns(
+    row: Mapping[str, Work], original: Form, baseline: Form | None, changed: Mapping[str, Form]
+) -> dict[str, Column]:
+    def trial(form: Form, work: Work) -> Trial:
+        return Trial(form, form.cost(work.model, work.objective))
+
+    return {
+        cpu: Column(
+            work,
+            trial(original, work),
+            trial(baseline, work) if baseline else None,
+            {
+                chooser: trial(changed.get(chooser, original), work)
+                for chooser, other in row.items()
+                if other.model.architecture == work.model.architecture
+            },
+        )
+        for cpu, work in row.items()
+    }
+
+
+def _compile(module: Module, trials: Sequence[Trial], model: CpuModel) -> None:
+    measured = measure_variants(module, [trial.form.function for trial in trials], model)
+    for trial, code in zip(trials, measured, strict=True):
+        trial.code = code

@@ -1,0 +1,1 @@
+"""Find rules that are missing."""

@@ -1,0 +1,1 @@
+"""Test CPU models against the back end."""

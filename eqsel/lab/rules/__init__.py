@@ -1,0 +1,1 @@
+"""Check and measure rule sets."""

@@ -1,0 +1,104 @@
+"""Run the optimizer's expression stage again and again, on one module under different rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from eqsel.egraph.loader import Problem
+from eqsel.egraph.rulebook import Rulebook
+from eqsel.egraph.saturate import Engine, Statistics
+from eqsel.egraph.snapshot import Snapshot
+from eqsel.extract.greedy import Program
+from eqsel.ir.module import Function, Module
+from eqsel.ir.slices import Slice
+from eqsel.ir.slicing import may_have_slices
+from eqsel.options import Options
+from eqsel.pipeline.driver import why_skipped
+from eqsel.rewrite.branches import BranchChooser
+from eqsel.rewrite.expressions import rewrite_expressions, work_for
+from eqsel.rewrite.results import FunctionResult, ModuleResult
+from eqsel.rewrite.tools import Tools
+from eqsel.rewrite.work import Work
+from eqsel.rules.catalog import RuleSet
+from eqsel.rules.pattern import Rule
+from eqsel.targets.model import CpuModel
+from eqsel.targets.select import model_for
+from eqsel.verify.prover import Prover
+
+
+class WatchedTools(Tools):
+    """Tools that count matches. Proofs and searches need no rules, so `shared` keeps them."""
+
+    def __init__(self, rules: RuleSet, shared: Tools) -> None:
+        super().__init__(Rulebook.of(rules), shared.options, shared.big_endian)
+        self.rules, self.shared, self.statistics = rules, shared, Statistics()
+        self.problems: list[Problem] = []  # all that were saturated, in order
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(self.rulebook.rules, self.statistics)
+
+    @cached_property
+    def prover(self) -> Prover:
+        return self.shared.prover
+
+    def search(self, piece: Slice, start: Program) -> list[Program]:
+        return self.shared.search(piece, start)
+
+    def saturate(self, problems: Iterable[Problem]) -> dict[Problem, Snapshot]:
+        snapshots = super().saturate(problems)
+        self.problems += snapshots
+        return snapshots
+
+    def fired(self) -> list[Rule]:
+        matches = self.statistics.matches
+        return [rule for index, rule in enumerate(self.rules.rules) if matches[index]]
+
+
+class Outcome(NamedTuple):
+    function: Function  # as rewritten
+    gain: int  # machine instructions saved; IR instructions where nothing was compiled
+
+
+class Specimen:
+    """A module as the rules meet it in `eqsel opt`: after branches have become selects."""
+
+    def __init__(self, source: Module, options: Options) -> None:
+        self.module = module = Module(source.text(), source.name)
+        self.options = options
+        self._shared = Tools(Rulebook(), options, module.big_endian)
+        self._model_for = cache(lambda group: model_for(options.cpu, module.triple, dict(group))[0])
+        results = [
+            FunctionResult(f.name, self.model_of(f).name, skipped=why_skipped(module, f, options))
+            for f in module.functions
+        ]
+        BranchChooser(module, options, self.model_of, ModuleResult(results)).to_selects()
+        self.functions = [
+            function
+            for function, result in zip(module.functions, results, strict=True)
+            if not result.skipped and may_have_slices(function)
+        ]
+
+    def model_of(self, function: Function) -> CpuModel:
+        return self._model_for(tuple(self.module.attributes(function).items()))
+
+    def tools(self, rules: RuleSet) -> WatchedTools:
+        return WatchedTools(rules, self._shared)
+
+    def work(self, function: Function) -> Work:
+        model = self.model_of(function)
+        result = FunctionResult(function.name, model.name)
+        return work_for(self.module, function, result, model, self.options)
+
+    def run(self, tools: Tools, functions: Sequence[Function]) -> dict[Function, Outcome]:
+        works = list(map(self.work, functions))
+        changed = rewrite_expressions(self.module, works, tools) if tools.rulebook else {}
+        return {w.function: Outcome(changed.get(w, w.function), _gain(w.result)) for w in works}
+
+
+def _gain(result: FunctionResult) -> int:
+    if result.machine_before is None or result.machine_after is None:
+        return result.ir_before - result.ir_after
+    return result.machine_before - result.machine_after

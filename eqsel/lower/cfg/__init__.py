@@ -1,0 +1,1 @@
+"""Edits to a function's blocks, with its loops kept current."""

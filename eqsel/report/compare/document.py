@@ -1,0 +1,126 @@
+"""The JSON document of `eqsel compare`, from which its table and its page are drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from eqsel import __version__
+from eqsel.lab.compare.modules import FunctionComparison, ModuleComparison, Trial
+from eqsel.options import Options
+from eqsel.report.summary import count
+from eqsel.targets.model import CpuModel
+
+Json = dict[str, Any]
+
+VERSION = 1
+OPTIONS = ("rules", "objective", "extractor", "effort", "backend_check", "function")
+VARIANTS = ("input", "instcombine", "eqsel")
+
+
+def document(files: Sequence[Json], models: Mapping[str, CpuModel], options: Options) -> Json:
+    functions = [function for file in files for function in file["functions"]]
+    return {
+        "format": "eqsel-compare",
+        "version": VERSION,
+        "eqsel": __version__,
+        "options": {name: getattr(options, name) for name in OPTIONS},
+        "cpus": [
+            {"name": cpu, "model": model.name, "architecture": model.architecture or None}
+            for cpu, model in models.items()
+        ],
+        "totals": {
+            "files": len(files),
+            "errors": sum(file["problem"] is not None for file in files),
+            "functions": len(functions),
+            "differ": sum(function["differs"] for function in functions),
+            "files_differ": sum(any(f["differs"] for f in file["functions"]) for file in files),
+            "lose_elsewhere": sum(map(loses_elsewhere, functions)),
+        },
+        "files": files,
+    }
+
+
+def file_entry(comparison: ModuleComparison) -> Json:
+    error = comparison.error
+    return {
+        "input": comparison.name,
+        "problem": error
+        and {"cause": error.cause, "line": error.line or None, "column": error.column or None},
+        "notes": comparison.notes,
+        "functions": [_function_entry(function) for function in comparison.functions],
+    }
+
+
+def _function_entry(function: FunctionComparison) -> Json:
+    first = next(iter(function.columns.values()))
+    forms = [first.input.form.key, *(function.chosen(cpu).form.key for cpu in function.columns)]
+    numbers = list(dict.fromkeys(forms))
+    return {
+        "name": function.name,
+        "differs": function.differs,
+        "input_ir": _ir(first.input),
+        "instcombine_ir": first.instcombine and _ir(first.instcombine),
+        "cpus": {
+            cpu: {
+                "objective": column.work.objective,
+                "skipped": column.work.result.skipped or None,
+                "form": numbers.index(function.chosen(cpu).form.key),
+                "ir": _ir(function.chosen(cpu)),
+                "input": _with_assembly(column.input),
+                "instcombine": column.instcombine and _with_assembly(column.instcombine),
+                "eqsel": _with_assembly(function.chosen(cpu)),
+                "elsewhere": {
+                    host: _figures(other.choices[cpu]) | {"verdict": function.verdict(cpu, host)}
+                    for host, other in function.columns.items()
+                    if host != cpu and cpu in other.choices
+                },
+            }
+            for cpu, column in function.columns.items()
+        },
+    }
+
+
+def _ir(trial: Trial) -> str:
+    """Without debug records, which can outnumber the instructions."""
+    lines = trial.form.function.text().split("\n")
+    return "\n".join(line for line in lines if not line.startswith("    #dbg_"))
+
+
+def _figures(trial: Trial) -> Json:
+    code = trial.code
+    return {
+        "cost": trial.cost,
+        "instructions": code and code.instructions,
+        "cycles": code and code.cycles,
+    }
+
+
+def _with_assembly(trial: Trial) -> Json:
+    lines = trial.code and [" ".join(line.split("\t")).strip() for line in trial.code.assembly]
+    return _figures(trial) | {"assembly": lines}
+
+
+def loses_elsewhere(function: Json) -> bool:
+    """Whether some CPU would get worse code from the form that another chose."""
+    cpus = function["cpus"]
+    return any(
+        figures["verdict"] == "worse" and choice["form"] != cpus[host]["form"]
+        for choice in cpus.values()
+        for host, figures in choice["elsewhere"].items()
+    )
+
+
+def conclusion(report: Json) -> str:
+    totals = report["totals"]
+    line = f"the best form differs between CPUs in {totals['differ']} of "
+    line += count(totals["functions"], "function")
+    if totals["files"] > 1:
+        line += f" ({totals['files_differ']} of {totals['files']} files)"
+    if losing := totals["lose_elsewhere"]:
+        line += f"; in {losing}, one CPU's form is worse on another of its architecture"
+    return line
+
+
+def functions_of(report: Json) -> list[Json]:
+    return [function for file in report["files"] for function in file["functions"]]

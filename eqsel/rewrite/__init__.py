@@ -1,0 +1,1 @@
+"""One slice or region through saturation, extraction and proof."""

@@ -1,0 +1,167 @@
+"""Compile candidates and changed functions in batches, and keep no change that loses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from eqsel.extract.greedy import Program
+from eqsel.ir.module import Function, Module
+from eqsel.ir.slices import Site
+from eqsel.lower.rewrite import Edit, rewritten
+from eqsel.rewrite.budget import LARGE_FUNCTION
+from eqsel.rewrite.work import Work, count_instructions
+from eqsel.targets.model import CpuModel
+
+if TYPE_CHECKING:
+    from eqsel.backend.measure import Measurement
+
+Outcome = tuple[list[Edit], Function]
+
+_MOST_PARTS = 3
+
+
+def verdict_on(work: Work, before: Measurement, after: Measurement) -> str:
+    """One of "better", "same" and "worse"."""
+    from eqsel.backend.measure import judge
+
+    # Nothing here knows how well a new branch would be predicted. SiFive's cores run a short
+    # forward branch as a conditional move, and LLVM writes their selects that way.
+    if after.branches > before.branches and not work.model.cpu.startswith("sifive"):
+        return "worse"
+    verdict = judge(before, after, work.objective)
+    # The cycles are an estimate, so a small difference alone is no reason to change anything.
+    if verdict == "better" and after.instructions == before.instructions:
+        return verdict if before.cycles - after.cycles >= max(2, before.cycles / 16) else "same"
+    return verdict
+
+
+def machine_rank(code: Measurement, objective: str) -> tuple[float, ...]:
+    if objective == "latency":
+        return code.cycles, code.instructions
+    if objective == "size":
+        return code.instructions, code.cycles
+    return code.divides, code.instructions + 0.15 * code.cycles
+
+
+class Bench:
+    """Remembers all that it has compiled. With `checks` off, it compiles nothing."""
+
+    def __init__(self, module: Module, checks: bool) -> None:
+        self.module, self.checks = module, checks
+        self._code: dict[object, Measurement | None] = {}
+
+    def code(self, work: Work, site: Site, program: Program) -> Measurement | None:
+        return self._code.get(_key(work, site, program))
+
+    def measure(self, wanted: Iterable[tuple[Work, Site, Program]]) -> None:
+        """Compile each program: in its place if the function is small, and else alone."""
+        if not self.checks:
+            return
+        from eqsel.backend.measure import measure_terms
+
+        whole: dict[object, tuple[Work, Function]] = {}
+        alone: dict[tuple[CpuModel, str], tuple[Work, dict[object, Program]]] = {}
+        for work, site, program in wanted:
+            key = _key(work, site, program)
+            if key in self._code or key in whole or work.model.is_canonical:
+                continue
+            if not work.is_small:
+                group = alone.setdefault((work.model, work.function.attribute_group), (work, {}))
+                group[1][key] = (*program, *site.slice.staying)
+            elif key is work:
+                whole[key] = work, work.function
+            else:
+                whole[key] = work, rewritten(self.module, work.function, [(site, program)])
+        self._compile(whole)
+        for work, programs in alone.values():
+            attributes = self.module.attributes(work.function)
+            measured = measure_terms(list(programs.values()), work.model, attributes)
+            self._code.update(zip(programs, measured, strict=True))
+
+    def _compile(self, variants: dict[object, tuple[Work, Function]]) -> None:
+        if not self.checks:
+            return
+        from eqsel.backend.measure import measure_variants
+
+        new = {key: variant for key, variant in variants.items() if key not in self._code}
+        for model in dict.fromkeys(work.model for work, _ in new.values()):
+            bodies = {key: function for key, (work, function) in new.items() if work.model is model}
+            measured = measure_variants(self.module, list(bodies.values()), model)
+            self._code.update(zip(bodies, measured, strict=True))
+
+    def confirm(self, proposals: dict[Work, list[Edit]]) -> dict[Work, Outcome]:
+        """Compile each changed function whole. Where its edits lose together, try parts of them."""
+        kept = self._best_subsets({work: [edits] for work, edits in proposals.items()})
+        lost = {
+            w: edits
+            for w, edits in proposals.items()
+            if w not in kept and len(edits) > 1 and w.size <= LARGE_FUNCTION
+        }
+        kept |= self._best_subsets({work: _parts(edits) for work, edits in lost.items()})
+        for work, edits in proposals.items():
+            work.result.no_gain += len(edits) - len(kept[work][0] if work in kept else ())
+        return kept
+
+    def accepts(self, work: Work, function: Function) -> bool:
+        """Whether a body made some other way is no worse than the function's own."""
+        return bool(self._best_of({work: [([], function)]}))
+
+    def _best_subsets(self, subsets: dict[Work, list[list[Edit]]]) -> dict[Work, Outcome]:
+        return self._best_of(
+            {
+                work: [(edits, rewritten(self.module, work.function, edits)) for edits in tried]
+                for work, tried in subsets.items()
+            }
+        )
+
+    def _best_of(self, outcomes: dict[Work, list[Outcome]]) -> dict[Work, Outcome]:
+        variants: dict[object, tuple[Work, Function]] = {}
+        for work, tried in outcomes.items():
+            variants[work] = work, work.function
+            variants |= {_edits_key(work, edits): (work, function) for edits, function in tried}
+        self._compile(variants)
+        chosen = {work: self._choose(work, tried) for work, tried in outcomes.items()}
+        return {work: outcome for work, outcome in chosen.items() if outcome}
+
+    def _choose(self, work: Work, tried: list[Outcome]) -> Outcome | None:
+        if work.model.is_canonical:
+            return next((each for each in tried if count_instructions(each[1]) <= work.size), None)
+        if not self.checks:
+            return tried[0]
+        before = self._code[work]
+        measured = [(self._code[_edits_key(work, each[0])], each) for each in tried]
+        if before is None or not any(code for code, _ in measured):
+            work.result.skipped = "the back end cannot compile it, so no change can be checked"
+            return None
+        first = work.first_code = work.first_code or before
+        allowed = [
+            (code, each)
+            for code, each in measured
+            if code and all(verdict_on(work, old, code) != "worse" for old in (first, before))
+        ]
+        if not allowed:
+            return None
+        if len(allowed) > 1:
+            allowed.sort(key=lambda pair: machine_rank(pair[0], work.objective))
+        after, outcome = allowed[0]
+        work.result.machine_before = first.instructions
+        work.result.machine_after = after.instructions
+        return outcome
+
+
+def _key(work: Work, site: Site, program: Program) -> object:
+    if not work.is_small:
+        return work.model, work.function.attribute_group, site.slice, program
+    return work if program == site.slice.roots else _edits_key(work, [(site, program)])
+
+
+def _edits_key(work: Work, edits: Sequence[Edit]) -> object:
+    return work, *((site.roots, tuple(program)) for site, program in edits)
+
+
+def _parts(edits: list[Edit]) -> list[list[Edit]]:
+    count = min(len(edits), _MOST_PARTS)
+    cuts = [index * len(edits) // count for index in range(count + 1)]
+    return [edits[start:end] for start, end in pairwise(cuts)]

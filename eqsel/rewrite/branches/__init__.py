@@ -1,0 +1,5 @@
+"""Choose between select and branch."""
+
+from eqsel.rewrite.branches.chooser import BranchChooser
+
+__all__ = ["BranchChooser"]

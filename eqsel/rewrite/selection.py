@@ -1,0 +1,193 @@
+"""Let the back end rank each slice's candidates, and prove the best."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from eqsel.extract.greedy import Program
+from eqsel.ir.module import Module
+from eqsel.ir.slices import Site, Slice
+from eqsel.lower.rewrite import Edit
+from eqsel.rewrite.bench import Bench, Outcome, machine_rank, verdict_on
+from eqsel.rewrite.budget import TINY_FUNCTION, is_worth_compiling, proof_efforts, rival_count
+from eqsel.rewrite.explore import Exploration
+from eqsel.rewrite.loops import burdens_loop
+from eqsel.rewrite.repair import Repairer, at_its_best, with_old_flags
+from eqsel.rewrite.tools import Tools
+from eqsel.rewrite.work import Work
+
+_CLEAR_GAIN = 0.7  # in the model's units, about one instruction
+
+
+@dataclass(eq=False)
+class Contest:
+    """The candidates for one site, best first."""
+
+    work: Work
+    site: Site
+    exploration: Exploration
+    candidates: list[Program]
+    verdicts: dict[Program, str] = field(default_factory=dict)  # why each was or was not taken
+    proved: set[Program] = field(default_factory=set)
+    gains: dict[Program, float] = field(default_factory=lambda: defaultdict(float))  # instructions
+
+
+class Selector:
+    def __init__(self, module: Module, tools: Tools) -> None:
+        self.module, self.tools = module, tools
+        self.contests: list[Contest] = []
+        self._undecided: set[Slice] = set()
+        self.bench = Bench(module, tools.options.backend_check)
+        self._proved: dict[tuple[Slice, Program], Program | None] = {}
+
+    def winners(self, works: Sequence[Work]) -> dict[Work, list[Edit]]:
+        """For each site, the best candidate that is proved and no worse by itself."""
+        places = [(work, *pair) for work in works for pair in work.sites]
+        held: dict[object, Contest] = {}
+        contest_at: dict[tuple[Work, Site], Contest] = {}
+        # Beyond the smallest functions, a slice's contest is held once, where that is cheapest.
+        for work, site, exploration in sorted(places, key=lambda place: place[0].size):
+            key = (work, site) if work.size <= TINY_FUNCTION else exploration
+            if key not in held:
+                candidates = exploration.candidates(
+                    rival_count(exploration.is_deep, len(work.sites))
+                )
+                held[key] = Contest(work, site, exploration, candidates)
+            contest_at[work, site] = held[key]
+        self.contests = [contest for contest in held.values() if contest.candidates]
+        self._rank(self.contests)
+        wanted = self._worth_compiling(contest_at)
+        for contest in set(self.contests) - {contest_at[place] for place in wanted}:
+            contest.verdicts |= dict.fromkeys(contest.candidates, "too small a gain to check")
+            contest.candidates = []
+        attempt = 0
+        while unsettled := [
+            c for c in self.contests if c.candidates and c.candidates[0] not in c.proved
+        ]:
+            for contest in unsettled:
+                self._prove_first(contest, attempt)
+            self._rank(unsettled)
+            attempt += 1
+        chosen = {contest: self._settle(contest) for contest in self.contests}
+        edits: dict[Work, list[Edit]] = {}
+        for work, site, _ in places:
+            contest = contest_at[work, site]
+            if (
+                (program := chosen.get(contest))
+                and (work, site) in wanted
+                and not burdens_loop(site, program, contest.exploration.weights)
+            ):
+                edits.setdefault(work, []).append((site, program))
+            elif "not proved" in contest.verdicts.values():
+                work.result.unproved += 1
+            else:
+                work.result.no_gain += self._looked_cheaper(contest)
+        return edits
+
+    def confirm(self, proposals: dict[Work, list[Edit]]) -> dict[Work, Outcome]:
+        return self.bench.confirm(proposals)
+
+    def _worth_compiling(
+        self, contest_at: dict[tuple[Work, Site], Contest]
+    ) -> set[tuple[Work, Site]]:
+        gains: dict[Work, float] = {}
+        for (work, _), contest in contest_at.items():
+            gain = contest.gains[contest.candidates[0]] if contest.candidates else 0
+            gains[work] = gains.get(work, 0) + gain
+        effort = self.tools.options.effort
+        return {
+            (work, site)
+            for work, site in contest_at
+            if work.model.is_canonical or is_worth_compiling(work.size, gains[work], effort)
+        }
+
+    def _settle(self, contest: Contest) -> Program | None:
+        if not contest.candidates:
+            return None
+        contest.verdicts[contest.candidates[0]] = "chosen"
+        if not contest.exploration.is_deep and not contest.work.model.is_canonical:
+            return contest.candidates[0]  # it has the flags that shape the machine code
+        repairer = Repairer(self.tools.prover, contest.site.slice)
+        return repairer.with_flags_that_hold(contest.candidates[0])
+
+    @staticmethod
+    def _looked_cheaper(contest: Contest) -> bool:
+        weights = contest.exploration.weights
+        cost = weights.total(contest.site.slice.roots)
+        return any(weights.total(program) < cost for program in contest.verdicts)
+
+    def _prove_first(self, contest: Contest, attempt: int) -> None:
+        """Replace the leading candidate with its proved form, which may rank lower."""
+        candidate, piece = contest.candidates.pop(0), contest.site.slice
+        is_deep, is_tie = contest.exploration.is_deep, not contest.gains[candidate]
+        effort = self.tools.options.effort
+        efforts = proof_efforts(piece, is_deep, is_tie, effort)
+        key = (piece, candidate)
+        if key not in self._proved:
+            repairer = Repairer(self.tools.prover, piece, efforts[min(attempt, len(efforts) - 1)])
+            self._proved[key] = repairer.prove(candidate)
+            self._undecided.update([piece] * repairer.gave_up)
+        # What defeated the solver is nearly always in the slice's other forms too.
+        gives_up = piece in self._undecided and (attempt or effort != "high")
+        if gives_up or attempt + 1 >= len(efforts):
+            contest.candidates = [each for each in contest.candidates if each in contest.proved]
+        if (program := self._proved[key]) is None:
+            contest.verdicts[candidate] = "not proved"
+            return
+        if program not in (candidate, with_old_flags(piece, candidate)):
+            contest.verdicts[candidate] = "repaired"
+        contest.proved.add(program)
+        contest.candidates = list(dict.fromkeys([program, *contest.candidates]))
+
+    def _rank(self, contests: Sequence[Contest]) -> None:
+        """Drop the candidates that do not beat the slice as it is, and sort the others."""
+        contests = [contest for contest in contests if contest.candidates]
+        self.bench.measure(
+            (contest.work, contest.site, self._as_written(contest, program))
+            for contest in contests
+            for program in (contest.site.slice.roots, *contest.candidates)
+        )
+        for contest in contests:
+            ranks = {program: self._rank_of(contest, program) for program in contest.candidates}
+            contest.candidates = sorted(
+                (p for p in ranks if ranks[p]), key=lambda p: ranks[p] or ()
+            )
+
+    @staticmethod
+    def _as_written(contest: Contest, program: Program) -> Program:
+        is_final = program in contest.proved or program == contest.site.slice.roots
+        return program if is_final else at_its_best(contest.site.slice, program)
+
+    def _rank_of(self, contest: Contest, program: Program) -> tuple[float, ...] | None:
+        work, site, views = contest.work, contest.site, contest.exploration.views
+        before, after = (
+            self.bench.code(work, site, each)
+            for each in (site.slice.roots, self._as_written(contest, program))
+        )
+        if burdens_loop(site, program, contest.exploration.weights):
+            contest.verdicts[program] = "slows its loop down"
+            return None
+        if before is None or after is None:
+            cost = views[0].total(program)
+            if cost < views[0].total(site.slice.roots):
+                contest.gains[program] = views[0].total(site.slice.roots) - cost
+                return (float("inf"), cost)
+            contest.verdicts[program] = "no cheaper"
+            return None
+        verdict = verdict_on(work, before, after)
+        plain = contest.exploration.plain_weights
+        if work.is_small:
+            tidier = plain.total(program) < plain.total(site.slice.roots)
+            wins_a_tie = tidier and work.size <= TINY_FUNCTION
+        else:  # a slice alone pays for moves that it would not need in its place
+            wins_a_tie = views[0].total(program) < views[0].total(site.slice.roots) - _CLEAR_GAIN
+        if verdict == "better" or (verdict == "same" and wins_a_tie):
+            saved = before.instructions - after.instructions + 4 * (before.divides - after.divides)
+            contest.gains[program] = max(saved, 0.3) if verdict == "better" else 0
+            # One more proof is worth it only for better code, or to be rid of a freeze.
+            bonus = 0.5 * (program in contest.proved)
+            return (*machine_rank(after, work.objective), plain.total(program) - bonus)
+        contest.verdicts[program] = f"{verdict} in the back end"
+        return None

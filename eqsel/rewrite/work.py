@@ -1,0 +1,36 @@
+"""One function on its way through the expression pipeline."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from eqsel.ir.module import Function
+from eqsel.ir.slices import Site
+from eqsel.ir.slicing import SMALL_FUNCTION
+from eqsel.rewrite.explore import Exploration
+from eqsel.rewrite.results import FunctionResult
+from eqsel.targets.model import CpuModel
+
+if TYPE_CHECKING:
+    from eqsel.backend.measure import Measurement
+
+
+@dataclass(eq=False)
+class Work:
+    function: Function
+    result: FunctionResult
+    model: CpuModel
+    objective: str
+    size: int
+    sites: list[tuple[Site, Exploration]] = field(default_factory=list)
+    first_code: Measurement | None = None  # before any change, so that small losses cannot add up
+
+    @property
+    def is_small(self) -> bool:
+        """Small functions are compiled whole for each candidate; in others, only the slice is."""
+        return self.size <= SMALL_FUNCTION
+
+
+def count_instructions(function: Function) -> int:
+    return sum(len(block.instructions) for block in function.blocks)

@@ -1,0 +1,1 @@
+"""Formulas, and the solver that settles them."""

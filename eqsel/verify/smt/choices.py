@@ -1,0 +1,138 @@
+"""Find inputs on which a formula holds whatever the source chooses.
+
+The source's choices are first guessed from the target's. Each time the solver beats the guesses,
+the choice that would have saved the source becomes one more guess.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+from eqsel.verify.execution import Choice
+from eqsel.verify.smt.nodes import Model, Node, reachable, run
+from eqsel.verify.smt.satisfy import satisfy
+from eqsel.verify.smt.solver import Smt
+from eqsel.verify.verdict import Undecided
+
+Guess = dict[Node, Node]
+
+_MOST_SPLITS = 3
+_MOST_ROUNDS = 70
+_ROUNDS_BEFORE_QUANTIFIER = 8
+_UNITS_PER_NODE = 100
+
+
+def imitate(source: Sequence[Choice], target: Sequence[Choice]) -> Guess:
+    """Let each choice follow the most similar one of the target's, in order, or else be zero."""
+
+    def keys(choice: Choice) -> list[tuple[object, ...]]:
+        term, place = choice.term, (choice.position, choice.variable.bits)
+        if term.op == "input":
+            return [(term, place)]
+        alike = [(term,), (term.op, term.detail, term.flags), (term.op,), (term.type.kind,)]
+        return [(*key, place) for key in alike]
+
+    offers: dict[tuple[object, ...], list[Node]] = {}
+    for choice in target:
+        for key in keys(choice):
+            offers.setdefault(key, []).append(choice.variable)
+    guess = {}
+    for choice in source:
+        variable = choice.variable
+        found = next((offers[key] for key in keys(choice) if key in offers), None)
+        if found:
+            guess[variable] = found[0]
+            found.append(found.pop(0))
+        else:
+            guess[variable] = variable.formulas.const(variable.bits, choice.position == "relax")
+    return guess
+
+
+def by_cases(
+    failure: Node, conditions: Sequence[Node], free: Collection[Node], most: int = _MOST_SPLITS
+) -> Iterator[tuple[Node, set[Node]]]:
+    """`failure` under each outcome of those conditions that no `free` variable sways, with the
+    nodes left in it. A select that has moved is gone then, and like choices pair up."""
+    order = reachable([failure])
+    picked = {node.args[0] for node in order if node.op == "pick"}
+    for index, condition in enumerate(conditions if most else ()):
+        if condition in picked and not any(node in free for node in reachable([condition])):
+            formulas = failure.formulas
+            for known, value in ((condition, formulas.true), (~condition, formulas.false)):
+                case = known & formulas.rebuild(order, {condition: value})
+                yield from by_cases(case, conditions[index + 1 :], free, most - 1)
+            return
+    yield failure, set(order)
+
+
+def defeat(
+    smt: Smt, failure: Node, guess: Guess, hints: Sequence[Node], quantify: bool
+) -> Model | None:
+    """A model in which `failure` holds for all values of the variables that `guess` replaces.
+
+    `hints` are the words, free of those variables, that a choice is likely to have to equal.
+    """
+    if not guess:
+        return satisfy(smt, failure)
+    formulas, order = failure.formulas, reachable([failure])
+    free = [node for node in order if node in guess]
+    fixed = [node for node in order if node.op == "var" and node not in guess]
+    beaten, first = formulas.true, {node: guess[node] for node in free}
+    for attempt in range(_MOST_ROUNDS):
+        smt.spend(len(order) * _UNITS_PER_NODE)
+        beaten &= formulas.rebuild(order, guess)
+        model = satisfy(smt, beaten)
+        if model is None or not free:
+            return model
+        known = {node: formulas.const(node.bits, model.get(node, 0)) for node in fixed}
+        guess = _rescue(smt, ~formulas.rebuild(order, known), first, hints, model)
+        if not guess:
+            return model
+        if attempt == _ROUNDS_BEFORE_QUANTIFIER and quantify and any(n.bits > 1 for n in free):
+            try:
+                model = smt.solve(failure, for_all=set(free), share=0.1)
+            except Undecided:
+                continue
+            if model is None:
+                return None
+            known = {node: formulas.const(node.bits, model.get(node, 0)) for node in fixed}
+            if satisfy(smt, ~formulas.rebuild(order, known)) is None:
+                return model
+    raise Undecided("the source has too many free choices")
+
+
+def _rescue(smt: Smt, success: Node, first: Guess, hints: Sequence[Node], model: Model) -> Guess:
+    """Choices that make `success` true, or none if there are none.
+
+    To serve for other models too, each is the `first` guess if it can be, or else a hint.
+    """
+    formulas, order = success.formulas, reachable([success])
+    values = run(reachable([*hints, *first.values()]), model)
+    named: dict[int, dict[int, Node]] = {node.bits: {} for node in first if node.bits > 1}
+    for hint in hints:
+        if hint.bits in named:
+            named[hint.bits].setdefault(values[hint], hint)
+    hinted = formulas.all(
+        formulas.any(
+            formulas.apply("eq", 0, (node, formulas.const(node.bits, value)))
+            for value in (*named[node.bits], 0, -1)
+        )
+        for node in order
+        if node.op == "var" and node.bits > 1
+    )
+    found = satisfy(smt, success & hinted)
+    if found is None and hinted is not formulas.true:
+        found = satisfy(smt, success)
+    if found is None:
+        return {}
+    guess = dict(first)
+    for node, usual in first.items():
+        value = found.get(node, 0)
+        if value != values[usual]:
+            found[node] = values[usual]
+            if not run(order, found)[success]:
+                found[node] = value
+                guess[node] = named.get(node.bits, {}).get(value) or formulas.const(
+                    node.bits, value
+                )
+    return guess

@@ -1,0 +1,30 @@
+"""Every shipped rule is proved afresh, and its recorded verdict is the true one."""
+
+from pathlib import Path
+
+import pytest
+
+from eqsel.rules.catalog import read_rules, shipped_sets
+from eqsel.rules.ledger import read_ledger, shipped_ledger
+from eqsel.rules.prove import prove_rule
+from eqsel.verify.prover import Prover
+
+
+@pytest.mark.parametrize("name", shipped_sets())
+def test_the_set_is_proved_as_recorded(name):
+    found, recorded = read_rules([name]), read_ledger(shipped_ledger())
+    assert found.rules or found.mechanisms
+    for rule in found.rules:
+        proof = prove_rule(rule, Prover())
+        assert proof.status in ("equality", "refinement"), (rule.label, proof)
+        assert proof.status == recorded[rule.digest].kind, rule.label
+
+
+def test_no_verdict_is_recorded_for_a_rule_that_is_gone():
+    digests = {rule.digest for rule in read_rules(["default"]).rules}
+    assert set(read_ledger(shipped_ledger())) == digests
+
+
+def test_the_manual_lists_every_set():
+    page = (Path(__file__).parents[2] / "docs" / "rules.md").read_text()
+    assert [name for name in shipped_sets() if f"| `{name}` |" not in page] == []
