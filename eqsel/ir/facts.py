@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from eqsel.ir import flags as F
 from eqsel.ir.flow.values import Values
+from eqsel.ir.instructions import Attribute, Branch, Operand, argument_of, assumed_by
 from eqsel.ir.module import Instruction
 from eqsel.ir.terms import Term, apply, compare, constant, negation
-from eqsel.ir.text.decode import Operand
+from eqsel.ir.text.promises import ALL_CLASSES, class_mask, intervals, range_attribute
 from eqsel.ir.types import I1, int_type
 
 _FARTHEST = 24  # dominators to look through
 _DEEPEST = 4  # levels of and/or to take apart
-_BRANCH = re.compile(r"br i1 (%\S+), label ")
-_ASSUME = re.compile(r"call void @llvm\.assume\(i1 (?:noundef )?(%[^\s)]+)\)")
-_RANGE = re.compile(r"\brange\(i\d+ (-?\d{1,400}), (-?\d{1,400})\)")
-_RANGE_NODE = re.compile(r"!\{i\d+ (-?\d{1,400}), i\d+ (-?\d{1,400})\}")
-_NO_CLASS = re.compile(r"\bnofpclass\(([^)]*)\)")
-_CLASSES = {
-    **{"snan": 1, "qnan": 2, "ninf": 4, "nnorm": 8, "nsub": 16, "nzero": 32},
-    **{"pzero": 64, "psub": 128, "pnorm": 256, "pinf": 512},
-    **{"nan": 3, "inf": 516, "norm": 264, "sub": 144, "zero": 96, "all": 1023},
-}
 
 
 class Condition(NamedTuple):
@@ -57,23 +47,21 @@ class Facts:
     def promised(self, name: str, term: Term) -> Iterator[Term]:
         """What attributes and metadata say of the value `name`, which `term` stands for."""
         attributes = self.values.result_attributes(name)
-        bounds = _RANGE.search(attributes)
         instruction = self.values.instructions.get(name)
-        if not bounds and instruction and (node := instruction.attachments.get("range")):
-            bounds = _RANGE_NODE.fullmatch(self.values.module.metadata.get(node, ""))
-        if bounds and term.type.kind == "int":
-            low, high = int(bounds[1]), int(bounds[2])
+        if instruction and (node := instruction.attachments.get("range")):
+            attributes += (range_attribute(self.values.module.metadata[node]),)
+        bounds = argument_of(attributes, "range")
+        if bounds and term.type.kind == "int" and len(spans := intervals(bounds)) == 1:
+            low, high = spans[0]
             offset = apply("add", term, constant(term.type, -low)) if low else term
             yield compare("icmp", F.ICMP["ult"], offset, constant(term.type, high - low))
         is_slot = (
             instruction is not None and instruction.opcode == "alloca" and self._null_is_invalid
         )
-        if term.type.text == "ptr" and (is_slot or "nonnull" in attributes.split()):
+        if term.type.text == "ptr" and (is_slot or Attribute("nonnull") in attributes):
             yield compare("icmp", F.ICMP["ne"], term, constant(term.type, 0))
-        if (excluded := _NO_CLASS.search(attributes)) and term.type.kind == "float":
-            mask = 1023
-            for word in excluded[1].split():
-                mask &= ~_CLASSES.get(word, 0)
+        if (excluded := argument_of(attributes, "nofpclass")) and term.type.kind == "float":
+            mask = ALL_CLASSES & ~class_mask(excluded)
             yield Term("is.fpclass", int_type(1, term.type.lanes), (term,), 0, mask)
 
     def before(self, name: str) -> list[Condition]:
@@ -99,18 +87,18 @@ class Facts:
         return found
 
     def _assumed(self, instructions: list[Instruction]) -> list[Condition]:
-        calls = (_ASSUME.search(each.text) for each in reversed(instructions) if not each.name)
-        return [part for call in calls if call for part in self._parts(call[1], True)]
+        assumed = (assumed_by(each.parsed) for each in reversed(instructions) if not each.name)
+        return [part for name in assumed if name for part in self._parts(name, True)]
 
     def _entering(self, block: str) -> list[Condition]:
         if block not in self._on_entry:
             self._on_entry[block] = []
             predecessors = self.values.cfg.predecessors[block]
             if len(predecessors) == 1:
-                source = self.values.blocks[predecessors[0]]
-                branch, targets = _BRANCH.match(source.terminator.text), source.successors
-                if branch and targets[0] != targets[1]:
-                    self._on_entry[block] = list(self._parts(branch[1], targets[0] == block))
+                branch = self.values.blocks[predecessors[0]].terminator.parsed
+                if isinstance(branch, Branch) and branch.condition and len({*branch.targets}) > 1:
+                    holds = branch.targets[0] == block
+                    self._on_entry[block] = list(self._parts(branch.condition, holds))
         return self._on_entry[block]
 
     def _parts(self, name: str, holds: bool, depth: int = _DEEPEST) -> Iterator[Condition]:

@@ -12,6 +12,8 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from eqsel.ir.instructions import Attributes, Operation, Parsed, Phi
+from eqsel.ir.text.calls import all_attributes
 from eqsel.ir.text.lexing import (
     NAME,
     join_attachments,
@@ -21,6 +23,8 @@ from eqsel.ir.text.lexing import (
     split_words,
     substitute_locals,
 )
+from eqsel.ir.text.parse import parse_instruction
+from eqsel.ir.text.printing import print_instruction
 
 _DEFINITION = re.compile(r"^define .*\{\n(?:[^}\n].*\n|\n)*\}\n", re.M)
 _FUNCTION_NAME = re.compile(rf"@({NAME})\(")
@@ -36,7 +40,7 @@ _STRING_ATTRIBUTE = re.compile(r'"([^"]*)"(?:="([^"]*)")?|(\w+)(?:\(([^)]*)\))?'
 class Instruction:
     """One instruction. Treat it as immutable: copies of a function share instructions."""
 
-    __slots__ = ("_uses", "name", "opcode", "records", "text")
+    __slots__ = ("_parsed", "_uses", "name", "opcode", "records", "text")
 
     def __init__(self, name: str, text: str, records: tuple[str, ...] = ()) -> None:
         self.name = name  # with its `%`; empty when there is no result
@@ -45,6 +49,23 @@ class Instruction:
         word = text.partition(" ")[0]
         self.opcode = _OPCODES.get(word, word)
         self._uses: list[str] | None = None
+        self._parsed: Parsed | None = None
+
+    @classmethod
+    def of(
+        cls, name: str, parsed: Parsed, attachments: dict[str, str] | None = None
+    ) -> Instruction:
+        return cls(name, join_attachments(print_instruction(parsed), attachments or {}))
+
+    @property
+    def parsed(self) -> Parsed:
+        if self._parsed is None:
+            self._parsed = parse_instruction(self.name, self.text)
+        return self._parsed
+
+    @property
+    def operation(self) -> Operation | None:
+        return self.parsed if isinstance(self.parsed, Operation) else None
 
     def __repr__(self) -> str:
         return f"{self.name} = {self.text}" if self.name else self.text
@@ -80,9 +101,8 @@ class Instruction:
 
     def incoming(self) -> list[tuple[str, str]]:
         """A phi's (value, block) pairs."""
-        parts = split_commas(split_attachments(self.text)[0])
-        pairs = [split_commas(split_words(part)[-1][2:-2]) for part in parts]
-        return [(value, block) for value, block in pairs]
+        assert isinstance(self.parsed, Phi), self
+        return list(self.parsed.incoming)
 
 
 @dataclass(eq=False)
@@ -103,7 +123,10 @@ class Block:
 class Parameter:
     name: str
     type: str
-    attributes: tuple[str, ...]
+    attributes: Attributes
+
+    def has(self, attribute: str) -> bool:
+        return any(each.name == attribute for each in self.attributes)
 
 
 class Function:
@@ -130,7 +153,7 @@ class Function:
                 type, *attributes, name = split_words(part)
                 if attributes and attributes[0].startswith("addrspace("):
                     type += f" {attributes.pop(0)}"
-                parameters.append(Parameter(name, type, tuple(attributes)))
+                parameters.append(Parameter(name, type, all_attributes(attributes)))
         return parameters
 
     @property

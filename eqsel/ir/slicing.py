@@ -14,11 +14,11 @@ from enum import Enum, auto
 
 from eqsel.ir.facts import Condition, Facts
 from eqsel.ir.flow.values import Values
+from eqsel.ir.instructions import Operand, Operation
 from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.slices import Site, Slice, is_plain_store_of, without_flags
 from eqsel.ir.terms import Term, postorder, variable
 from eqsel.ir.text.constants import parse_constant
-from eqsel.ir.text.decode import Operand, Operation
 
 MOST_MEMBERS = 32
 # In a function up to this size every modelled instruction belongs to a slice.

@@ -9,7 +9,6 @@ from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.slices import Site, is_plain_store_of, sheds_its_cast
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.constants import render_constant
-from eqsel.ir.text.decode import decode
 from eqsel.ir.text.lexing import join_attachments
 from eqsel.ir.text.render import render_operation, spell_out
 from eqsel.lower.hints import carried_hints
@@ -110,7 +109,7 @@ def remove_unused(function: Function) -> None:
         name = pending.pop()
         if name not in defined or name in removed or uses[name]:
             continue
-        if defined[name].opcode == "phi" or decode(defined[name]):
+        if defined[name].opcode == "phi" or defined[name].operation:
             removed[name] = "poison"
             uses.subtract(defined[name].uses)
             pending += defined[name].uses

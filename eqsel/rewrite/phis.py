@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from eqsel.ir.flow.values import Values
+from eqsel.ir.instructions import Operation
 from eqsel.ir.meaning.concrete import fold
 from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, variable
 from eqsel.ir.text.constants import parse_constant, render_constant
-from eqsel.ir.text.decode import Operation
 from eqsel.ir.text.lexing import join_attachments
 from eqsel.lower.rewrite import remove_unused
 from eqsel.rewrite.results import Rewrite

@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from functools import reduce
 
 from eqsel.ir import flags as F
+from eqsel.ir.instructions import Attribute
 from eqsel.ir.terms import Term, apply, compare, constant, negation
+from eqsel.ir.text.promises import class_mask, intervals, range_attribute
 from eqsel.ir.types import Type, int_type
 from eqsel.verify.programs import DEFINED, PROMISE, subject
 from eqsel.verify.verdict import Undecided
@@ -25,11 +27,6 @@ _HARMLESS = re.compile(
 _HARMLESS_METADATA = ("annotation", "dbg", "nosanitize", "prof", "srcloc", "unpredictable")
 _ATTRIBUTE = re.compile(r'"([^"]*)"(?:="([^"]*)")?|(\w+)(?:\([^)]*\))?')
 _USUAL_FLOAT_SETTINGS = ("false", "ieee", "ieee,ieee")
-_CLASSES = {
-    **{"snan": 1, "qnan": 2, "ninf": 4, "nnorm": 8, "nsub": 16, "nzero": 32, "pzero": 64},
-    **{"psub": 128, "pnorm": 256, "pinf": 512},
-    **{"nan": 3, "inf": 516, "norm": 264, "sub": 144, "zero": 96, "all": 1023},
-}
 
 
 def check_function_attributes(group: str, has_floats: bool, also: Iterable[str] = ()) -> None:
@@ -45,44 +42,42 @@ def check_function_attributes(group: str, has_floats: bool, also: Iterable[str] 
 
 def metadata_attributes(
     attachments: dict[str, str], nodes: dict[str, str], call: bool
-) -> list[str]:
+) -> list[Attribute]:
     """An instruction's metadata, written as the attributes that say the same."""
     attributes = []
     for kind, node in attachments.items():
         if call and kind == "range":
-            attributes.append(f"range({nodes[node].removeprefix('distinct ')[2:-1]})")
+            attributes.append(range_attribute(nodes[node]))
         elif call and kind == "noundef":
-            attributes.append(kind)
+            attributes.append(Attribute(kind))
         elif kind not in _HARMLESS_METADATA:
             raise Undecided(f"the metadata !{kind} is not modelled")
     return attributes
 
 
-def promised(value: Term, attributes: Iterable[str], reached: Term) -> Term:
+def promised(value: Term, attributes: Iterable[Attribute], reached: Term) -> Term:
     """`value` under its attributes. A `DEFINED` result must be run even if nothing uses it."""
     defined = False
     for attribute in attributes:
-        if attribute == "noundef":
+        if attribute.name == "noundef":
             defined = True
-        elif attribute not in PASSING:
+        elif attribute.name not in PASSING:
             value = Term(PROMISE, value.type, (value,), detail=_test(attribute, value.type))
     return Term(DEFINED, value.type, (reached, value)) if defined else value
 
 
-def _test(attribute: str, type: Type) -> Term:
-    name, _, arguments = attribute.removesuffix(")").partition("(")
+def _test(attribute: Attribute, type: Type) -> Term:
+    name, arguments = attribute
     value = subject(type)
     if name == "nonnull":
         return compare("icmp", F.ICMP["ne"], value, constant(type, 0))
     if name == "nofpclass" and type.kind == "float":
-        mask = reduce(int.__or__, [_CLASSES[word] for word in arguments.split()])
+        mask = class_mask(arguments)
         return negation(Term("is.fpclass", int_type(1, type.lanes), (value,), detail=mask))
-    if name != "range":
-        raise Undecided(f"the attribute {attribute} is not modelled")
-    words = [part.split()[-1] for part in arguments.split(", ")]
-    bounds = [int({"true": "1", "false": "0"}.get(word, word)) for word in words]
+    if name != "range" or not intervals(arguments):
+        raise Undecided(f"the attribute {name} is not modelled")
     tests = []
-    for low, high in zip(bounds[::2], bounds[1::2], strict=True):
+    for low, high in intervals(arguments):
         offset = apply("sub", value, constant(type, low))
         tests.append(compare("icmp", F.ICMP["ult"], offset, constant(type, high - low)))
     return reduce(lambda a, b: apply("or", a, b), tests)

@@ -9,17 +9,19 @@ from functools import reduce
 
 from eqsel.ir import flags as F
 from eqsel.ir.flow.cfg import Cfg
+from eqsel.ir.instructions import Attribute, Attributes, Operation, Phi
 from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import FALSE, TRUE, Term, apply, compare, constant, negation
+from eqsel.ir.text.calls import all_attributes
 from eqsel.ir.text.constants import parse_constant, split_typed
-from eqsel.ir.text.decode import Operation, decode, take_flags
 from eqsel.ir.text.lexing import NAME, split_attachments, split_commas, split_words
 from eqsel.ir.types import I1, Type, parse_type
 from eqsel.verify.attributes import check_function_attributes, metadata_attributes, promised
 from eqsel.verify.programs import DEFINED, FORBID, MATCH, Program, makes_choices
 from eqsel.verify.verdict import Undecided
 
+_NOUNDEF = Attribute("noundef")
 _LINKAGE = re.compile(
     "private|internal|available_externally|linkonce(_odr)?|weak(_odr)?|external|dso_local"
     "|dso_preemptable|hidden|protected|dllexport"
@@ -35,7 +37,7 @@ _CASE = re.compile(rf"^ +\w+ (\S+), label (%{NAME})$", re.M)
 @dataclass(frozen=True)
 class Signature:
     result: str
-    attributes: tuple[str, ...]  # of the result
+    attributes: Attributes  # of the result
     convention: str
 
 
@@ -47,7 +49,7 @@ def signature(function: Function) -> Signature:
             raise Undecided(f"a function with `{word}` is not modelled")
     *attributes, result = [word for word in words[:end] if not _LINKAGE.fullmatch(word)]
     convention = attributes.pop(0) if attributes and attributes[0].endswith("cc") else ""
-    return Signature(result, tuple(attributes), convention)
+    return Signature(result, all_attributes(attributes), convention)
 
 
 def modelled_type(text: str) -> Type:
@@ -92,11 +94,11 @@ class _Flattener:
     def run(self, inputs: Sequence[Term]) -> Program:
         for parameter, term in zip(self.function.parameters, inputs, strict=True):
             known = ("returned", "noundef") if term.detail.noundef else ("returned",)
-            value = self._promise(term, [a for a in parameter.attributes if a not in known])
-            if value is not term and "noundef" in parameter.attributes:
-                value = self._promise(value, ["noundef"])
+            value = self._promise(term, [a for a in parameter.attributes if a.name not in known])
+            if value is not term and parameter.has("noundef"):
+                value = self._promise(value, [_NOUNDEF])
             self.values[parameter.name] = value
-            self.returned = term if "returned" in parameter.attributes else self.returned
+            self.returned = term if parameter.has("returned") else self.returned
         blocks = {block.name: block for block in self.function.blocks}
         order = Cfg(self.function).order
         position = {name: index for index, name in enumerate(order)}
@@ -113,7 +115,7 @@ class _Flattener:
         check_function_attributes(group, has_floats, also=["noreturn"])
         return program
 
-    def _promise(self, value: Term, attributes: Sequence[str]) -> Term:
+    def _promise(self, value: Term, attributes: Sequence[Attribute]) -> Term:
         value = promised(value, attributes, self.reached)
         if value.op == DEFINED:
             self.effects.append(value)
@@ -134,7 +136,7 @@ class _Flattener:
         for instruction in block.instructions:
             text, attachments = split_attachments(instruction.text)
             is_call = instruction.opcode == "call"
-            if operation := decode(instruction):
+            if operation := instruction.operation:
                 value = self._operation(instruction, operation)
             elif instruction.opcode == "phi":
                 value = self._phi(instruction, entering or {})
@@ -155,7 +157,7 @@ class _Flattener:
         args = [self._operand(*operand) for operand in operation.operands]
         for index, attributes in enumerate(operation.attributes[1 : len(args) + 1]):
             args[index] = self._promise(args[index], attributes)
-        if any(set(extra) - {"noundef"} for extra in operation.attributes[len(args) + 1 :]):
+        if any(set(extra) - {_NOUNDEF} for extra in operation.attributes[len(args) + 1 :]):
             raise Undecided("an attribute on an immediate argument is not modelled")
         term = operation.term(tuple(args))
         if can_trap(term):
@@ -169,8 +171,8 @@ class _Flattener:
         return term
 
     def _phi(self, phi: Instruction, entering: dict[str, Term]) -> Term:
-        flags, text = take_flags(phi.text.removeprefix("phi "))
-        type = split_typed(split_commas(text)[0])[0]
+        assert isinstance(phi.parsed, Phi)
+        type, flags = phi.parsed.type, phi.parsed.flags
         incoming = {block: value for value, block in phi.incoming() if block in entering}
         cases = [(entering[block], self._operand(type, value)) for block, value in incoming.items()]
         if not flags:
@@ -180,7 +182,7 @@ class _Flattener:
     def _effect(self, block: Block, instruction: Instruction, text: str) -> None:
         opcode, successors = instruction.opcode, block.successors
         if assume := _ASSUME.fullmatch(text):
-            self._forbid(negation(self._promise(self._operand(I1, assume[1]), ["noundef"])))
+            self._forbid(negation(self._promise(self._operand(I1, assume[1]), [_NOUNDEF])))
         elif opcode == "unreachable":
             self._forbid(TRUE)
         elif opcode == "ret":
@@ -189,7 +191,7 @@ class _Flattener:
             self._edge(block, successors[0], TRUE)
         elif opcode in ("br", "switch"):
             head = split_commas(text.partition(" ")[2])[0]
-            value = self._promise(self._operand(*split_typed(head)), ["noundef"])
+            value = self._promise(self._operand(*split_typed(head)), [_NOUNDEF])
             cases = _CASE.findall(text) if opcode == "switch" else [("false", successors[1])]
             tests = [
                 compare("icmp", F.EQUAL, value, self._operand(value.type, case))

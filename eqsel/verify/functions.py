@@ -63,7 +63,7 @@ def _inputs(before: Function, after: Function) -> list[Term]:
     if _interface(before) != _interface(after):
         raise Undecided("the signatures differ")
     return [
-        variable(each.name, modelled_type(each.type), "noundef" in each.attributes)
+        variable(each.name, modelled_type(each.type), each.has("noundef"))
         for each in before.parameters
     ]
 
@@ -74,5 +74,5 @@ def _interface(function: Function) -> list[object]:
         (head.result, head.attributes),
         *((p.type, p.attributes) for p in function.parameters),
     ]
-    passed = [(type, [a for a in attributes if a in PASSING]) for type, attributes in values]
+    passed = [(type, [a for a in attributes if a.name in PASSING]) for type, attributes in values]
     return [head.convention, "...)" in function.header, *passed]

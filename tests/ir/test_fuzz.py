@@ -10,7 +10,6 @@ import pytest
 
 from eqsel.errors import InputError
 from eqsel.ir.module import Module
-from eqsel.ir.text.decode import decode
 from eqsel.ir.text.reader import normalize, parse
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
@@ -68,7 +67,7 @@ def shape(text):
                 each.opcode,
                 [place.get(use) for use in each.uses],
                 list(each.attachments),
-                (operation := decode(each)) and (operation.op, len(operation.operands)),
+                (operation := each.operation) and (operation.op, len(operation.operands)),
                 each.opcode == "phi" and [place[block] for _, block in each.incoming()],
             )
             for each in function.instructions()

@@ -12,7 +12,6 @@ from eqsel.ir.meaning.evaluate import step
 from eqsel.ir.operators import OPERATORS, can_make_poison
 from eqsel.ir.terms import Term, constant, constant_lanes, inputs_of, variable
 from eqsel.ir.text.constants import parse_constant, render_constant
-from eqsel.ir.text.decode import decode
 from eqsel.ir.text.reader import read_module
 from eqsel.ir.text.render import render_function, spell_out
 from eqsel.ir.types import int_type, parse_type, struct_type, vector_type
@@ -178,7 +177,7 @@ def test_instructions_decode_to_the_terms_they_were_rendered_from(op):
         values = {each.detail.name: each for each in inputs_of([term])}
         *body, _ = function.instructions()
         for instruction in body:
-            operation = decode(instruction)
+            operation = instruction.operation
             args = tuple(values[name] for _, name in operation.operands)
             values[instruction.name] = operation.term(args)
         assert values[body[-1].name] is spell_out([term])[0]

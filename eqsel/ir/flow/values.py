@@ -8,12 +8,11 @@ from functools import cached_property
 from eqsel.ir.flow.cfg import Cfg
 from eqsel.ir.flow.dominators import Dominators
 from eqsel.ir.flow.loops import LoopInfo
+from eqsel.ir.instructions import Attribute, Attributes, Call, Operation
 from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.operators import can_make_poison
 from eqsel.ir.terms import variable
 from eqsel.ir.text.constants import parse_constant
-from eqsel.ir.text.decode import Operation, decode
-from eqsel.ir.text.lexing import split_words
 from eqsel.ir.types import Type
 
 WIDEST, MOST_LANES = 1024, 256
@@ -84,13 +83,13 @@ class Values:
         return name in self.users and self.operation(name) is not None
 
     def _model(self, instruction: Instruction) -> Operation | None:
-        operation = decode(instruction)
+        operation = instruction.operation
         if not operation or operation.op == "freeze" or operation.op.endswith(".with.overflow"):
             return None
         if operation.op == "extractvalue" and (
             pair := self.instructions.get(operation.operands[0][1])
         ):
-            call = decode(pair)
+            call = pair.operation
             if call and call.op.endswith(".with.overflow") and not call.attributes:
                 op = call.op.replace(".with", "") if operation.detail == (1,) else call.op[1:4]
                 operation = replace(call, op=op, type=operation.type)
@@ -109,14 +108,14 @@ class Values:
         extra = set(self.instructions[name].attachments) - {"dbg", "prof", "unpredictable"}
         return bool(operation and (operation.attributes or extra & {"range", "fpmath", "noundef"}))
 
-    def result_attributes(self, name: str) -> str:
-        """The text that holds the attributes of a parameter or of a call's result."""
+    def result_attributes(self, name: str) -> Attributes:
+        """Those of a parameter, or of a call's result."""
         if name in self.parameters:
-            return " ".join(self.parameters[name].attributes)
-        instruction = self.instructions.get(name)
-        if not instruction or instruction.opcode not in ("call", "invoke"):
-            return ""
-        return _result_attributes(instruction.text)
+            return self.parameters[name].attributes
+        parsed = self.instructions[name].parsed if name in self.instructions else None
+        if isinstance(parsed, Operation) and parsed.attributes:
+            return parsed.attributes[0]
+        return parsed.attributes if isinstance(parsed, Call) else ()
 
     def is_noundef(self, text: str, depth: int = _NOUNDEF_DEPTH) -> bool:
         """Whether this operand is surely neither undef nor poison."""
@@ -125,7 +124,7 @@ class Values:
         return self._noundef[text, depth]
 
     def _find_noundef(self, text: str, depth: int) -> bool:
-        if text.startswith("@") or "noundef" in self.result_attributes(text).split():
+        if text.startswith("@") or Attribute("noundef") in self.result_attributes(text):
             return True
         if not (instruction := self.instructions.get(text)):
             return False
@@ -141,13 +140,3 @@ class Values:
             for type, name in operation.operands
         )
         return not any(map(can_make_poison, (operation.term(args), *args)))
-
-
-def _result_attributes(call: str) -> str:
-    """The words before the callee; those of the arguments come after its opening bracket."""
-    words = []
-    for word in split_words(call):
-        if word.startswith(("@", "%", "asm", '"')):
-            break
-        words.append(word)
-    return " ".join(words)

@@ -51,6 +51,17 @@ def _split(text: str, separator: str) -> list[str]:
     return [*parts, text[start:]]
 
 
+def last_bracket(text: str) -> int:
+    """Where the last outermost bracket opens."""
+    start = depth = 0
+    for match in _NESTING.finditer(text):
+        if match[0] in "<([{":
+            start, depth = start if depth else match.start(), depth + 1
+        elif match[0] in ">)]}":
+            depth -= 1
+    return start
+
+
 def split_attachments(text: str) -> tuple[str, dict[str, str]]:
     """An instruction without its trailing `, !kind !N` list, and that list as {kind: "!N"}."""
     attachments: dict[str, str] = {}

@@ -6,11 +6,11 @@ from collections import defaultdict
 
 from eqsel.ir import flags as F
 from eqsel.ir.flow.values import Values
+from eqsel.ir.instructions import Operand
 from eqsel.ir.module import Function, Module
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, compare, variable
 from eqsel.ir.text.constants import parse_constant
-from eqsel.ir.text.decode import Operand, decode
 from eqsel.ir.text.lexing import split_attachments, substitute_locals
 from eqsel.targets.model import CpuModel
 
@@ -48,7 +48,7 @@ class Form:
         """The instructions that are not modelled, with a digest of each expression they use."""
         terms: dict[str, Term] = {}
         for name, instruction in self._values.instructions.items():
-            if operation := decode(instruction):
+            if operation := instruction.operation:
                 args = tuple(terms.get(each[1]) or _leaf(each) for each in operation.operands)
                 frozen = operation.op == "freeze"
                 terms[name] = args[0] if frozen else _in_standard_order(operation.term(args))

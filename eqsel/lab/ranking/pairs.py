@@ -9,7 +9,6 @@ from eqsel.ir import flags as F
 from eqsel.ir.module import Function, Module
 from eqsel.ir.terms import Term, apply, compare, constant, variable
 from eqsel.ir.text.constants import parse_constant, split_typed
-from eqsel.ir.text.decode import decode
 from eqsel.ir.text.render import render_function
 from eqsel.ir.types import Type, parse_type
 from eqsel.lab.ranking.families import Instance, families, random_number
@@ -93,7 +92,7 @@ def _as_term(function: Function) -> Term | None:
 
     *body, last = function.instructions()
     for instruction in body:
-        if not (operation := decode(instruction)):
+        if not (operation := instruction.operation):
             return None
         args = [operand(*typed) for typed in operation.operands]
         if not all(args):

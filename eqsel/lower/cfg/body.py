@@ -7,11 +7,11 @@ from collections import Counter
 from functools import cached_property
 from typing import Literal
 
+from eqsel.ir.instructions import Operation
 from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.operators import can_make_poison, can_trap
 from eqsel.ir.terms import Term, variable
 from eqsel.ir.text.constants import parse_constant, split_typed
-from eqsel.ir.text.decode import Operation, decode
 from eqsel.ir.text.lexing import NAME, split_attachments, split_commas, split_words
 from eqsel.ir.types import Type, parse_type
 from eqsel.lower.cfg.flow import Flow
@@ -41,8 +41,8 @@ def mobility(instruction: Instruction) -> Mobility:
         return (
             "effect" if instruction.text.startswith(("load atomic", "load volatile")) else "checked"
         )
-    operation = decode(instruction)
-    if not operation or any("noundef" in promised for promised in operation.attributes):
+    operation = instruction.operation
+    if not operation or any(("noundef", "") in promised for promised in operation.attributes):
         return "effect"
     return "checked" if can_trap(shallow_term(operation)) else "pure"
 
@@ -99,7 +99,7 @@ class Body:
 
     def operation(self, name: str) -> Operation | None:
         definition = self.definitions.get(name)
-        return decode(definition) if definition else None
+        return definition.operation if definition else None
 
     def is_defined(self, type: Type, value: str, depth: int = _DEFINEDNESS_DEPTH) -> bool:
         """Whether an operand is sure to be neither undef nor poison."""
@@ -108,10 +108,10 @@ class Body:
         definition = self.definitions.get(value)
         if not definition:
             parameters = self.function.parameters
-            return any(p.name == value and "noundef" in p.attributes for p in parameters)
+            return any(p.name == value and p.has("noundef") for p in parameters)
         if definition.opcode == "freeze" or "noundef" in definition.attachments:
             return True
-        operation = decode(definition)
+        operation = definition.operation
         if not operation or operation.attributes or not depth:
             return False
         return not can_make_poison(shallow_term(operation)) and all(
@@ -121,7 +121,7 @@ class Body:
     def harmless_operand(self, checked: Instruction) -> tuple[Type, str, str] | None:
         """The operand that can make this trap, with its type, and a value that cannot."""
         if checked.opcode != "load":
-            operation = decode(checked)
+            operation = checked.operation
             assert operation, checked
             type, divisor = operation.operands[1]
             return None if type.lanes else (type, divisor, "1")

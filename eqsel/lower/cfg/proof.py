@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from eqsel.ir.module import Block, Instruction
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import FALSE, Term, apply, constant
-from eqsel.ir.text.decode import decode
 from eqsel.ir.text.lexing import split_attachments
 from eqsel.ir.types import I1, Type, int_type
 from eqsel.lower.cfg.body import Body, conditional, leaf, load_parts, mobility, phi_type, phis
@@ -135,7 +134,7 @@ class _Walker:
         elif _bare(instruction) in self.unchanged:
             if kind == "effect" and not instruction.text.startswith(BARRIER):
                 path.effects.append(_bare(instruction))
-        elif operation := decode(instruction):
+        elif operation := instruction.operation:
             term = operation.term(tuple(self.operand(*each, path) for each in operation.operands))
             assert not can_trap(term)
             path.values[instruction.name] = term
@@ -200,7 +199,7 @@ def _runs_safely(
     original = runs[0][0]
     if len(runs) == len(_paths(old)) and _bare(original) == _bare(instruction):
         return
-    guarded, operation = walker.body.harmless_operand(original), decode(instruction)
+    guarded, operation = walker.body.harmless_operand(original), instruction.operation
     used = operation.operands[1][1] if operation else load_parts(instruction)[1]
     if not guarded or with_operand(original, used).text != instruction.text:
         raise _UnprovedError

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from eqsel.ir import flags as F
 from eqsel.ir.module import Block, Instruction
-from eqsel.ir.text.decode import decode
 from eqsel.ir.types import I1, Type
 from eqsel.lower.cfg.body import Body, conditional, mobility, phi_type, phis
 
@@ -114,7 +113,7 @@ def choice_of(instruction: Instruction) -> Choice | None:
         instruction.opcode == "call" and any(callee in text for callee in _EXTREMES)
     ):
         return None
-    operation = decode(instruction)
+    operation = instruction.operation
     if not operation or operation.type.is_bool:
         return None
     op, type = operation.op, operation.type

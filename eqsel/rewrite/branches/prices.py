@@ -9,7 +9,6 @@ from typing import NamedTuple
 from eqsel.ir.module import Instruction
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, apply
-from eqsel.ir.text.decode import decode
 from eqsel.ir.types import I1
 from eqsel.lower.cfg.body import Body, leaf, load_parts, mobility, shallow_term
 from eqsel.lower.cfg.sinking import layout_for_branch
@@ -59,7 +58,7 @@ class Prices:
             type = load_parts(instruction)[0] if is_plain else I1
             delay = _VECTOR_LOAD_DELAY * (type.kind == "float" or bool(type.lanes))
             return Price(self.model.load_latency + delay, self.slot)
-        operation = decode(instruction)
+        operation = instruction.operation
         if not operation:
             return _CALL if opcode in ("call", "invoke") else Price(1, JUMP)
         if opcode in ("zext", "sext"):
