@@ -24,7 +24,15 @@ _HARMLESS = re.compile(
     "|norecurse|noredzone|nosync|nounwind|null_pointer_is_valid|optdebug|optnone|optsize"
     "|safestack|sanitize_\\w+|shadowcallstack|ssp|sspreq|sspstrong|uwtable|vscale_range|willreturn"
 )
-_HARMLESS_METADATA = ("annotation", "dbg", "nosanitize", "prof", "srcloc", "unpredictable")
+HARMLESS_METADATA = (
+    "DIAssignID",
+    "annotation",
+    "dbg",
+    "nosanitize",
+    "prof",
+    "srcloc",
+    "unpredictable",
+)
 _ATTRIBUTE = re.compile(r'"([^"]*)"(?:="([^"]*)")?|(\w+)(?:\([^)]*\))?')
 _USUAL_FLOAT_SETTINGS = ("false", "ieee", "ieee,ieee")
 
@@ -50,7 +58,7 @@ def metadata_attributes(
             attributes.append(range_attribute(nodes[node]))
         elif call and kind == "noundef":
             attributes.append(Attribute(kind))
-        elif kind not in _HARMLESS_METADATA:
+        elif kind not in HARMLESS_METADATA:
             raise Undecided(f"the metadata !{kind} is not modelled")
     return attributes
 
@@ -62,11 +70,11 @@ def promised(value: Term, attributes: Iterable[Attribute], reached: Term) -> Ter
         if attribute.name == "noundef":
             defined = True
         elif attribute.name not in PASSING:
-            value = Term(PROMISE, value.type, (value,), detail=_test(attribute, value.type))
+            value = Term(PROMISE, value.type, (value,), detail=promise_test(attribute, value.type))
     return Term(DEFINED, value.type, (reached, value)) if defined else value
 
 
-def _test(attribute: Attribute, type: Type) -> Term:
+def promise_test(attribute: Attribute, type: Type) -> Term:
     name, arguments = attribute
     value = subject(type)
     if name == "nonnull":

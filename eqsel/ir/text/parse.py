@@ -100,6 +100,13 @@ def _address(text: str) -> Address:
     return Address(parse_type(element), base, tuple(indices), flags)
 
 
+def parse_address_constant(text: str) -> Address | None:
+    """The constant expression `getelementptr (...)`."""
+    head, _, operands = text.partition("(")
+    parsed = _parse(head + operands[:-1]) if head.startswith("getelementptr ") else None
+    return parsed if isinstance(parsed, Address) else None
+
+
 def _copy(call: Call) -> Copy | None:
     if not re.fullmatch(r"memcpy\.p0\.p0\.i\d+", call.intrinsic) or call.bundles or call.targets:
         return None

@@ -1,0 +1,57 @@
+"""Read what stands outside function bodies: types, global variables and metadata nodes."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from eqsel.ir.text.lexing import NAME, split_commas, split_words
+
+_SEQUENCE = re.compile(r"[\[<](\d+) x (.*)[\]>]")
+_NODE = re.compile(r'"[^"]*"|!\d+')
+
+
+class Global(NamedTuple):
+    type: str
+    align: int  # 0 when it is not given
+    qualifiers: tuple[str, ...]  # linkage and the like, ending in `global` or `constant`
+
+
+def named_types(text: str) -> dict[str, str]:
+    return dict(re.findall(rf"^(%{NAME}) = type (.*)", text, re.M))
+
+
+def global_definitions(text: str) -> dict[str, str]:
+    return dict(re.findall(rf"^(@{NAME}) = (.*)", text, re.M))
+
+
+def parse_global(definition: str) -> Global | None:
+    """None for an alias or an ifunc."""
+    head, *options = split_commas(definition)
+    words = split_words(head)
+    end = next((i + 1 for i, word in enumerate(words) if word in ("global", "constant")), 0)
+    aligns = [int(option.split()[1]) for option in options if option.startswith("align ")]
+    return Global(words[end], max(aligns, default=0), tuple(words[:end])) if end else None
+
+
+def sequence_of(type: str) -> tuple[int, str] | None:
+    """The length and element type of an array or a fixed vector."""
+    match = _SEQUENCE.fullmatch(type)
+    return (int(match[1]), match[2]) if match else None
+
+
+def fields_of(type: str) -> tuple[list[str], bool] | None:
+    """The field types of a literal struct, and whether it is packed."""
+    packed = type.startswith("<{")
+    body = type[1:-1] if packed else type
+    return (split_commas(body[1:-1].strip()), packed) if body.startswith("{") else None
+
+
+def spelled_out(node: str, nodes: dict[str, str], above: tuple[str, ...] = ()) -> str:
+    """A metadata node without the numbers of those that LLVM identifies by their contents."""
+    text = nodes.get(node, "")
+    if not text.startswith("!{") or node in above:
+        return f"{node} {text}"
+    return _NODE.sub(
+        lambda m: spelled_out(m[0], nodes, (*above, node)) if m[0][0] == "!" else m[0], text
+    )
