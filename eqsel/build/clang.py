@@ -88,6 +88,10 @@ class Step:
                 words[index + 1] = stem + flag
         return Step(tuple(words))
 
+    def with_locations(self) -> Step:
+        """Asked for remarks (here, of no pass), clang tracks lines, yet emits no debug info."""
+        return Step((*self.words[:-3], "-Rpass=^$", *self.words[-3:]))
+
     def up_to_ir(self) -> Step:
         """Stop after the optimizer. The order of use lists steers the back end, so it is kept."""
         words = [word for word in self.words[:-3] if word not in ("-emit-obj", "-S")]

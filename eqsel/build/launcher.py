@@ -68,7 +68,7 @@ class Improver:
 
     def _remake(self, step: Step, stem: str) -> bool:
         aside = step.writing_to(stem)
-        _run(aside.up_to_ir())
+        _run((aside.with_locations() if self.template.action == "instrument" else aside).up_to_ir())
         job = replace(self.template, name=step.source, source=read_bytes(aside.output))
         outcome = outcome_of(job, self.executor)
         if outcome.status == "changed":

@@ -1,69 +1,73 @@
-"""The conditions that a profile watches. Instrumenting and optimizing find the same ones."""
+"""The conditions that a profile watches."""
 
 from __future__ import annotations
 
-import re
-from functools import lru_cache
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from eqsel.ir.module import Function, Module
-from eqsel.ir.text.lexing import NAME
-from eqsel.lower.cfg.body import Body
-from eqsel.lower.cfg.editor import Editor
-from eqsel.lower.cfg.sites import BranchSite, Site, branch_site, pair_site, select_sites
-from eqsel.lower.cfg.to_select import branch_to_select
-from eqsel.profile.reader import Place
+from eqsel.ir.instructions import Branch, Operation, Switch
+from eqsel.ir.module import Function, Instruction
+from eqsel.ir.text.operations import select_condition
+from eqsel.ir.types import I1
+from eqsel.profile.counts import Place
 
-# Calls in a funclet need its token, and these branches know their targets by address.
-_RIGID_OPCODES = {"catchpad", "cleanuppad", "callbr", "indirectbr"}
+_EXTREMES = {"smin": "slt", "smax": "sgt", "umin": "ult", "umax": "ugt"}
 
 
 class Probe(NamedTuple):
     place: Place
-    site: Site
+    kind: str  # as in `Condition`
+    origin: Instruction  # whose source location it has
+    test: str = ""  # unless it is a jump: an instruction that computes the condition
+    only_if: tuple[str, bool] | None = None  # a value, and what it is when the condition counts
+    outcomes: int = 2
 
 
-def is_editable(module: Module, function: Function) -> bool:
-    """Whether its blocks can be split, merged and given calls."""
-    attributes = module.attributes(function)
-    return not (
-        "optnone" in attributes
-        or "naked" in attributes
-        or any(each.opcode in _RIGID_OPCODES for each in function.instructions())
-        or function.name in _with_block_addresses(module)
-        or module.shadows_a_type(function)
-    )
+def find_probes(function: Function) -> Iterator[Probe]:
+    """In the order in which they are decided."""
+    definitions = {each.name: each for each in function.instructions() if each.name}
+    for index, instruction in enumerate(function.instructions()):
+        parsed = instruction.parsed
+        if isinstance(parsed, Switch):
+            yield Probe(Place(index), "switch", instruction, outcomes=len(parsed.targets))
+        elif isinstance(parsed, Branch) and parsed.condition:
+            yield from _parts(index, instruction, parsed.condition, definitions)
+            yield Probe(Place(index), "branch", instruction)
+        elif instruction.opcode == "select":
+            type, condition = select_condition(instruction.text)
+            if type is I1:
+                yield Probe(Place(index), "select", instruction, f"freeze i1 {condition}")
+        elif isinstance(parsed, Operation) and (test := _test_of(parsed)):
+            yield Probe(Place(index), "select", instruction, test)
 
 
-@lru_cache(maxsize=1)
-def _with_block_addresses(module: Module) -> set[str]:
-    texts = [*module.gaps, *(function.source for function in module.functions)]
-    return {name for text in texts for name in re.findall(rf"blockaddress\(@({NAME}),", text)}
+def _test_of(choice: Operation) -> str:
+    """When a min or max, or a widened condition or sign bit takes its first value."""
+    if not choice.operands or choice.operands[0][0].lanes:
+        return ""
+    (type, first), *rest = choice.operands
+    if choice.op in ("zext", "sext") and type is I1:
+        return f"freeze i1 {first}"
+    if choice.op in ("lshr", "ashr") and rest[0][1] == str(type.bits - 1):
+        return f"icmp slt {type} {first}, 0"
+    if choice.op in _EXTREMES:
+        return f"icmp {_EXTREMES[choice.op]} {type} {first}, {rest[0][1]}"
+    return ""
 
 
-def find_probes(body: Body) -> list[Probe]:
-    """Several sites have one place when they are views of the same branch."""
-    numbers = {each: number for number, each in enumerate(body.function.instructions())}
-    probes = []
-    for name in body.flow.cfg.order:
-        block = body.blocks[name]
-        for site in select_sites(body, block):
-            probes.append(Probe(Place(numbers[body.definitions[site.name]]), site))
-        if pair := pair_site(body, block):
-            probes += [Probe(Place(numbers[block.terminator], part), pair) for part in range(3)]
-    for branch in _nested_branch_sites(body):
-        (head,) = body.flow.cfg.predecessors[branch.name]
-        probes.append(Probe(Place(numbers[body.blocks[head].terminator]), branch))
-    return probes
-
-
-def _nested_branch_sites(body: Body) -> list[BranchSite]:
-    """The branches that could be flattened, if need be after those inside them."""
-    if not any(branch_site(body, body.blocks[name]) for name in body.flow.cfg.order):
-        return []
-    scratch, sites = Editor(Module(body.module.gaps[0]), body.function), []
-    for name in reversed(body.flow.cfg.order):
-        while name in scratch.blocks and (site := branch_site(scratch, scratch.blocks[name])):
-            sites.append(site)
-            scratch.apply(branch_to_select(scratch, site))
-    return sites
+def _parts(
+    index: int, branch: Instruction, condition: str, definitions: dict[str, Instruction]
+) -> Iterator[Probe]:
+    """The two tests of an and/or, as if each had a branch of its own."""
+    logic = definitions[condition].operation if condition in definitions else None
+    match logic and (logic.op, *(value for _, value in logic.operands)):
+        case ("and", first, second) | ("select", first, second, "false"):
+            undecided = first, True
+        case ("or", first, second) | ("select", first, "true", second):
+            undecided = first, False
+        case _:
+            return
+    for part, (test, only_if) in enumerate(((first, None), (second, undecided)), 1):
+        maker = definitions.get(test)
+        origin = maker if maker and "dbg" in maker.attachments else branch
+        yield Probe(Place(index, part), "part", origin, f"freeze i1 {test}", only_if)

@@ -1,58 +1,83 @@
-"""The profile format, as docs/profiles.md describes it."""
+"""Read a profile of either version, and find a function's counts in it."""
 
 from __future__ import annotations
 
+import json
 import re
-import zlib
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from eqsel.errors import InputError
 from eqsel.files import display_name, read_bytes
-
-VERSION = 1
-HEADER = f"eqsel-profile {VERSION}"
-CHECK_MULTIPLIER = 1_000_003
+from eqsel.ir.module import Function, Module
+from eqsel.ir.text.locations import Location
+from eqsel.profile.counts import Condition, FunctionCounts, Outcomes, Place
+from eqsel.profile.identity import fingerprint, profile_name
+from eqsel.profile.lines import VERSION, check_value
 
 _HEADER = re.compile(r"eqsel-profile ([0-9]{1,9})")
-_SITE = re.compile(
+_LINE = re.compile(r"([a-z-]+)((?: [0-9]{1,20})*) ([0-9a-f]{8}) (\{[ -~]*\})")
+_VERSION_1_LINE = re.compile(
     r"site ([0-9a-f]{16}) ([0-9]{1,10})\.([0-2]) ([0-9]{1,20}) ([0-9]{1,20}) ([0-9]{1,20})"
     r" ([0-9a-f]{8}) ([ -~]+)"
 )
+_CONDITION_KINDS = ("branch", "switch", "select", "part")
 
 
-class Place(NamedTuple):
-    """A condition within a function."""
-
-    instruction: int  # counted from the start of the function
-    part: int = 0  # 1 and 2 are the operands of a logical and/or
+class _DamageError(Exception):
+    """What is wrong with a line."""
 
 
-class Counts(NamedTuple):
-    runs: int = 0
-    true: int = 0
-    mispredicted: int = 0
+@dataclass
+class Measured:
+    """All runs of one body of a function."""
 
-    def plus(self, other: Counts) -> Counts:
-        return Counts(*map(sum, zip(self, other, strict=True)))
+    entries: int | None = None
+    conditions: dict[Place, Condition] = field(default_factory=dict)
 
 
 @dataclass
 class Profile:
     name: str  # for messages
     # By function, then by the fingerprint of its body.
-    functions: dict[str, dict[int, dict[Place, Counts]]] = field(default_factory=dict)
+    functions: dict[str, dict[int, Measured]] = field(default_factory=dict)
 
+    def counts_of(self, module: Module, function: Function) -> FunctionCounts | None:
+        """None if the function was not instrumented as it is now. One that never ran is empty."""
+        bodies = self.functions.get(profile_name(module, function))
+        measured = bodies.get(fingerprint(function)) if bodies else None
+        if not measured:
+            return None
+        at: dict[tuple[int, int], Outcomes]
+        at = {place: each.outcomes for place, each in measured.conditions.items()}
+        return FunctionCounts(measured.entries, at, complete=measured.entries is not None)
 
-def check_seed(function: str, fingerprint: int, place: Place) -> int:
-    return zlib.crc32(f"{fingerprint:016x} {place.instruction}.{place.part} {function}".encode())
+    def is_stale(self, module: Module, function: Function) -> bool:
+        """Whether the function has changed since it was instrumented."""
+        bodies = self.functions.get(profile_name(module, function))
+        return bodies is not None and fingerprint(function) not in bodies
 
+    def conditions(self) -> Iterator[Condition]:
+        for bodies in self.functions.values():
+            for measured in bodies.values():
+                yield from measured.conditions.values()
 
-def check_value(seed: int, counts: Counts) -> int:
-    for number in counts:
-        seed = (seed * CHECK_MULTIPLIER + number) % 2**32
-    return seed
+    @cached_property
+    def total_branches(self) -> int:
+        return sum(sum(each.counts) for each in self._jumps())
+
+    @cached_property
+    def total_mispredicts(self) -> int:
+        return sum(sum(each.mispredicts) for each in self._jumps())
+
+    def _jumps(self) -> Iterator[Outcomes]:
+        """Version 1 does not tell branches from selects, so there both count."""
+        for each in self.conditions():
+            if each.is_jump or (each.kind == "site" and not each.place.part):
+                yield each.outcomes
 
 
 def read_profile(path: str | Path) -> Profile:
@@ -61,16 +86,22 @@ def read_profile(path: str | Path) -> Profile:
 
 def parse_profile(data: bytes, name: str = "<profile>") -> Profile:
     """Add up all the runs in a file. Any damage rejects the whole of it."""
-    *lines, unfinished = data.decode("latin-1").replace("\r\n", "\n").split("\n")
+    text = data.decode("latin-1").replace("\r\n", "\n").removeprefix("\xef\xbb\xbf")
+    *lines, unfinished = text.split("\n")
     if not lines or not _HEADER.fullmatch(lines[0]):
-        cause = (
-            "not a profile written by an `eqsel instrument` program" if data else "empty profile"
-        )
+        cause = "not a profile written by an instrumented program" if data else "empty profile"
         raise InputError(cause, name, 1)
     profile = Profile(name)
     for number, line in enumerate(lines, 1):
-        if problem := _take_line(line, profile):
-            raise InputError(problem, name, number)
+        header = _HEADER.fullmatch(line)
+        if header and not 1 <= int(header[1]) <= VERSION:
+            cause = f"profile version {header[1]}; this eqsel reads versions 1 to {VERSION}"
+            raise InputError(cause, name, number)
+        try:
+            if not header:
+                _take_line(line, profile)
+        except _DamageError as error:
+            raise InputError(_damaged(str(error)), name, number) from None
     if unfinished:
         raise InputError(_damaged("the last line is cut short"), name, len(lines) + 1)
     return profile
@@ -80,20 +111,77 @@ def _damaged(cause: str) -> str:
     return f"damaged profile: {cause}; delete the file and run the instrumented program again"
 
 
-def _take_line(line: str, profile: Profile) -> str:
-    """Add one line to `profile`, or say what is wrong with it."""
-    if header := _HEADER.fullmatch(line):
-        known = int(header[1]) == VERSION
-        return "" if known else f"profile version {header[1]}; this eqsel reads version {VERSION}"
-    site = _SITE.fullmatch(line)
-    if not site:
-        return _damaged("this line is neither a header nor a site")
-    function, fingerprint, place = site[8], int(site[1], 16), Place(int(site[2]), int(site[3]))
-    counts = Counts(int(site[4]), int(site[5]), int(site[6]))
-    if check_value(check_seed(function, fingerprint, place), counts) != int(site[7], 16):
-        return _damaged("the line does not match its check value")
-    if not counts.runs or max(counts) > counts.runs:
-        return _damaged("the counts are impossible")
-    places = profile.functions.setdefault(function, {}).setdefault(fingerprint, {})
-    places[place] = counts.plus(places.get(place, Counts()))
-    return ""
+def _take_line(line: str, profile: Profile) -> None:
+    if match := _VERSION_1_LINE.fullmatch(line):
+        _add(profile, _version_1_condition(match))
+    elif match := _LINE.fullmatch(line):
+        kind, numbers = match[1], [int(word) for word in match[2].split()]
+        _check(f"{kind} {match[4]}", numbers, match[3])
+        try:
+            _take_fields(kind, numbers, json.loads(match[4]), profile)
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise _DamageError(f"this is not what a `{kind}` line holds") from None
+    else:
+        raise _DamageError("this line is neither a header nor a record")
+
+
+def _check(text: str, numbers: list[int], written: str) -> None:
+    if check_value(text, numbers) != int(written, 16):
+        raise _DamageError("the line does not match its check value")
+
+
+def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: Profile) -> None:
+    """Other kinds are passed over, so that later releases can add some."""
+    if kind == "function":
+        (entries,) = numbers
+        measured = _measured(profile, str(about["function"]), int(about["fingerprint"], 16))
+        measured.entries = (measured.entries or 0) + entries
+    elif kind in _CONDITION_KINDS:
+        if kind != "switch" and len(numbers) != 6:
+            raise ValueError(numbers)
+        source = tuple(
+            Location(str(file), int(line), int(column), str(function))
+            for file, line, column, function in about["source"]
+        )
+        name, hashed = str(about["function"]), int(about["fingerprint"], 16)
+        place = Place(*map(int, about["place"]))
+        _add(profile, Condition(name, hashed, place, kind, source, _extrapolated(numbers)))
+
+
+def _extrapolated(numbers: list[int]) -> Outcomes:
+    """An outcome that was never simulated is taken to be predicted only if it is the usual one."""
+    counts = numbers[::3]
+    usual = counts.index(max(counts))
+    mispredicts = (
+        round(count * wrong / (right + wrong)) if right + wrong else count * (outcome != usual)
+        for outcome, (count, right, wrong) in enumerate(
+            zip(counts, numbers[1::3], numbers[2::3], strict=True)
+        )
+    )
+    return Outcomes(tuple(counts), tuple(mispredicts))
+
+
+def _version_1_condition(line: re.Match[str]) -> Condition:
+    instruction, part, runs, true, wrong = map(int, line.groups()[1:6])
+    _check(f"{line[1]} {instruction}.{part} {line[8]}", [runs, true, wrong], line[7])
+    if not runs or max(true, wrong) > runs:
+        raise _DamageError("the counts are impossible")
+    # A predictor errs on the rarer outcome: share in inverse proportion, as far as each has room.
+    false = runs - true
+    when_true = max(min(wrong * false // runs, true), wrong - false)
+    outcomes = Outcomes((true, false), (when_true, wrong - when_true))
+    return Condition(line[8], int(line[1], 16), Place(instruction, part), "site", (), outcomes)
+
+
+def _measured(profile: Profile, function: str, hashed: int) -> Measured:
+    return profile.functions.setdefault(function, {}).setdefault(hashed, Measured())
+
+
+def _add(profile: Profile, new: Condition) -> None:
+    conditions = _measured(profile, new.function, new.fingerprint).conditions
+    if old := conditions.get(new.place):
+        if len(old.outcomes.counts) != len(new.outcomes.counts):
+            raise _DamageError("an earlier line gives this condition other outcomes")
+        fuller = max(old, new, key=lambda each: (each.kind != "site", len(each.source)))
+        new = replace(fuller, outcomes=old.outcomes + new.outcomes)
+    conditions[new.place] = new

@@ -1,155 +1,105 @@
-"""The IR that an instrumented module carries: a branch predictor, and the profile's writer.
-
-The predictor is a hashed perceptron. Each table holds a signed weight, found by hashing the site
-with a different length of history, and the sign of their sum is the prediction. Threads share it
-without locks: every index is masked, and an outcome is one increment of one of four counters, so
-a race can lose an event but never leave counts that contradict each other.
-"""
+"""The IR that holds a module's counters, and appends them to the profile at exit."""
 
 from __future__ import annotations
 
-from eqsel.profile.reader import CHECK_MULTIPLIER, HEADER
+from typing import NamedTuple
 
-OBSERVE, WRITE = "@__eqsel.observe", "@__eqsel.write"
+from eqsel.profile.lines import CHECK_MULTIPLIER, HEADER, check_value
+from eqsel.profile.predictor import racy_load
+
+COUNTERS, START, WRITE = "@__eqsel.counters", "@__eqsel.start", "@__eqsel.write"
 LIBC = {
     "getenv": "declare ptr @getenv(ptr)",
     "fopen": "declare ptr @fopen(ptr, ptr)",
+    "setvbuf": "declare i32 @setvbuf(ptr, ptr, i32, ptr)",  # `size_t` is as wide as a pointer
     "fprintf": "declare i32 @fprintf(ptr, ptr, ...)",
-    "fflush": "declare i32 @fflush(ptr)",
     "fclose": "declare i32 @fclose(ptr)",
     "perror": "declare void @perror(ptr)",
+    "pthread_atfork": "declare i32 @pthread_atfork(ptr, ptr, ptr)",
 }
-# The fingerprint, the seed of the check value, the place, and the function's name.
-LABEL_TYPE = "{ i64, i32, i32, i32, ptr }"
-
-# Only real branches enter a CPU's shared history, so a select is judged on its own outcomes:
-# it may well correlate with another select, which the hardware would never see.
-_HISTORIES = (*(("own", bits) for bits in (0, 3, 7, 14, 28, 60)), ("shared", 12))
-_INDEX_BITS = 13
-_LARGEST_WEIGHT = 31
-_CONFIDENT = 8  # a right prediction whose sum is smaller still trains
-_GOLDEN, _MIXER = 0x9E3779B97F4A7C15 - 2**64, 0x2545F4914F6CDD1D
-_STATE_TYPE = "[5 x i64]"  # a counter for each outcome, predicted or not, and the site's history
+# The first counter and the end of them, the check value so far, the kind and the subject.
+_RECORD_TYPE = "{ i32, i32, i32, ptr, ptr }"
+_LONGEST_NUMBER = len(f" {2**64}")
 
 
-def string(name: str, text: str) -> str:
-    data = f"{text}\0".encode()
-    spelled = "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in data)
-    return f'{name} = private constant [{len(data)} x i8] c"{spelled}"\n'
+class Record(NamedTuple):
+    """A line of the profile, but for its numbers."""
+
+    kind: str
+    subject: str
+    counters: range
+
+    @property
+    def check(self) -> int:
+        return check_value(f"{self.kind} {self.subject}")
 
 
-def runtime(labels: list[str]) -> str:
-    """The globals and functions for sites with these labels, numbered in order."""
-    count = len(labels)
-    table = ", ".join(f"{LABEL_TYPE} {label}" for label in labels)
+def runtime(records: list[Record], attributes: str) -> str:
+    words = records[-1].counters.stop
+    strings = {
+        "variable": "EQSEL_PROFILE_FILE",
+        "default": "default.eqprof",
+        "append": "a",
+        "header": f"{HEADER}\n",
+        "text": "%s",
+        "number": " %llu",
+        "ending": " %08x %s\n",
+        "failure": "eqsel: cannot write the profile",
+        **{f"kind.{record.kind}": record.kind for record in records},
+        **{f"subject.{index}": record.subject for index, record in enumerate(records)},
+    }
+    table = ", ".join(
+        f"{_RECORD_TYPE} {{ i32 {record.counters.start}, i32 {record.counters.stop},"
+        f" i32 u0x{record.check:08X}, ptr @__eqsel.kind.{record.kind},"
+        f" ptr @__eqsel.subject.{index} }}"
+        for index, record in enumerate(records)
+    )
+    # Two numbers' room holds the rest of a line. Some C libraries keep a little for themselves.
+    room = 1024 + sum(len(r.subject) + (len(r.counters) + 2) * _LONGEST_NUMBER for r in records)
     return "".join(
         [
-            f"@__eqsel.labels = private constant [{count} x {LABEL_TYPE}] [{table}]\n",
-            f"@__eqsel.sites = internal global [{count} x {_STATE_TYPE}] zeroinitializer\n",
-            f"@__eqsel.weights = internal global [{len(_HISTORIES) << _INDEX_BITS} x i8]"
-            " zeroinitializer\n",
-            "@__eqsel.history = internal global i64 0\n",
-            string("@__eqsel.variable", "EQSEL_PROFILE_FILE"),
-            string("@__eqsel.default", "default.eqprof"),
-            string("@__eqsel.append", "a"),
-            string("@__eqsel.header", f"{HEADER}\n"),
-            string("@__eqsel.format", "site %016llx %u.%u %llu %llu %llu %08x %s\n"),
-            string("@__eqsel.failure", "eqsel: cannot write the profile"),
-            _observer(),
-            _writer(count),
+            f"{COUNTERS} = internal global [{words} x i64] zeroinitializer\n",
+            f"@__eqsel.buffer = internal global [{room} x i8] zeroinitializer\n",
+            f"@__eqsel.records = private constant [{len(records)} x {_RECORD_TYPE}] [{table}]\n",
+            *(_string(f"@__eqsel.{name}", text) for name, text in strings.items()),
+            _fork_handler(words, attributes),
+            _writer(len(records), room, attributes),
         ]
     )
 
 
-def _racy_load(name: str, type: str, address: str) -> str:
-    return f"{name}.raw = load volatile {type}, ptr {address}\n  {name} = freeze {type} {name}.raw"
+def _string(name: str, text: str) -> str:
+    """`text` is ASCII."""
+    spelled = text.replace("\\", r"\5C").replace('"', r"\22").replace("\n", r"\0A")
+    return f'{name} = private constant [{len(text) + 1} x i8] c"{spelled}\\00"\n'
 
 
-def _look_up(table: int, history: str, bits: int) -> str:
+def _fork_handler(words: int, attributes: str) -> str:
+    """What happened before a fork is the parent's to report."""
     return f"""
-  %recent{table} = and i64 %{history}, {(1 << bits) - 1}
-  %key{table} = xor i64 %recent{table}, %salt
-  %hash{table} = mul i64 %key{table}, {_MIXER}
-  %entry{table} = lshr i64 %hash{table}, {64 - _INDEX_BITS}
-  %index{table} = add i64 %entry{table}, {table << _INDEX_BITS}
-  %slot{table} = getelementptr i8, ptr @__eqsel.weights, i64 %index{table}
-  {_racy_load(f"%byte{table}", "i8", f"%slot{table}")}
-  %weight{table} = sext i8 %byte{table} to i32
-  %sum{table + 1} = add i32 {f"%sum{table}" if table else 0}, %weight{table}"""
+define internal void @__eqsel.forget() {attributes} {{
+  call void @llvm.memset.p0.i64(ptr {COUNTERS}, i8 0, i64 {8 * words}, i1 false)
+  ret void
+}}
 
-
-def _train(table: int) -> str:
-    return f"""
-  %moved{table} = add i32 %weight{table}, %step
-  %offset{table} = add i32 %moved{table}, {_LARGEST_WEIGHT}
-  %fits{table} = icmp ule i32 %offset{table}, {2 * _LARGEST_WEIGHT}
-  %trained{table} = select i1 %fits{table}, i32 %moved{table}, i32 %weight{table}
-  %stored{table} = trunc i32 %trained{table} to i8
-  store volatile i8 %stored{table}, ptr %slot{table}"""
-
-
-def _observer() -> str:
-    total = f"%sum{len(_HISTORIES)}"
-    look_ups = "".join(_look_up(table, *history) for table, history in enumerate(_HISTORIES))
-    return f"""
-define internal void {OBSERVE}(i64 %site, i1 %outcome, i1 %runs, i1 %is.branch) noinline nounwind {{
-entry:
-  %taken = freeze i1 %outcome
-  %counts = freeze i1 %runs
-  br i1 %counts, label %predict, label %done
-predict:
-  %own.slot = getelementptr {_STATE_TYPE}, ptr @__eqsel.sites, i64 %site, i64 4
-  {_racy_load("%own", "i64", "%own.slot")}
-  {_racy_load("%all", "i64", "@__eqsel.history")}
-  %shared = select i1 %is.branch, i64 %all, i64 0
-  %salt = mul i64 %site, {_GOLDEN}{look_ups}
-  %bit = zext i1 %taken to i64
-  %own.shifted = shl i64 %own, 1
-  %own.next = or i64 %own.shifted, %bit
-  store volatile i64 %own.next, ptr %own.slot
-  %all.shifted = shl i64 %all, 1
-  %all.longer = or i64 %all.shifted, %bit
-  %all.next = select i1 %is.branch, i64 %all.longer, i64 %all
-  store volatile i64 %all.next, ptr @__eqsel.history
-  %guess = icmp sge i32 {total}, 0
-  %wrong = xor i1 %guess, %taken
-  %row = select i1 %wrong, i64 2, i64 0
-  %column = or i64 %row, %bit
-  %counter = getelementptr {_STATE_TYPE}, ptr @__eqsel.sites, i64 %site, i64 %column
-  {_racy_load("%count", "i64", "%counter")}
-  %count.next = add i64 %count, 1
-  store volatile i64 %count.next, ptr %counter
-  %step = select i1 %taken, i32 1, i32 -1
-  %margin = mul i32 {total}, %step
-  %unsure = icmp slt i32 %margin, {_CONFIDENT}
-  br i1 %unsure, label %train, label %done
-train:{"".join(map(_train, range(len(_HISTORIES))))}
-  br label %done
-done:
+define internal void {START}() {attributes} {{
+  call i32 @pthread_atfork(ptr null, ptr null, ptr @__eqsel.forget)
   ret void
 }}
 """
 
 
-def _writer(sites: int) -> str:
-    """Each line is appended by one write, so that processes which end together do not mix them."""
-    counters = "".join(
-        f"\n  %at{i} = getelementptr {_STATE_TYPE}, ptr @__eqsel.sites, i64 %site, i64 {i}"
-        f"\n  {_racy_load(f'%counter{i}', 'i64', f'%at{i}')}"
-        for i in range(4)
-    )
+def _writer(records: int, room: int, attributes: str) -> str:
+    """The stream's buffer holds every line, so one write appends them, and no other can cut in.
+
+    A function's line, which has one number, is written even when that is 0.
+    """
     fields = "".join(
-        f"\n  %{name} = extractvalue {LABEL_TYPE} %label, {index}"
-        for index, name in enumerate(("fingerprint", "check0", "instruction", "part", "function"))
-    )
-    check = "".join(
-        f"\n  %low{i} = trunc i64 {number} to i32"
-        f"\n  %scaled{i} = mul i32 %check{i}, {CHECK_MULTIPLIER}"
-        f"\n  %check{i + 1} = add i32 %scaled{i}, %low{i}"
-        for i, number in enumerate(("%count", "%true", "%wrong"))
+        f"\n  %{name} = extractvalue {_RECORD_TYPE} %record, {index}"
+        for index, name in enumerate(("first", "end", "seed", "kind", "subject"))
     )
     return f"""
-define internal void {WRITE}() nounwind {{
+define internal void {WRITE}() {attributes} {{
 entry:
   %named = call ptr @getenv(ptr @__eqsel.variable)
   %unset = icmp eq ptr %named, null
@@ -161,35 +111,56 @@ entry:
   %failed = icmp eq ptr %file, null
   br i1 %failed, label %complain, label %start
 start:
+  call i32 @setvbuf(ptr %file, ptr @__eqsel.buffer, i32 0, ptr inttoptr (i64 {room} to ptr))
   call i32 (ptr, ptr, ...) @fprintf(ptr %file, ptr @__eqsel.header)
   br label %next
 next:
-  %site = phi i64 [ 0, %start ], [ %following, %read ], [ %following, %print ]
-  %flushed = call i32 @fflush(ptr %file)
-  %lost = icmp ne i32 %flushed, 0
-  br i1 %lost, label %complain, label %more
-more:
-  %finished = icmp eq i64 %site, {sites}
+  %index = phi i32 [ 0, %start ], [ %following, %unused ], [ %following, %finish ]
+  %finished = icmp eq i32 %index, {records}
   br i1 %finished, label %close, label %read
-read:{counters}
-  %following = add i64 %site, 1
-  %right = add i64 %counter0, %counter1
-  %wrong = add i64 %counter2, %counter3
-  %true = add i64 %counter1, %counter3
-  %count = add i64 %right, %wrong
-  %unused = icmp eq i64 %count, 0
-  br i1 %unused, label %next, label %print
+read:
+  %following = add i32 %index, 1
+  %record.at = getelementptr {_RECORD_TYPE}, ptr @__eqsel.records, i32 %index
+  %record = load {_RECORD_TYPE}, ptr %record.at{fields}
+  %size = sub i32 %end, %first
+  %is.function = icmp eq i32 %size, 1
+  br i1 %is.function, label %begin, label %search
+search:
+  %tried = phi i32 [ %first, %read ], [ %untried, %unused ]
+  %tried.at = getelementptr i64, ptr {COUNTERS}, i32 %tried
+  {racy_load("%found", "%tried.at")}
+  %ran = icmp ne i64 %found, 0
+  br i1 %ran, label %begin, label %unused
+unused:
+  %untried = add i32 %tried, 1
+  %never.ran = icmp eq i32 %untried, %end
+  br i1 %never.ran, label %next, label %search
+begin:
+  call i32 (ptr, ptr, ...) @fprintf(ptr %file, ptr @__eqsel.text, ptr %kind)
+  br label %print
 print:
-  %label.at = getelementptr {LABEL_TYPE}, ptr @__eqsel.labels, i64 %site
-  %label = load {LABEL_TYPE}, ptr %label.at{fields}{check}
-  call i32 (ptr, ptr, ...) @fprintf(ptr %file, ptr @__eqsel.format, i64 %fingerprint,
-    i32 %instruction, i32 %part, i64 %count, i64 %true, i64 %wrong, i32 %check3, ptr %function)
+  %word = phi i32 [ %first, %begin ], [ %word.next, %print ]
+  %check = phi i32 [ %seed, %begin ], [ %check.next, %print ]
+  %number.at = getelementptr i64, ptr {COUNTERS}, i32 %word
+  {racy_load("%number", "%number.at")}
+  call i32 (ptr, ptr, ...) @fprintf(ptr %file, ptr @__eqsel.number, i64 %number)
+  %low = trunc i64 %number to i32
+  %scaled = mul i32 %check, {CHECK_MULTIPLIER}
+  %check.next = add i32 %scaled, %low
+  %word.next = add i32 %word, 1
+  %printed = icmp eq i32 %word.next, %end
+  br i1 %printed, label %finish, label %print
+finish:
+  call i32 (ptr, ptr, ...) @fprintf(ptr %file, ptr @__eqsel.ending, i32 %check.next, ptr %subject)
   br label %next
 close:
-  call i32 @fclose(ptr %file)
-  ret void
+  %closed = call i32 @fclose(ptr %file)
+  %lost = icmp ne i32 %closed, 0
+  br i1 %lost, label %complain, label %done
 complain:
   call void @perror(ptr @__eqsel.failure)
+  br label %done
+done:
   ret void
 }}
 """

@@ -7,12 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from profiles import format_line
 
 from eqsel.errors import InputError
 from eqsel.ir.module import Module
 from eqsel.ir.text.reader import normalize, parse
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
+from eqsel.profile import lines
 from eqsel.profile import reader as profiles
 from eqsel.rules.catalog import read_rules, shipped_sets
 from eqsel.targets import load_model
@@ -128,9 +130,8 @@ def model_file(seed):
 
 
 def profile_file(seed):
-    place, counts = profiles.Place(3), profiles.Counts(100, 40, 7)
-    check = profiles.check_value(profiles.check_seed("f", seed, place), counts)
-    return f"{profiles.HEADER}\nsite {seed:016x} 3.0 100 40 7 {check:08x} f\n" * 2
+    about = lines.subject("f", seed, place=(3, 0), source=[("f.c", 4, 2, "f")])
+    return f"{lines.HEADER}\n{format_line('branch', (40, 35, 5, 60, 58, 2), about)}" * 2
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 from commands import eqsel, needs, run
 from jit import Jit
-from profiles import places_of, profile_text
+from profiles import Counts, places_of, profile_text
 from random_cfg import random_module
 
 from eqsel.backend.measure import measure_variants
@@ -17,7 +17,6 @@ from eqsel.ir.text.reader import normalize, read_module
 from eqsel.ir.types import int_type
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
-from eqsel.profile.reader import Counts
 from eqsel.rewrite.branches import BranchChooser
 from eqsel.rewrite.results import FunctionResult, ModuleResult
 from eqsel.targets import load_model

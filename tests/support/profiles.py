@@ -1,23 +1,43 @@
 """Profiles made to order, so that tests need not build and run a program for each."""
 
+from typing import NamedTuple
+
 from eqsel.lower.cfg.body import Body
+from eqsel.profile.counts import Outcomes
 from eqsel.profile.identity import fingerprint, profile_name
+from eqsel.profile.lines import HEADER, check_value, subject
 from eqsel.profile.probes import find_probes
-from eqsel.profile.reader import HEADER, check_seed, check_value
+from eqsel.rewrite.branches import probes as old
+
+
+class Counts(NamedTuple):
+    runs: int
+    true: int
+    mispredicted: int
 
 
 def places_of(module):
-    return list(dict.fromkeys(p.place for p in find_probes(Body(module, module.functions[0]))))
+    return list(dict.fromkeys(p.place for p in old.find_probes(Body(module, module.functions[0]))))
 
 
-def profile_text(module, places):
-    """A profile of the module's first function."""
-    name, hashed = profile_name(module, module.functions[0]), fingerprint(module.functions[0])
-    lines = [HEADER]
-    for place, counts in places.items():
-        check = check_value(check_seed(name, hashed, place), counts)
-        numbers = " ".join(map(str, counts))
-        lines.append(
-            f"site {hashed:016x} {place.instruction}.{place.part} {numbers} {check:08x} {name}"
-        )
-    return "\n".join(lines) + "\n"
+def format_line(kind, numbers, about):
+    check = check_value(f"{kind} {about}", numbers)
+    return " ".join([kind, *map(str, numbers), f"{check:08x}", about]) + "\n"
+
+
+def profile_text(module, places, entries=1):
+    """A profile of the module's first function. `places` holds `Counts` or `Outcomes`."""
+    function = module.functions[0]
+    name, hashed = profile_name(module, function), fingerprint(function)
+    kinds = {probe.place: probe.kind for probe in find_probes(function)}
+    lines = [f"{HEADER}\n", format_line("function", [entries], subject(name, hashed))]
+    for place, seen in places.items():
+        if isinstance(seen, Counts):
+            true, false, missed = seen.true, seen.runs - seen.true, seen.mispredicted
+            when_true = min(true, max(missed // 2, missed - false))
+            seen = Outcomes((true, false), (when_true, missed - when_true))
+        outcomes = zip(seen.counts, seen.mispredicts, strict=True)
+        numbers = [n for count, wrong in outcomes for n in (count, count - wrong, wrong)]
+        about = subject(name, hashed, place=place, source=[])
+        lines.append(format_line(kinds[place], numbers, about))
+    return "".join(lines)

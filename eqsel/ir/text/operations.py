@@ -26,6 +26,11 @@ def _checked(operation: Operation) -> Operation | None:
     return None if pointers and operation.op == "bitcast" else operation
 
 
+def select_condition(text: str) -> Operand:
+    """The condition of a select, even one of a type that is not modelled."""
+    return split_typed(split_commas(take_flags(text.partition(" ")[2])[1])[0])
+
+
 def parse_operation(text: str) -> Operation | None:
     op, _, text = text.partition(" ")
     flags, text = take_flags(text)

@@ -14,11 +14,10 @@ from eqsel.lower.cfg.flow import Flow
 from eqsel.lower.cfg.print import LoopPrinter
 from eqsel.lower.cfg.sites import BranchSite, Site, branch_site
 from eqsel.options import Options
-from eqsel.profile.identity import fingerprint, profile_name
-from eqsel.profile.probes import is_editable
 from eqsel.profile.reader import Profile, read_profile
 from eqsel.rewrite.branches.decide import Decision
 from eqsel.rewrite.branches.evidence import Evidence, Record
+from eqsel.rewrite.branches.probes import is_editable
 from eqsel.rewrite.branches.report import describe, form_name
 from eqsel.rewrite.branches.settle import carry_out, find_forces, unchecked_force
 from eqsel.rewrite.branches.survey import Survey
@@ -110,11 +109,10 @@ class BranchChooser:
     def _take_profile(self, profile: Profile) -> None:
         stale, used = [], False
         for function, evidence in zip(self._module.functions, self._evidence, strict=True):
-            versions = profile.functions.get(profile_name(self._module, function))
-            if versions and (places := versions.get(fingerprint(function))):
-                evidence.add_profile(Body(self._module, function), places)
+            if counts := profile.counts_of(self._module, function):
+                evidence.add_profile(Body(self._module, function), counts)
                 used = True
-            elif versions:
+            elif profile.is_stale(self._module, function):
                 stale.append(f"@{function.name}")
         if stale:
             more = len(stale) - _MOST_NAMES_SHOWN

@@ -17,8 +17,8 @@ from eqsel.lower.cfg.sites import (
     anchors,
     orders_alike,
 )
-from eqsel.profile.probes import find_probes
-from eqsel.profile.reader import Counts, Place
+from eqsel.profile.counts import FunctionCounts, Outcomes
+from eqsel.rewrite.branches.probes import find_probes
 
 _COIN_TOSS = 0.5
 
@@ -74,13 +74,14 @@ class Evidence:
     def is_measured(self) -> bool:
         return bool(self._measured_names)
 
-    def add_profile(self, body: Body, places: dict[Place, Counts]) -> None:
+    def add_profile(self, body: Body, counts: FunctionCounts) -> None:
         """`body` must be the very function that was instrumented."""
         self._measured_names = set(body.definitions)
         for place, site in find_probes(body):
             if not place.part:
                 self.records.append(Record(site))
-            runs, true, mispredicted = places.get(place, Counts())
+            seen = counts.at.get(place, Outcomes((0, 0), (0, 0)))
+            runs, true, mispredicted = sum(seen.counts), seen.counts[0], sum(seen.mispredicts)
             odds = Odds(true / runs, mispredicted / runs, runs) if runs else Odds(_COIN_TOSS, 0, 0)
             self.records[-1].parts[place.part] = odds
 

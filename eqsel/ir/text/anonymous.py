@@ -1,0 +1,29 @@
+"""A function's code, without what differs between two builds of the same source."""
+
+from __future__ import annotations
+
+import re
+
+from eqsel.ir.module import Function
+from eqsel.ir.text.lexing import split_attachments, substitute_locals
+
+# Numbers that follow from the rest of the module, or from `-g`.
+_INCIDENTAL = re.compile(r" #\d+|!\d+|(?<=@)\d+|(?<=@\.str)\.\d+")
+_TYPE_SUFFIX = re.compile(r'\.\d+(?="?$)')
+
+
+def anonymous_text(function: Function) -> str:
+    """Its instructions, with no metadata and numbers for locals. Stored profiles depend on it."""
+    names = [parameter.name for parameter in function.parameters]
+    for block in function.blocks:
+        names += [block.name, *(each.name for each in block.instructions if each.name)]
+    numbers = {name: f"%{number}" for number, name in enumerate(names)}
+
+    def anonymous(local: str) -> str:
+        return numbers.get(local) or _TYPE_SUFFIX.sub("", local)
+
+    text = "\n".join(
+        substitute_locals(split_attachments(each.text)[0], anonymous)
+        for each in function.instructions()
+    )
+    return _INCIDENTAL.sub("", text)

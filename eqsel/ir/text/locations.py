@@ -1,0 +1,46 @@
+"""Where in the source an instruction comes from, by its `!dbg`."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from typing import NamedTuple
+
+from eqsel.ir.module import Instruction, Module
+
+_FIELD = re.compile(r'(\w+): (?:"([^"]*)"|([^,)]*))')
+_ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2})|\\(\\)")
+
+
+class Location(NamedTuple):
+    file: str
+    line: int  # 0 for code that the optimizer merged from several lines
+    column: int
+    function: str  # as the source names it
+
+
+def source_chain(module: Module, instruction: Instruction) -> tuple[Location, ...]:
+    """Its own place, then each call that it was inlined at. Empty without debug locations."""
+    chain: dict[str, Location] = {}
+    node = instruction.attachments.get("dbg", "")
+    while node and node not in chain:
+        place = _fields(module, node)
+        scope = _fields(module, place.get("scope", ""))
+        file = _fields(module, scope.get("file", ""))
+        while scope and "name" not in scope and "unit" not in scope:  # a lexical block
+            scope = _fields(module, scope.get("scope", ""))
+        path = posixpath.join(file.get("directory", ""), file.get("filename", ""))
+        line, column = (int(place.get(key, 0)) for key in ("line", "column"))
+        chain[node] = Location(_unescaped(path), line, column, _unescaped(scope.get("name", "")))
+        node = place.get("inlinedAt", "")
+    return tuple(chain.values())
+
+
+def _fields(module: Module, node: str) -> dict[str, str]:
+    found = _FIELD.findall(module.metadata.get(node, ""))
+    return {key: string or word for key, string, word in found}
+
+
+def _unescaped(text: str) -> str:
+    data = _ESCAPE.sub(lambda match: match[2] or bytes([int(match[1], 16)]), text.encode())
+    return data.decode(errors="surrogateescape")

@@ -1,0 +1,55 @@
+"""What a profile says about a function and its conditions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from operator import add
+from typing import NamedTuple
+
+from eqsel.ir.text.locations import Location
+
+
+class Place(NamedTuple):
+    """A condition within a function."""
+
+    instruction: int  # counted from the start of the function
+    part: int = 0  # 1 and 2 are the tests of a branch on an and/or
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Both by actual outcome: (true, false), or a switch's default and then its cases."""
+
+    counts: tuple[int, ...]
+    mispredicts: tuple[int, ...]
+
+    def __add__(self, other: Outcomes) -> Outcomes:
+        return Outcomes(
+            tuple(map(add, self.counts, other.counts)),
+            tuple(map(add, self.mispredicts, other.mispredicts)),
+        )
+
+
+@dataclass(frozen=True)
+class FunctionCounts:
+    entries: int | None  # version 1 did not count them
+    at: Mapping[tuple[int, int], Outcomes]  # by `Place`
+    complete: bool  # whether a place that is missing never ran
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One condition that ran, for those who have the profile but not the IR."""
+
+    function: str  # as `profile_name` gives it
+    fingerprint: int
+    place: Place
+    kind: str  # "branch", "switch", "select" or "part"; "site" in version 1, which did not say
+    source: tuple[Location, ...]  # where it is written, then each call that it was inlined at
+    outcomes: Outcomes
+
+    @property
+    def is_jump(self) -> bool:
+        """Whether its mispredicts happen, rather than would if it were made a branch."""
+        return self.kind in ("branch", "switch")

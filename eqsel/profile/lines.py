@@ -1,0 +1,25 @@
+"""The lines of a profile, as docs/profiles.md describes them."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Iterable
+
+VERSION = 2
+HEADER = f"eqsel-profile {VERSION}"
+CHECK_MULTIPLIER = 1_000_003
+
+
+def subject(function: str, fingerprint: int, **more: object) -> str:
+    """The end of a line, which says what its numbers are about."""
+    fields = {"function": function, "fingerprint": f"{fingerprint:016x}", **more}
+    return json.dumps(fields, separators=(",", ":"))
+
+
+def check_value(text: str, numbers: Iterable[int] = ()) -> int:
+    """Made so that the instrumenter can do the text, and the program go on with the numbers."""
+    value = zlib.crc32(text.encode())
+    for number in numbers:
+        value = (value * CHECK_MULTIPLIER + number) % 2**32
+    return value
