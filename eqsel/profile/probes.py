@@ -8,17 +8,26 @@ from typing import NamedTuple
 from eqsel.ir.instructions import Branch, Operation, Switch
 from eqsel.ir.module import Function, Instruction
 from eqsel.ir.text.operations import select_condition
-from eqsel.ir.types import I1
+from eqsel.ir.types import I1, Type
 from eqsel.profile.counts import Place
 
 _EXTREMES = {"smin": "slt", "smax": "sgt", "umin": "ult", "umax": "ugt"}
+
+
+class Comparison(NamedTuple):
+    """An `icmp` that an instruction makes within itself."""
+
+    predicate: str
+    type: Type
+    left: str
+    right: str
 
 
 class Probe(NamedTuple):
     place: Place
     kind: str  # as in `Condition`
     origin: Instruction  # whose source location it has
-    test: str = ""  # unless it is a jump: an instruction that computes the condition
+    test: str | Comparison = ""  # its condition, unless it is a jump
     only_if: tuple[str, bool] | None = None  # a value, and what it is when the condition counts
     outcomes: int = 2
 
@@ -36,22 +45,22 @@ def find_probes(function: Function) -> Iterator[Probe]:
         elif instruction.opcode == "select":
             type, condition = select_condition(instruction.text)
             if type is I1:
-                yield Probe(Place(index), "select", instruction, f"freeze i1 {condition}")
+                yield Probe(Place(index), "select", instruction, condition)
         elif isinstance(parsed, Operation) and (test := _test_of(parsed)):
             yield Probe(Place(index), "select", instruction, test)
 
 
-def _test_of(choice: Operation) -> str:
+def _test_of(choice: Operation) -> str | Comparison:
     """When a min or max, or a widened condition or sign bit takes its first value."""
     if not choice.operands or choice.operands[0][0].lanes:
         return ""
     (type, first), *rest = choice.operands
     if choice.op in ("zext", "sext") and type is I1:
-        return f"freeze i1 {first}"
+        return first
     if choice.op in ("lshr", "ashr") and rest[0][1] == str(type.bits - 1):
-        return f"icmp slt {type} {first}, 0"
+        return Comparison("slt", type, first, "0")
     if choice.op in _EXTREMES:
-        return f"icmp {_EXTREMES[choice.op]} {type} {first}, {rest[0][1]}"
+        return Comparison(_EXTREMES[choice.op], type, first, rest[0][1])
     return ""
 
 
@@ -70,4 +79,4 @@ def _parts(
     for part, (test, only_if) in enumerate(((first, None), (second, undecided)), 1):
         maker = definitions.get(test)
         origin = maker if maker and "dbg" in maker.attachments else branch
-        yield Probe(Place(index, part), "part", origin, f"freeze i1 {test}", only_if)
+        yield Probe(Place(index, part), "part", origin, test, only_if)

@@ -17,6 +17,7 @@ from eqsel.ir.text.locations import Location
 from eqsel.profile.counts import Condition, FunctionCounts, Outcomes, Place
 from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import VERSION, check_value
+from eqsel.profile.version1 import spread
 
 _HEADER = re.compile(r"eqsel-profile ([0-9]{1,9})")
 _LINE = re.compile(r"([a-z-]+)((?: [0-9]{1,20})*) ([0-9a-f]{8}) (\{[ -~]*\})")
@@ -51,9 +52,10 @@ class Profile:
         measured = bodies.get(fingerprint(function)) if bodies else None
         if not measured:
             return None
-        at: dict[tuple[int, int], Outcomes]
         at = {place: each.outcomes for place, each in measured.conditions.items()}
-        return FunctionCounts(measured.entries, at, complete=measured.entries is not None)
+        complete = measured.entries is not None
+        found = at if complete else spread(function, at)
+        return FunctionCounts(measured.entries, dict(found.items()), complete)
 
     def is_stale(self, module: Module, function: Function) -> bool:
         """Whether the function has changed since it was instrumented."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from eqsel.ir.instructions import Branch, Phi, Switch
 from eqsel.ir.module import Block, Function, Instruction
 from eqsel.profile.predictor import GATE, OBSERVE, OUTCOME_WORDS, SITE_WORDS
-from eqsel.profile.probes import Probe
+from eqsel.profile.probes import Comparison, Probe
 from eqsel.profile.runtime import COUNTERS
 
 _SELDOM = '!prof !{!"branch_weights", i32 1, i32 2000}'
@@ -98,7 +98,9 @@ class _Writer:
             yes, no = (counted, done) if wanted else (done, counted)
             self._do(f"br i1 {self._compute(f'freeze i1 {value}')}, label {yes}, label {no}")
             self.open(counted)
-        holds = self._compute(f"freeze i1 {self._compute(site.probe.test)}")
+        if isinstance(test := site.probe.test, Comparison):
+            test = self._compute(f"icmp {test.predicate} {test.type} {test.left}, {test.right}")
+        holds = self._compute(f"freeze i1 {test}")
         outcome = self._compute(f"select i1 {holds}, i64 0, i64 1")
         first = _word(site.word + SITE_WORDS)
         counter = self._compute(

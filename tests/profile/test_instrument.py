@@ -1,0 +1,289 @@
+"""Instrumented programs, and the profiles that they write."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from commands import TRIPLE, eqsel, needs, run, write_files
+
+from eqsel.errors import InputError
+from eqsel.ir.text.reader import normalize, read_module
+from eqsel.profile.instrument import instrument_module
+from eqsel.profile.reader import read_profile
+
+CHOOSE = """\
+define i32 @choose(i32 %x, i32 %y) #0 {
+  %c = icmp ult i32 %x, 7
+  %r = select i1 %c, i32 %y, i32 5
+  ret i32 %r
+}
+attributes #0 = { nounwind memory(none) }
+"""
+# These need no headers, which a cross compiler may lack.
+PRELUDE = """\
+int printf(const char *, ...), atoi(const char *), fork(void), wait(int *);
+#define APART __attribute__((noinline))
+#define KEEP __asm__ volatile("")
+#define BRANCH(name) APART void name(int c) { if (c) KEEP; }
+#define SELECT(name) APART int name(int c, int a, int b) { return c ? a : b; }
+static _Thread_local unsigned long state = 12345;
+static unsigned noise(void) {
+  return (state = state * 6364136223846793005 + 1442695040888963407) >> 40;
+}
+#define REPEAT for (int i = 0; i < rounds; i++)
+"""
+PATTERNS = """\
+BRANCH(periodic) BRANCH(coin) BRANCH(echo) BRANCH(tenth) BRANCH(calm) BRANCH(phased) BRANCH(cold)
+BRANCH(first) BRANCH(after_select) BRANCH(at_end)
+SELECT(tossed) SELECT(tossed_again) SELECT(cycling) SELECT(after_branch)
+void elsewhere(int);
+APART void trips(int n) {
+#pragma nounroll
+  for (int i = 0; i < n; i++) KEEP;
+}
+#define SWITCH(name) APART void name(int x) { switch (x) { \\
+  case 7: __asm__ volatile("# a"); break; case 2: __asm__ volatile("# b"); break; \\
+  case 4: case 5: __asm__ volatile("# c"); } }
+SWITCH(dealt) SWITCH(rotating)
+APART void both(int a, int b) { if ((a > 0) & (b > 3)) KEEP; }
+__attribute__((destructor)) static void last(void) { at_end(state & 1); }
+int main(int count, char **words) {
+  int rounds = atoi(words[1]), sum = 0;
+  REPEAT periodic(0x6b3a1c95u >> i % 32 & 1);
+  REPEAT { int c = noise() & 1; coin(c), calm(rounds), echo(c), elsewhere(c); }
+  REPEAT tenth(noise() % 10);
+  for (int i = 0; i < rounds / 8; i++) trips(count + 58);
+  REPEAT {
+    int c = noise() & 1;
+    sum += tossed(c, i, 1) + tossed_again(c, i, 2) + cycling(0x6b3a1c95u >> i % 32 & 1, i, 3);
+  }
+  REPEAT { int c = noise() & 1; sum += tossed(c, i, 1), after_select(c); }
+  REPEAT { int c = noise() & 1; first(c), sum += after_branch(c, i, 4); }
+  REPEAT dealt(noise() & 7);
+  REPEAT rotating(i & 7);
+  REPEAT both(i & 1, i & 7);
+  REPEAT phased(i < rounds / 4 ? noise() & 1 : 0);
+  printf("%d\\n", sum);
+}
+"""
+SMALL = """\
+static inline void inner(int c) {
+  if (c) KEEP;
+}
+APART void outer(int c) { inner(c); }
+SELECT(chosen)
+int main(int count, char **words) {
+  int rounds = 4000 * count, sum = 0;
+  REPEAT outer(noise() & 1), sum += chosen(i & 3, i, 1);
+  printf("%d\\n", sum);
+}
+"""
+
+
+def build(folder, sources, *flags):
+    write_files(folder, {name: PRELUDE + text for name, text in sources.items()})
+    command = "cc", "clang-22", "-O2", *flags, *sources, "-o", "program"
+    assert "warning" not in eqsel(*command, cwd=folder, env={"EQSEL_FLAGS": "--instrument"}).err
+    return folder / "program"
+
+
+def train(folder, *command):
+    run(*command, cwd=folder, env={"EQSEL_PROFILE_FILE": ""}, check=0)
+    return read_profile(folder / "default.eqprof")
+
+
+def busiest(profile):
+    """The outcomes of each function's most frequent condition."""
+    conditions = sorted(profile.conditions(), key=lambda each: sum(each.outcomes.counts))
+    return {each.function: each.outcomes for each in conditions}
+
+
+def rates_of(profile):
+    return {name: sum(o.mispredicts) / sum(o.counts) for name, o in busiest(profile).items()}
+
+
+@pytest.fixture(scope="module")
+def patterns(tmp_path_factory):
+    sources = {"main.c": PATTERNS, "other.c": "BRANCH(elsewhere)\n"}
+    return build(tmp_path_factory.mktemp("patterns"), sources)
+
+
+@needs("clang-22")
+@pytest.mark.parametrize("rounds", [8000, 4_000_000], ids=["in full", "in bursts"])
+def test_the_predictor_tells_predictability_from_bias(patterns, tmp_path, rounds):
+    profile = train(tmp_path, patterns, rounds)
+    rates = rates_of(profile)
+    for name in ("periodic", "calm", "echo", "elsewhere", "cycling", "after_branch", "rotating"):
+        assert rates[name] < 0.02, name
+    # No predictor sees a select, so nothing can be learned from one.
+    for name in ("coin", "tossed", "tossed_again", "after_select"):
+        assert 0.47 < rates[name] < 0.53, name
+    assert 0.09 < rates["tenth"] < 0.14 and 0.5 < rates["dealt"] < 0.75
+    assert rates["trips"] < 0.002, "the exit after 60 trips is foreseen"
+    assert busiest(profile)["coin"].counts[0] + busiest(profile)["coin"].counts[1] == rounds
+
+
+@needs("clang-22")
+def test_counts_are_exact_and_by_outcome(patterns, tmp_path):
+    rounds = 800_000
+    profile = train(tmp_path, patterns, rounds)
+    seen = defaultdict(dict)
+    for each in profile.conditions():
+        seen[each.function][each.kind, each.place.part] = each.outcomes.counts
+    eighth = rounds // 8
+    assert seen["rotating"] == {("switch", 0): (4 * eighth, *[eighth] * 4)}
+    assert seen["both"]["branch", 0] == (2 * eighth, 6 * eighth)
+    assert seen["both"]["part", 1] == (4 * eighth, 4 * eighth)
+    assert seen["both"]["part", 2] == (2 * eighth, 2 * eighth)
+    entries = {n: m.entries for n, bodies in profile.functions.items() for m in bodies.values()}
+    assert (entries["trips"], entries["cold"], entries["at_end"]) == (eighth, 0, 1)
+    assert "cold" not in seen
+
+
+@needs("clang-22")
+def test_a_profile_that_cannot_be_written_does_not_fail_the_program(patterns, tmp_path):
+    done = run(patterns, 8, env={"EQSEL_PROFILE_FILE": tmp_path / "no/p"}, check=0)
+    assert "eqsel: cannot write the profile: No such file" in done.err
+    done = run(patterns, 8, env={"EQSEL_PROFILE_FILE": "/dev/full"}, check=0)
+    assert "eqsel: cannot write the profile: No space" in done.err
+
+
+@needs("clang-22")
+@pytest.mark.parametrize("flag", ["-g0", "-g"])
+def test_source_lines_are_known_with_and_without_debug_info(tmp_path, flag):
+    name = 'sm "é" \\%s.c'
+    program = build(tmp_path, {name: SMALL}, flag)
+    assert (b".debug_line" in program.read_bytes()) == (flag == "-g")
+    profile = train(tmp_path, program)
+    (branch,) = (each for each in profile.conditions() if each.function == "outer")
+    file, above = str(tmp_path / name), PRELUDE.count("\n")
+    assert branch.source == ((file, above + 2, 7, "inner"), (file, above + 4, 27, "outer"))
+    for other in ("-g0", "-g"):
+        command = "clang-22", "-O2", other, "-S", "-emit-llvm", name, "-o", "-"
+        module = read_module(run(*command, cwd=tmp_path, check=0).out)
+        assert all(profile.counts_of(module, function) for function in module.functions)
+
+
+@needs("clang-22")
+def test_children_that_exit_together_add_only_their_own_counts(tmp_path):
+    name = "long" * 3000  # its lines are longer than a stream's usual buffer
+    source = f"""BRANCH(before) BRANCH({name})
+    int pipe(int *), close(int);
+    long read(int, void *, unsigned long);
+    int main(int count, char **words) {{
+      int rounds = 100 * count, ends[2];
+      REPEAT before(i & 1);
+      pipe(ends);
+      for (int child = 0; child < 64; child++)
+        if (!fork()) {{
+          REPEAT {name}(i & 1);
+          return close(ends[1]), read(ends[0], ends, 1);
+        }}
+      close(ends[1]);
+      while (wait(0) > 0);
+    }}"""
+    seen = busiest(train(tmp_path, build(tmp_path, {"forks.c": source})))
+    assert seen["before"].counts == (50, 50) and seen[name].counts == (3200, 3200)
+
+
+@needs("clang-22")
+def test_threads_have_histories_of_their_own(tmp_path):
+    source = """#include <pthread.h>
+    BRANCH(coin) BRANCH(echo)
+    static void *work(void *seed) {
+      int rounds = 500000;
+      state += (unsigned long)seed;
+      REPEAT { int c = noise() & 1; coin(c), echo(c); }
+      return 0;
+    }
+    int main(void) {
+      pthread_t threads[4];
+      for (long i = 0; i < 4; i++) pthread_create(&threads[i], 0, work, (void *)i);
+      for (long i = 0; i < 4; i++) pthread_join(threads[i], 0);
+    }"""
+    profile = train(tmp_path, build(tmp_path, {"threads.c": source}, "-pthread"))
+    assert 0 < sum(busiest(profile)["coin"].counts) <= 2_000_000
+    assert rates_of(profile)["echo"] < 0.05 and rates_of(profile)["coin"] > 0.4
+
+
+@needs("clang-22")
+def test_computed_gotos_and_ifuncs_in_a_shared_library(tmp_path):
+    source = """BRANCH(plain)
+    static void (*resolve(void))(int) { return plain; }
+    void indirect(int) __attribute__((ifunc("resolve")));
+    int interpret(const char *code) {
+      static void *const steps[] = {&&add, &&halve, &&end};
+      int value = 0;
+      goto *steps[*code++];
+      add: if (value++ > 1) indirect(value); goto *steps[*code++];
+      halve: value = value > 2 ? value / 2 : 9; goto *steps[*code++];
+      end: return value;
+    }"""
+    library = build(tmp_path, {"library.c": source}, "-shared", "-fPIC")
+    user = 'int interpret(const char *); int main(void) { return interpret("\\0\\0\\0\\0\\1\\2") - 2; }'
+    run("clang-22", library, "-xc", "-", "-o", tmp_path / "user", stdin=user, check=0)
+    seen = busiest(train(tmp_path, tmp_path / "user"))
+    assert seen["interpret"].counts == (2, 2) and sum(seen["plain"].counts) == 2
+
+
+@pytest.mark.parametrize(
+    ("machine", "flag"),
+    [
+        pytest.param(machine, flag, marks=needs("clang-22", "ld.lld-22", f"qemu-{machine}"))
+        for machine, flag in (("aarch64", "-mbranch-protection=standard"), ("riscv64", "-fPIC"))
+    ],
+)
+def test_other_architectures(tmp_path, machine, flag):
+    root = Path(f"/usr/{machine}-linux-gnu")
+    if not root.exists():
+        pytest.skip(f"needs the C library for {machine}")
+    # Without the C library's start files, which are not marked, the whole program is guarded.
+    start = "void exit(int); void _start(void) { main(1, 0), exit(0); }\n"
+    start += '__attribute__((visibility("hidden"))) void *__dso_handle;\n'
+    flags = [f"--target={machine}-linux-gnu", flag, "-fuse-ld=lld"]
+    program = build(tmp_path, {"small.c": SMALL}, *flags)
+    profile = train(tmp_path, f"qemu-{machine}", "-L", root, program)
+    assert sorted(busiest(profile)["chosen"].counts) == [1000, 3000]
+    assert 0.45 < rates_of(profile)["outer"] < 0.55
+
+
+def test_the_runtime_is_protected_as_the_module_is():
+    guards = '"branch-target-enforcement" "sign-return-address"="all" shadowcallstack'
+    module = read_module(CHOOSE.replace("nounwind", guards + ' "target-cpu"="generic"'))
+    instrument_module(module)
+    watched = read_module(normalize(module.text()))
+    assert len(watched.functions) > 1
+    for attributes in map(watched.attributes, watched.functions):
+        assert attributes["sign-return-address"] == "all"
+        assert {"branch-target-enforcement", "shadowcallstack"} <= attributes.keys()
+
+
+def test_instrumenting_takes_back_memory_promises_and_happens_once():
+    module = read_module(TRIPLE + CHOOSE + "declare double @sqrt(double) #0\n")
+    assert instrument_module(module) == 1
+    watched = read_module(normalize(module.text()))
+    assert "memory" not in watched.attributes(watched.function("choose"))
+    assert "memory(none)" in watched.text(), "the declaration keeps its own"
+    with pytest.raises(InputError, match="instrumented already"):
+        instrument_module(watched)
+
+
+def test_a_select_of_any_type_is_watched_unless_its_condition_is_a_vector():
+    module = read_module("""define void @f(i1 %c, x86_fp80 %x, <2 x i1> %v) {
+      select fast i1 %c, x86_fp80 %x, x86_fp80 %x
+      select i1 %c, <2 x i1> %v, <2 x i1> zeroinitializer
+      select <2 x i1> %v, <2 x i1> %v, <2 x i1> zeroinitializer
+      ret void
+    }""")
+    assert instrument_module(module) == 2
+
+
+def test_awkward_code_stays_valid():
+    module = read_module((Path(__file__).parents[1] / "data" / "awkward.ll").read_text())
+    assert instrument_module(module) > 0
+    normalize(module.text())
+
+
+def test_a_module_that_hides_the_c_library_is_refused():
+    with pytest.raises(InputError, match="own `fopen`"):
+        instrument_module(read_module("@fopen = global i32 0\n" + CHOOSE))
