@@ -120,7 +120,7 @@ def test_the_predictor_tells_predictability_from_bias(patterns, tmp_path, rounds
         assert 0.47 < rates[name] < 0.53, name
     assert 0.09 < rates["tenth"] < 0.14 and 0.5 < rates["dealt"] < 0.75
     assert rates["trips"] < 0.002, "the exit after 60 trips is foreseen"
-    assert busiest(profile)["coin"].counts[0] + busiest(profile)["coin"].counts[1] == rounds
+    assert sum(busiest(profile)["coin"].counts) == rounds
 
 
 @needs("clang-22")
@@ -220,7 +220,8 @@ def test_computed_gotos_and_ifuncs_in_a_shared_library(tmp_path):
       end: return value;
     }"""
     library = build(tmp_path, {"library.c": source}, "-shared", "-fPIC")
-    user = 'int interpret(const char *); int main(void) { return interpret("\\0\\0\\0\\0\\1\\2") - 2; }'
+    user = r"""int interpret(const char *);
+    int main(void) { return interpret("\0\0\0\0\1\2") - 2; }"""
     run("clang-22", library, "-xc", "-", "-o", tmp_path / "user", stdin=user, check=0)
     seen = busiest(train(tmp_path, tmp_path / "user"))
     assert seen["interpret"].counts == (2, 2) and sum(seen["plain"].counts) == 2
@@ -230,19 +231,19 @@ def test_computed_gotos_and_ifuncs_in_a_shared_library(tmp_path):
     ("machine", "flag"),
     [
         pytest.param(machine, flag, marks=needs("clang-22", "ld.lld-22", f"qemu-{machine}"))
-        for machine, flag in (("aarch64", "-mbranch-protection=standard"), ("riscv64", "-fPIC"))
+        for machine, flag in (("aarch64", "-mbranch-protection=standard"), ("riscv64", "-O3"))
     ],
 )
 def test_other_architectures(tmp_path, machine, flag):
     root = Path(f"/usr/{machine}-linux-gnu")
     if not root.exists():
         pytest.skip(f"needs the C library for {machine}")
-    # Without the C library's start files, which are not marked, the whole program is guarded.
-    start = "void exit(int); void _start(void) { main(1, 0), exit(0); }\n"
-    start += '__attribute__((visibility("hidden"))) void *__dso_handle;\n'
-    flags = [f"--target={machine}-linux-gnu", flag, "-fuse-ld=lld"]
-    program = build(tmp_path, {"small.c": SMALL}, *flags)
-    profile = train(tmp_path, f"qemu-{machine}", "-L", root, program)
+    # The start files are not marked for BTI, so only a library without them has it enforced.
+    target = f"--target={machine}-linux-gnu", "-fuse-ld=lld"
+    flags = *target, flag, "-fPIC", "-shared", "-nostartfiles"
+    library = build(tmp_path, {"small.c": SMALL}, *flags)
+    run("clang-22", *target, library, "-o", tmp_path / "user", check=0)
+    profile = train(tmp_path, f"qemu-{machine}", "-L", root, tmp_path / "user")
     assert sorted(busiest(profile)["chosen"].counts) == [1000, 3000]
     assert 0.45 < rates_of(profile)["outer"] < 0.55
 
