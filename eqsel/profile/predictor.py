@@ -18,7 +18,8 @@ OBSERVE = "@__eqsel.observe"
 # A site's words: its own history, its entry of last resort, and for each outcome how often it
 # happened, and the weight of the times that it was predicted and mispredicted.
 SITE_WORDS, OUTCOME_WORDS = 2, 3
-# The program calls OBSERVE when a count that it has just raised has none of these bits.
+# 0 during a burst, when every event calls OBSERVE. Between bursts, a jump calls it when the count
+# that it has just raised has none of these bits.
 GATE = "@__eqsel.2.gate"
 
 _LENGTHS = (2, 5, 10, 19, 36, 70, 140, 300)
@@ -38,7 +39,7 @@ _SPARSEST = 96
 _STATE = {
     "gate": "i64",
     "simulated": "i64",  # events since this burst began
-    "rest": "i64",  # events until the next one is due
+    "rest": "i64",  # jumps until the next one is due
     "sparseness": "i64",  # 0 during the opening
     "weight": "i64",  # how many events each one in this burst stands for
     "threads": "i64",
@@ -61,7 +62,7 @@ def racy_load(name: str, address: str, type: str = "i64") -> str:
 
 
 def _sampler(attributes: str) -> str:
-    """Between bursts, a call stands for `_TICK` events.
+    """Between bursts, a call stands for `_TICK` jumps.
 
     An outcome that is getting hot and was never simulated starts a burst out of turn. That is no
     fair sample, so it has the least weight. Rests vary, lest they fall in step with the program.

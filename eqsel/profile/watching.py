@@ -128,8 +128,11 @@ class _Writer:
         return ends
 
     def _count(self, site: Site, counter: str, outcome: str, done: str) -> None:
-        gate = self._compute(f"load volatile i64, ptr {GATE}")
-        bits = self._compute(f"and i64 {self.increment(counter)}, {gate}")
+        """Only jumps keep the time between bursts, which spares each select a test."""
+        total = self.increment(counter)
+        bits = self._compute(f"load volatile i64, ptr {GATE}")
+        if not site.probe.test:
+            bits = self._compute(f"and i64 {total}, {bits}")
         is_due, observe = self._compute(f"icmp eq i64 {bits}, 0"), self._name()
         self._do(f"br i1 {is_due}, label {observe}, label {done}, {_SELDOM}")
         self.open(observe)
