@@ -157,7 +157,7 @@ def test_the_profile_cycle(tmp_path):
         build = ["cc", CLANG, "-O2", "main.c", "pad.c"]
         assert "pad.c" not in eqsel(*build, cwd=tmp_path, env={"EQSEL_FLAGS": flags}).err
         printed.add(run("./a.out", cwd=tmp_path, check=0).out)
-        assert " pad\n" in (tmp_path / "default.eqprof").read_text()
+        assert '"function":"pad"' in (tmp_path / "default.eqprof").read_text()
     assert len(printed) == 1
 
 
