@@ -9,6 +9,7 @@ from typing import Literal
 
 from eqsel.backend.codegen import Machine, generate
 from eqsel.backend.excerpt import excerpts_of
+from eqsel.backend.exposure import CONDITIONAL_JUMP, DIVIDE, Exposure, exposure_of
 from eqsel.backend.schedule import estimate_cycles
 from eqsel.backend.worker import BackEndError, isolated
 from eqsel.ir.module import Function, Module
@@ -23,7 +24,6 @@ _NAME = "eqsel.measured."  # each function's index follows
 _LABEL = re.compile(rf"^\S*{re.escape(_NAME)}(\d+):.*$", re.M)
 _INSTRUCTION = re.compile(r"^\t[^.\s].*", re.M)
 _WIDE_TYPE = re.compile(r"[ (<](?:(\d{2,}) x (?=\w+>)|(?=i\d{4}))(?:i(\d+)\b)?")
-_CONDITIONAL_BRANCH = re.compile(r"\t(j(?!mp|r\b|al)\w|b\.|[ct]bn?z|b(eq|ne|[lg][te])[uz]?\s)")
 _CPU_ATTRIBUTES = ("target-cpu", "target-features", "tune-cpu")
 _CODE_ATTRIBUTES = re.compile(r"optsize|minsize|.*-vector-width|.*-fp-math.*|use-soft-float")
 # Small enough that finding the function that crashed a batch does not repeat much work.
@@ -33,10 +33,11 @@ _BATCH = 256
 class Measurement:
     """The machine code of one function."""
 
-    def __init__(self, assembly: Sequence[str], model: CpuModel) -> None:
-        self.assembly = assembly  # one instruction a line, without labels or directives
-        self.instructions = len(assembly)
-        self._model = model
+    def __init__(self, listing: str, model: CpuModel, function: Function | None = None) -> None:
+        self.assembly: list[str] = _INSTRUCTION.findall(listing)  # without labels or directives
+        self.instructions = len(self.assembly)
+        self.function = function  # None for a program that was compiled alone
+        self._listing, self._model = listing, model
 
     def __repr__(self) -> str:
         return f"<{self.instructions} instructions, {self.cycles} cycles>"
@@ -49,11 +50,15 @@ class Measurement:
     @cached_property
     def branches(self) -> int:
         """The conditional ones."""
-        return len(list(filter(_CONDITIONAL_BRANCH.match, self.assembly)))
+        return len(list(filter(CONDITIONAL_JUMP.match, self.assembly)))
 
     @cached_property
     def divides(self) -> int:
-        return sum("div" in line.split(None, 1)[0] for line in self.assembly if "div" in line)
+        return len(list(filter(DIVIDE.match, self.assembly)))
+
+    @cached_property
+    def exposure(self) -> Exposure:
+        return exposure_of(self._listing, self._model.architecture)
 
 
 def judge(before: Measurement, after: Measurement, objective: str = "speed") -> Verdict:
@@ -83,7 +88,7 @@ def measure_variants(
         return [None] * len(variants)
     excerpts = excerpts_of(module, model)
     bodies = [excerpts.body(variant, _NAME) for variant in variants]
-    return _measure(bodies, excerpts.module, excerpts.machine(model), model)
+    return _measure(bodies, excerpts.module, excerpts.machine(model), model, variants)
 
 
 def assembly_of(module_text: str, machine: Machine) -> str | None:
@@ -148,8 +153,10 @@ def _measure(
     assemble: Callable[[Sequence[str]], str],
     machine: Machine,
     model: CpuModel,
+    functions: Sequence[Function] = (),
 ) -> list[Measurement | None]:
     measured: dict[str, Measurement] = {}
+    function_of = dict(zip(bodies, functions, strict=False))
     distinct = [body for body in dict.fromkeys(bodies) if not _is_outsized(body)]
     batches = [distinct[start : start + _BATCH] for start in range(0, len(distinct), _BATCH)]
     while batches:
@@ -161,6 +168,6 @@ def _measure(
             continue
         parts = _LABEL.split(text)
         for index, code in zip(parts[1::2], parts[2::2], strict=True):
-            lines = _INSTRUCTION.findall(code.partition("\n.Lfunc_end")[0])
-            measured[batch[int(index)]] = Measurement(lines, model)
+            body, listing = batch[int(index)], code.partition("\n.Lfunc_end")[0]
+            measured[body] = Measurement(listing, model, function_of.get(body))
     return [measured.get(body) for body in bodies]

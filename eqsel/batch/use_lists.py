@@ -13,6 +13,7 @@ from eqsel.batch.jobs import Job
 from eqsel.ir.module import Function, Module
 from eqsel.ir.text.lexing import NAME
 from eqsel.options import Options
+from eqsel.rewrite.objective import objective_of
 from eqsel.rewrite.results import FunctionResult, ModuleResult
 
 # Only locals: the uses of a global change when any function does.
@@ -51,13 +52,13 @@ def _wins(
         return True
 
     from eqsel.backend.measure import judge, measure_variants
+    from eqsel.rewrite.constant_time import gain_in_code
     from eqsel.targets.select import model_for
 
-    attributes = module.attributes(own)
-    model, _ = model_for(options.cpu, module.triple, attributes)
+    model, _ = model_for(options.cpu, module.triple, module.attributes(own))
     before, after = measure_variants(module, [own, module.functions[index]], model)
     if before is None or after is None:
         return False
     record.machine_before, record.machine_after = before.instructions, after.instructions
-    for_size = "optsize" in attributes or "minsize" in attributes
-    return judge(before, after, options.objective or ("size" if for_size else "speed")) == "better"
+    verdict = judge(before, after, objective_of(module, own, options))
+    return verdict == "better" and not gain_in_code(before, after)

@@ -81,6 +81,9 @@ class Instruction:
     def attachments(self) -> dict[str, str]:
         return split_attachments(self.text)[1]
 
+    def is_like(self, other: Instruction | None) -> bool:
+        return other is not None and self.text == other.text
+
     def with_text(self, text: str) -> Instruction:
         return Instruction(self.name, text, self.records)
 

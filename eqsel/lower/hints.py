@@ -14,12 +14,12 @@ from eqsel.ir.types import signed
 _WEIGHTS = re.compile(r"(i32 -?\d+), (i32 -?\d+)\}$")
 
 
-def _question(condition: Term) -> tuple[Hashable, bool]:
+def question_of(condition: Term) -> tuple[Hashable, bool]:
     """What a condition asks, however it is spelled, and whether it is true for the answer yes."""
     while condition.op == "freeze":
         condition = condition.args[0]
     if condition.op == "xor" and condition.args[1].splat == 1:
-        question, polarity = _question(condition.args[0])
+        question, polarity = question_of(condition.args[0])
         return question, not polarity
     if condition.op not in F.PREDICATES:
         return condition, True
@@ -41,7 +41,7 @@ def carried_hints(
     if term.op != "select" or not hinted:
         return {}
     conditions = without_flags([term.args[0], *(condition for condition, _ in hinted)])
-    (question, polarity), *others = map(_question, conditions)
+    (question, polarity), *others = map(question_of, conditions)
     for (old_question, old_polarity), (_, attachments) in zip(others, hinted, strict=True):
         hints: dict[str, str] = {
             key: attachments[key] for key in ("prof", "unpredictable") if key in attachments

@@ -60,11 +60,23 @@ class _Writer:
     def __init__(self, module: Module, function: Function, block: Block, site: Site) -> None:
         self.module, self.function, self.block, self.site = module, function, block, site
         self.names: dict[Term, str] = dict(site.operands)
-        self.hinted = [
-            (site.terms[each.name].args[0], each.attachments)
+        selects = {
+            each.name: each.attachments
             for each in function.instructions()
-            if each.opcode == "select" and each.name in site.terms and ", !" in each.text
+            if each.opcode == "select" and (each.name in site.terms or each.name in site.members)
+        }
+        self.hinted = [
+            (site.terms[name].args[0], attachments)
+            for name, attachments in selects.items()
+            if attachments and name in site.terms
         ]
+        # A select on a condition made from an unpredictable one must not become a jump either.
+        self.unpredictable = {
+            key: node
+            for each in selects.values()
+            for key, node in each.items()
+            if key == "unpredictable"
+        }
 
     def replace(self, name: str, root: Term) -> str:
         """Compute `root` in the place of the instruction `name`; returns the operand for it."""
@@ -85,6 +97,8 @@ class _Writer:
             self.names[term] = name if term is root else self.function.fresh_name(stem)
             text = render_operation(term, [self.names[arg] for arg in term.args])
             attachments = location | carried_hints(self.module, term, self.hinted)
+            if term.op == "select":
+                attachments = attachments | self.unpredictable | attachments
             new.append(Instruction(self.names[term], join_attachments(text, attachments)))
         if new:
             new[0] = Instruction(new[0].name, new[0].text, old.records)

@@ -11,6 +11,7 @@ from eqsel.ir.module import Function, Module
 from eqsel.ir.slices import Site
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.rewrite.budget import LARGE_FUNCTION
+from eqsel.rewrite.constant_time import gain_in_code
 from eqsel.rewrite.work import Work, count_instructions
 from eqsel.targets.model import CpuModel
 
@@ -26,11 +27,9 @@ def verdict_on(work: Work, before: Measurement, after: Measurement) -> str:
     """One of "better", "same" and "worse"."""
     from eqsel.backend.measure import judge
 
-    # Nothing here knows how well a new branch would be predicted. SiFive's cores run a short
-    # forward branch as a conditional move, and LLVM writes their selects that way.
-    if after.branches > before.branches and not work.model.cpu.startswith("sifive"):
-        return "worse"
     verdict = judge(before, after, work.objective)
+    if verdict != "worse" and gain_in_code(before, after):
+        return "worse"
     # The cycles are an estimate, so a small difference alone is no reason to change anything.
     if verdict == "better" and after.instructions == before.instructions:
         return verdict if before.cycles - after.cycles >= max(2, before.cycles / 16) else "same"
@@ -107,6 +106,12 @@ class Bench:
     def accepts(self, work: Work, function: Function) -> bool:
         """Whether a body made some other way is no worse than the function's own."""
         return bool(self._best_of({work: [([], function)]}))
+
+    def keeps_secrets(self, work: Work, function: Function) -> bool:
+        """Whether this body's code, fast or not, reveals no more than the function's first."""
+        self._compile({function: (work, function)})
+        before, after = work.first_code, self._code.get(function)
+        return before is None or (after is not None and not gain_in_code(before, after))
 
     def _best_subsets(self, subsets: dict[Work, list[list[Edit]]]) -> dict[Work, Outcome]:
         return self._best_of(

@@ -16,6 +16,7 @@ from eqsel.rewrite.bench import Bench
 from eqsel.rewrite.budget import MOST_SLICES, Depth, depth_of, is_worth_editing_across, scope_of
 from eqsel.rewrite.explore import Exploration, explore
 from eqsel.rewrite.later_uses import settle_later_uses
+from eqsel.rewrite.objective import objective_of
 from eqsel.rewrite.phis import fold_into_phis
 from eqsel.rewrite.results import FunctionResult, Rewrite
 from eqsel.rewrite.selection import Selector
@@ -29,8 +30,7 @@ Changes = dict[Work, tuple[Function, list[Rewrite]]]
 def work_for(
     module: Module, function: Function, result: FunctionResult, model: CpuModel, options: Options
 ) -> Work:
-    wants_size = not {"optsize", "minsize"}.isdisjoint(module.attributes(function))
-    objective = options.objective or ("size" if wants_size else "speed")
+    objective = objective_of(module, function, options)
     return Work(function, result, model, objective, count_instructions(function))
 
 
@@ -100,7 +100,7 @@ def _rewrite_slices(
     selector = Selector(module, tools)
     kept = selector.confirm(selector.winners(works))
     if limit is not None:
-        kept = _first_edits(module, works, kept, limit)
+        kept = _first_edits(selector.bench, works, kept, limit)
     return {
         work: (function, list(map(describe, edits))) for work, (edits, function) in kept.items()
     }
@@ -138,7 +138,7 @@ def _edit_each(
 
 
 def _first_edits(
-    module: Module, works: Sequence[Work], kept: dict[Work, tuple[list[Edit], Function]], limit: int
+    bench: Bench, works: Sequence[Work], kept: dict[Work, tuple[list[Edit], Function]], limit: int
 ) -> dict[Work, tuple[list[Edit], Function]]:
     """The first `limit` edits of a full run, so that a larger limit only ever adds to them."""
     first = {}
@@ -147,7 +147,9 @@ def _first_edits(
         if limit < len(edits):
             work.result.machine_before = work.result.machine_after = None
         if limit > 0:
-            first[work] = edits[:limit], rewritten(module, work.function, edits[:limit])
+            function = rewritten(bench.module, work.function, edits[:limit])
+            if bench.keeps_secrets(work, function):
+                first[work] = edits[:limit], function
         limit -= len(edits)
     return first
 

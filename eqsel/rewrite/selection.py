@@ -12,6 +12,7 @@ from eqsel.ir.slices import Site, Slice
 from eqsel.lower.rewrite import Edit
 from eqsel.rewrite.bench import Bench, Outcome, machine_rank, verdict_on
 from eqsel.rewrite.budget import TINY_FUNCTION, is_worth_compiling, proof_efforts, rival_count
+from eqsel.rewrite.constant_time import might_gain, selects_between_loads
 from eqsel.rewrite.explore import Exploration
 from eqsel.rewrite.loops import burdens_loop
 from eqsel.rewrite.repair import Repairer, at_its_best, with_old_flags
@@ -78,6 +79,7 @@ class Selector:
                 (program := chosen.get(contest))
                 and (work, site) in wanted
                 and not burdens_loop(site, program, contest.exploration.weights)
+                and not self._is_risky(work, site, program)
             ):
                 edits.setdefault(work, []).append((site, program))
             elif "not proved" in contest.verdicts.values():
@@ -160,6 +162,14 @@ class Selector:
         is_final = program in contest.proved or program == contest.site.slice.roots
         return program if is_final else at_its_best(contest.site.slice, program)
 
+    def _is_risky(self, work: Work, site: Site, program: Program) -> bool:
+        if work.model.is_canonical and not self.module.triple:
+            return False  # with no target, there is no machine code to keep a promise about
+        if selects_between_loads(site, program, work.function):
+            return True
+        is_compiled = self.bench.checks and not work.model.is_canonical
+        return not is_compiled and might_gain(site, program, work.function)
+
     def _rank_of(self, contest: Contest, program: Program) -> tuple[float, ...] | None:
         work, site, views = contest.work, contest.site, contest.exploration.views
         before, after = (
@@ -168,6 +178,9 @@ class Selector:
         )
         if burdens_loop(site, program, contest.exploration.weights):
             contest.verdicts[program] = "slows its loop down"
+            return None
+        if self._is_risky(work, site, program):
+            contest.verdicts[program] = "might add a jump, a divide or a data-dependent address"
             return None
         if before is None or after is None:
             cost = views[0].total(program)

@@ -241,7 +241,9 @@ def test_a_forked_process_gets_a_compiler_of_its_own():
 
 
 def code(*lines, cpu="x86-64"):
-    return Measurement([f"\t{line}".replace(" ", "\t", 1) for line in lines], load_model(cpu))
+    return Measurement(
+        "\n".join(f"\t{line}".replace(" ", "\t", 1) for line in lines), load_model(cpu)
+    )
 
 
 def test_cycles_follow_dependencies_and_pipes():

@@ -1,0 +1,227 @@
+"""What the running time of machine code can reveal: its jumps, divides, calls and addresses.
+
+Two compilations of a function share no names, so a jump or an address is known by the data that
+flows into it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from eqsel.backend.syntax import read_steps
+from eqsel.backend.syntax.step import Step, split_instruction
+
+CONDITIONAL_JUMP = re.compile(
+    r"\t(j(?!mp|r\b|al|ump)\w|bc?\.|[ct]bn?z|(c?b|cb[bh])(eq|ne|[lg][te]|h[is]|l[os])[uz]?\s)"
+)
+DIVIDE = re.compile(r"\t(\S*div|[vf]?p?rem)")
+
+_LINE = re.compile(r"^(?:([^\s:]+):|(\t[^.\s#/;].*))", re.M)
+_ARGUMENTS = {
+    "x86_64": ["di", "si", "d", "c", "r8", "r9", *(f"v{n}" for n in range(8))],
+    "aarch64": [f"{bank}{n}" for bank in "xvp" for n in range(9)],
+    "riscv64": [f"{bank}{n}" for bank in ("a", "fa") for n in range(8)]
+    + [f"v{n}" for n in range(24)],
+}
+_RESULTS = {
+    "x86_64": ("a", "d", "v0", "v1"),
+    "aarch64": ("x0", "x1", "v0", "v1", "v2", "v3"),
+    "riscv64": ("a0", "a1", "fa0", "fa1"),
+}
+_MEMORY_OPERAND = re.compile(r"\[.*|.*\((?:[%,].*|[ast]\d+|[sgt]p)\)(?:\{.*)?")
+_WRITES_MEMORY = re.compile(r"(?!v?u?comis|v?p?test|cmp|bt[wlq]|i?div|i?mul|push|call|j)")
+_NUMBER = re.compile(r"(?<![\w.])-?(?:0x[\da-f]+|\d+)\b")
+_MOVE = re.compile(r"v?f?(mov|mv)|li$|f?l[bhwd]u?$|f?s[bhwd]$|(ld|st)[upr]")
+# A condition, its opposite and its mirror image are one test.
+_TESTS = {
+    "equal": re.compile(r"jn?e$|b\.?(eq|ne)|[ct]bn?z"),
+    "signed": re.compile(r"j[lg]e?$|jn?s$|b\.?[lg][te]z?$|b\.(mi|pl)"),
+    "unsigned": re.compile(r"j[ab]e?$|b[lg][te]u|b\.(h[is]|l[os])"),
+}
+_STACK, _POOL = "the stack", "the constant pool"
+_TABLES = frozenset({_STACK, _POOL})
+
+
+class Origin(NamedTuple):
+    data: frozenset[str] = frozenset()  # arguments, memory and results of calls
+    steps: frozenset[str] = frozenset()  # operations and constants since the last load
+
+    def merge(self, other: Origin) -> Origin:
+        if other.data <= self.data and other.steps <= self.steps:
+            return self
+        return Origin(self.data | other.data, self.steps | other.steps)
+
+
+_NOTHING = Origin()
+_State = dict[object, Origin]  # by register or stack slot
+
+
+@dataclass
+class Exposure:
+    jumps: list[Origin] = field(default_factory=list)
+    addresses: list[frozenset[str]] = field(default_factory=list)  # those that depend on data
+    callees: set[str] = field(default_factory=set)
+    divides: int = 0
+
+
+def gain_in_exposure(before: Exposure, after: Exposure, branches: int, respelled: int) -> str:
+    """What `after` has that `before` lacks, or "".
+
+    The IR has this many conditional `branches`; `respelled` of them test what they did before, but
+    compute it in a new way.
+    """
+    if after.divides > before.divides:
+        return "a divide"
+    if not after.callees <= before.callees:
+        return "a call"
+    old, new = Counter(before.jumps), Counter(after.jumps)
+    lost, found = list((old - new).elements()), list((new - old).elements())
+    # What a jump used to choose may now be computed from that jump's condition.
+    decided = frozenset().union(*(jump.data for jump in lost))
+    slack = decided if len(found) < len(lost) else frozenset()
+    is_from_the_back_end = len(after.jumps) > branches and len(found) > respelled
+    if is_from_the_back_end or not _each_within(found, [jump.data | slack for jump in lost]):
+        return "a conditional jump"
+    lookups = [sum(bool(each & _TABLES) for each in code.addresses) for code in (before, after)]
+    known = {each | decided for each in before.addresses}
+    if lookups[1] > lookups[0] or not all(
+        any(each <= other for other in known) for each in {*after.addresses} - {*before.addresses}
+    ):
+        return "an address that depends on data"
+    return ""
+
+
+def _each_within(jumps: list[Origin], bounds: list[frozenset[str]]) -> bool:
+    """Whether each jump can have a bound of its own that holds all its data."""
+    bounds = sorted(bounds, key=len)
+    for jump in sorted(jumps, key=lambda jump: -len(jump.data)):
+        if (bound := next((each for each in bounds if jump.data <= each), None)) is None:
+            return False
+        bounds.remove(bound)
+    return True
+
+
+def exposure_of(listing: str, architecture: str) -> Exposure:
+    """`listing` is the assembly of one function, with its labels."""
+    blocks, successors = _blocks(listing, architecture)
+    entry: _State = {name: Origin(frozenset([name])) for name in _ARGUMENTS[architecture]}
+    states: list[_State] = [entry | {"sp": Origin(frozenset([_STACK]))}, *({} for _ in blocks)]
+    parts = [Exposure() for _ in blocks]
+    pending = set(range(len(blocks)))
+    while pending:
+        pending.remove(index := min(pending))
+        state, parts[index] = dict(states[index]), Exposure()
+        for step in blocks[index]:
+            _run(step, state, parts[index], architecture)
+        for successor in successors[index]:
+            if _join(states[successor], state):
+                pending.add(successor)
+    return Exposure(
+        [jump for part in parts for jump in part.jumps],
+        [address for part in parts for address in part.addresses],
+        {callee for part in parts for callee in part.callees},
+        sum(part.divides for part in parts),
+    )
+
+
+def _join(state: _State, incoming: _State) -> bool:
+    changed = False
+    for place, origin in incoming.items():
+        if (old := state.get(place)) is not origin:
+            state[place] = origin if old is None else old.merge(origin)
+            changed |= state[place] is not old
+    return changed
+
+
+def _blocks(listing: str, architecture: str) -> tuple[list[list[Step]], list[list[int]]]:
+    lines = _LINE.findall(listing)
+    steps = iter(read_steps([line for _, line in lines if line], architecture))
+    blocks: list[list[Step]] = [[]]
+    labels: dict[str, int] = {}
+    for label, _ in lines:
+        if label:
+            labels[label] = len(blocks)
+        else:
+            blocks[-1].append(next(steps))
+        if label or blocks[-1][-1].role in ("branch", "return"):
+            blocks.append([])
+    targets = {
+        i: b[-1].text.split()[-1] for i, b in enumerate(blocks) if b and b[-1].role == "branch"
+    }
+    cases = [labels[name] for name in labels.keys() - targets.values() if "BB" in name]
+    successors: list[list[int]] = []
+    for index, block in enumerate(blocks):
+        leaves = block and block[-1].role in ("branch", "return")
+        goes_on = not leaves or CONDITIONAL_JUMP.match(block[-1].text)
+        successors.append([index + 1] if goes_on and index + 1 < len(blocks) else [])
+        if targets.get(index) in labels:
+            successors[-1].append(labels[targets[index]])
+        elif index in targets and not goes_on and (block[-1].reads or block[-1].address):
+            successors[-1] += cases  # through a jump table
+    return blocks, successors
+
+
+def _merged(state: _State, places: Iterable[object]) -> Origin:
+    origin = _NOTHING
+    for place in places:
+        other = state.get(place, _NOTHING)
+        origin = other if origin is _NOTHING else origin.merge(other)
+    return origin
+
+
+def _run(step: Step, state: _State, exposure: Exposure, architecture: str) -> None:
+    mnemonic, operands = split_instruction(step.text)
+    exposure.divides += bool(DIVIDE.match(step.text))
+    if CONDITIONAL_JUMP.match(step.text):
+        test = next((name for name, form in _TESTS.items() if form.match(mnemonic)), mnemonic)
+        steps = frozenset([test, *_NUMBER.findall(" ".join(operands[:-1]))])
+        exposure.jumps.append(_merged(state, step.reads).merge(Origin(steps=steps)))
+    if step.role in ("call", "branch"):
+        if operands and "BB" not in operands[-1]:
+            callee = "" if step.reads or step.address else operands[-1]
+            exposure.callees.add(callee)
+            result = Origin(frozenset([f"the result of {callee}"]))
+            state.update(
+                dict.fromkeys(_RESULTS[architecture] if step.role == "call" else (), result)
+            )
+        return
+    memory = (
+        None if mnemonic[:3] == "lea" else next(filter(_MEMORY_OPERAND.fullmatch, operands), None)
+    )
+    reads, address = step.reads, step.address
+    if memory and architecture == "riscv64":
+        reads, address = (reads[:-1], reads[-1:]) if not step.writes else ((), reads)
+    elif mnemonic[:3] == "sbb" and operands[0] == operands[1]:
+        reads = reads[2:]  # a mask from the carry flag alone
+    numbers = _NUMBER.findall(" ".join(each for each in operands if each is not memory))
+    steps = frozenset(numbers if _MOVE.match(mnemonic) else [mnemonic, *numbers])
+    pool = frozenset([_POOL] if "CPI" in step.text else [])
+    value = _merged(state, reads).merge(Origin(frozenset() if memory else pool, steps))
+    writes = [name for name in step.writes if name[-1] != "!"]
+    if memory:
+        place = _merged(state, address).data | pool
+        data, offset = place - _TABLES, next(iter(_NUMBER.findall(memory)), "0")
+        is_store = not writes
+        if architecture == "x86_64":
+            is_store = memory is operands[-1] and bool(_WRITES_MEMORY.match(mnemonic))
+        if place == {_STACK}:
+            # A pair of registers takes two slots.
+            size = {"w": 4, "s": 4, "q": 16}.get(operands[0][0], 8)
+            slots = [(address, int(offset, 0) + index * size) for index in range(2)]
+            if mnemonic in ("ldp", "stp"):
+                for slot, name in zip(slots, reads if is_store else writes, strict=False):
+                    to, source = (slot, name) if is_store else (name, slot)
+                    state[to] = state.get(source, Origin(frozenset(["memory"])))
+                return
+            if not (is_store and _MOVE.match(mnemonic)):
+                value = value.merge(state.get(slots[0], Origin(frozenset(["memory"]))))
+            if is_store:
+                state[slots[0]] = value
+        elif place != {_POOL}:
+            exposure.addresses += [place] if data else []
+            value = value.merge(Origin(data | {"memory"}, frozenset([f"at {offset}"])))
+    state.update((name, value) for name in writes if name not in ("sp", "vtype"))
