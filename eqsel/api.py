@@ -37,7 +37,7 @@ def optimize(
     effort: Literal["normal", "high"] = Options.effort,
     keep_cfg: bool = False,
     backend_check: bool = True,
-    mispredict_rate: float = Options.mispredict_rate,
+    mispredict_rate: float | None = Options.mispredict_rate,
     profile: str | os.PathLike[str] | None = None,
     function: str | None = None,
     rewrite_limit: int | None = None,
@@ -95,7 +95,7 @@ def _check_values(options: Options, limits: Limits) -> None:
             raise InputError(f"unknown {name} {value!r}; {hint}")
     requirements = {
         "rules must name a set or a file": bool(options.rules),
-        "mispredict_rate must be from 0 to 1": 0 <= options.mispredict_rate <= 1,
+        "mispredict_rate must be from 0 to 1": 0 <= (options.mispredict_rate or 0) <= 1,
         "rewrite_limit must not be negative": (options.rewrite_limit or 0) >= 0,
         "timeout must be from 0.001 to 1e6 seconds": 0.001 <= limits.seconds <= 1e6,
         "memory_limit must be positive": limits.megabytes > 0,

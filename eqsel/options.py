@@ -15,7 +15,7 @@ class Options:
     effort: Literal["normal", "high"] = "normal"
     keep_cfg: bool = False
     backend_check: bool = True
-    mispredict_rate: float = 0.25
+    mispredict_rate: float | None = None  # assumed of every condition that has no profile
     profile: str | None = None  # a file written by an instrumented program
     function: str | None = None  # a regular expression; other functions are left alone
     rewrite_limit: int | None = None

@@ -56,8 +56,8 @@ def _check_pattern(_: click.Context, __: click.Parameter, pattern: str | None) -
     return pattern
 
 
-def reject_nan(_: click.Context, __: click.Parameter, number: float) -> float:
-    if math.isnan(number):
+def reject_nan(_: click.Context, __: click.Parameter, number: float | None) -> float | None:
+    if number and math.isnan(number):
         raise click.BadParameter("not a number")
     return number
 
@@ -113,10 +113,8 @@ FLAGS = {
         "--mispredict-rate",
         type=click.FloatRange(0, 1),
         metavar="RATE",
-        default=_DEFAULTS.mispredict_rate,
-        show_default=True,
         callback=reject_nan,
-        help="How often a branch with no profile is assumed to be mispredicted.",
+        help="Assume this rate of every condition with no profile, and choose branches by it.",
     ),
     "profile": click.option(
         "--profile", metavar="FILE", help="A profile written by an instrumented program."

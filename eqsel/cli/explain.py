@@ -25,7 +25,7 @@ def command(
     """Show what eqsel opt does to each slice of a function, and why."""
     from eqsel.lab.explain import explain
     from eqsel.lab.rules.trial import Specimen
-    from eqsel.pipeline.driver import why_skipped
+    from eqsel.pipeline.run import why_skipped
     from eqsel.report.egraph import find_dot, to_dot, to_svg
     from eqsel.report.explain import story_lines
     from eqsel.rules.catalog import load_rules

@@ -82,7 +82,7 @@ def list_rules(sets: tuple[str, ...], as_json: bool) -> None:
     """Show rules with their remembered verdicts."""
     from eqsel.lab.rules.check import recall
 
-    _show(recall(read_rules(_split(sets)).rules), as_json)
+    _show(recall(read_rules(_split(sets)).every_rule), as_json)
 
 
 @command.command()
@@ -95,7 +95,9 @@ def check(sets: tuple[str, ...], as_json: bool) -> None:
     """
     from eqsel.lab.rules import check as rules_check
 
-    counts = rules_check.tally(_show(rules_check.check(read_rules(_split(sets)).rules), as_json))
+    counts = rules_check.tally(
+        _show(rules_check.check(read_rules(_split(sets)).every_rule), as_json)
+    )
     sys.exit(1 if counts["refuted"] else 3 if counts["unproved"] else 0)
 
 

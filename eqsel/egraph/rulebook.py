@@ -15,6 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from eqsel.egraph.conversions import Conversion, compile_conversion
 from eqsel.paths import PREBUILT
 from eqsel.rules.catalog import RuleSet, load_rules, rules_digest
 from eqsel.rules.ledger import shipped_ledger
@@ -36,15 +37,15 @@ class Rulebook:
     rules: Sequence[CompiledRule] = ()
     mechanisms: Sequence[str] = ()
     notes: Sequence[str] = ()
-
-    def __bool__(self) -> bool:
-        return bool(self.rules or self.mechanisms)
+    conversions: Sequence[Conversion] = ()
 
     @classmethod
     def of(cls, rules: RuleSet) -> Rulebook:
         from eqsel.egraph.compiler import compile_rule
 
-        return cls(list(map(compile_rule, rules.rules)), sorted(rules.mechanisms), rules.notes)
+        compiled = list(map(compile_rule, rules.rules))
+        conversions = list(map(compile_conversion, rules.conversions))
+        return cls(compiled, sorted(rules.mechanisms), rules.notes, conversions)
 
 
 def load_rulebook(specs: Sequence[str]) -> Rulebook:
@@ -57,8 +58,9 @@ def _load(specs: tuple[str, ...], digest: str) -> Rulebook:
     with suppress(OSError, ValueError, TypeError):
         stamp, _, content = PREBUILT.read_text(encoding="ascii").partition("\n")
         if stamp == _stamp(digest, content):
-            rules, mechanisms, notes = json.loads(content)
-            return Rulebook(list(map(CompiledRule._make, rules)), mechanisms, notes)
+            rules, mechanisms, notes, conversions = json.loads(content)
+            conversions = list(map(Conversion._make, conversions))
+            return Rulebook(list(map(CompiledRule._make, rules)), mechanisms, notes, conversions)
     return Rulebook.of(load_rules(specs))
 
 
@@ -76,7 +78,7 @@ def _stamp(digest: str, content: str) -> str:
 
 def prebuild() -> None:
     book = Rulebook.of(load_rules(["default"]))
-    content = json.dumps([book.rules, book.mechanisms, book.notes])
+    content = json.dumps([book.rules, book.mechanisms, book.notes, book.conversions])
     PREBUILT.write_text(f"{_stamp(rules_digest(['default']), content)}\n{content}", "ascii")
 
 

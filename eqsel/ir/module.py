@@ -87,6 +87,15 @@ class Instruction:
     def with_text(self, text: str) -> Instruction:
         return Instruction(self.name, text, self.records)
 
+    def with_name(self, name: str) -> Instruction:
+        return Instruction(name, self.text, self.records)
+
+    def with_records(self, records: tuple[str, ...]) -> Instruction:
+        return Instruction(self.name, self.text, records)
+
+    def with_parsed(self, parsed: Parsed) -> Instruction:
+        return self.with_text(join_attachments(print_instruction(parsed), self.attachments))
+
     def with_attachments(self, attachments: dict[str, str]) -> Instruction:
         return self.with_text(join_attachments(split_attachments(self.text)[0], attachments))
 

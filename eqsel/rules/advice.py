@@ -22,6 +22,8 @@ Repair = tuple[str, Rule]
 
 def suggestions(rule: Rule, prover: Prover) -> list[str]:
     """Small changes, each of which is proved to mend the rule. The mildest comes first."""
+    if rule.converts:
+        return []
     for repairs in (_small_repairs(rule), _larger_repairs(rule)):
         tried = itertools.islice(repairs, _MOST_TRIED)
         good = (advice for advice, changed in tried if _is_proved(changed, prover))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -33,6 +33,11 @@ class RuleSet:
     mechanisms: frozenset[str] = frozenset()
     digest: str = ""
     notes: tuple[str, ...] = field(default=())
+    conversions: tuple[Rule, ...] = ()
+
+    @property
+    def every_rule(self) -> tuple[Rule, ...]:
+        return self.rules + self.conversions
 
     def only(self, rules: Iterable[Rule]) -> RuleSet:
         return RuleSet(tuple(rules), self.mechanisms)
@@ -117,7 +122,8 @@ def read_rules(specs: Sequence[str]) -> RuleSet:
 
 def _select(sources: tuple[Source, ...], excluded: tuple[str, ...]) -> RuleSet:
     files = [(source.set_name, parse_source(source)) for source in sources]
-    names = {name for name, _ in files} | {rule.name for _, f in files for rule in f.rules}
+    names = {name for name, _ in files}
+    names |= {rule.name for _, file in files for rule in file.rules + file.conversions}
     for name in excluded:
         if name not in names and name not in shipped_sets():
             raise InputError(f"no rule or set '{name}' to leave out; {near_names(name, names)}")
@@ -125,7 +131,8 @@ def _select(sources: tuple[Source, ...], excluded: tuple[str, ...]) -> RuleSet:
     _refuse_clashing_views(kept)
     rules = tuple(rule for file in kept for rule in file.rules if rule.name not in excluded)
     mechanisms = frozenset(name for file in kept for name in file.mechanisms) - set(excluded)
-    return RuleSet(rules, mechanisms, _digest(sources, excluded))
+    conversions = [rule for file in kept for rule in file.conversions if rule.name not in excluded]
+    return RuleSet(rules, mechanisms, _digest(sources, excluded), (), tuple(conversions))
 
 
 def _refuse_clashing_views(files: Sequence[RuleFile]) -> None:
@@ -147,7 +154,7 @@ def _load(sources: tuple[Source, ...], excluded: tuple[str, ...]) -> RuleSet:
     from eqsel.rules.ledger import classify
 
     selected = _select(sources, excluded)
-    classify(selected.rules)
-    unproved = dict.fromkeys(rule.name for rule in selected.rules if rule.kind == "unproved")
+    classify(selected.every_rule)
+    unproved = dict.fromkeys(rule.name for rule in selected.every_rule if rule.kind == "unproved")
     notes = tuple(f"rule '{name}' is not proved; each of its results still is" for name in unproved)
-    return RuleSet(selected.rules, selected.mechanisms, selected.digest, notes)
+    return replace(selected, notes=notes)

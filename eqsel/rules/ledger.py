@@ -88,5 +88,5 @@ def _prove(rule: Rule) -> Entry:
 
 
 if __name__ == "__main__":
-    shipped = read_rules(["default"]).rules
+    shipped = read_rules(["default"]).every_rule
     shipped_ledger().write_text("".join(map(_line, shipped, classify(shipped))))

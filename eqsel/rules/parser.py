@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from eqsel.errors import near_names
+from eqsel.rules.conversions import CODE_OPERATORS, parse_conversion
 from eqsel.rules.expressions import ARITY, Definition, expand, parse_node
 from eqsel.rules.pattern import BOUNDS, PROPERTIES, Rule
 from eqsel.rules.sexpr import Form, read_forms
@@ -26,6 +27,7 @@ Table = list[dict[str, Form]]
 @dataclass
 class RuleFile:
     rules: list[Rule] = field(default_factory=list)
+    conversions: list[Rule] = field(default_factory=list)
     mechanisms: set[str] = field(default_factory=set)
     definitions: dict[str, Definition] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
@@ -68,7 +70,8 @@ def parse_rules(text: str, file: str, set_name: str, prelude: RuleFile | None = 
             if subject.word in names:
                 raise subject.place.error(f"there is already a rule named '{subject}'")
             names.add(subject.word)
-            parsed.rules += _family(form, parsed, set_name)
+            for rule in _family(form, parsed, set_name):
+                (parsed.conversions if rule.converts else parsed.rules).append(rule)
     return parsed
 
 
@@ -175,7 +178,13 @@ def _rule(
         if left.head not in BOUNDS or len(left.items) != 2:
             raise left.place.error(f"expected (BOUND PATTERN), where BOUND is {', '.join(BOUNDS)}")
         infers, left = left.head, left.items[1]
-    pattern, result, *tests = (parse_node(f, parsed.definitions) for f in (left, right, *guards))
+    converts = not infers and left.head in CODE_OPERATORS and left.head not in parsed.definitions
+    if converts:
+        pattern, result, *tests = parse_conversion(left, right, guards)
+    else:
+        pattern, result, *tests = (
+            parse_node(f, parsed.definitions) for f in (left, right, *guards)
+        )
     pattern.is_constant = False
     rule = Rule(
         form.items[1].word,
@@ -187,6 +196,7 @@ def _rule(
         result,
         tuple(tests),
         infers,
+        converts=converts,
     )
     # The digest stands for the rule's meaning, which includes that of its views.
     views = [

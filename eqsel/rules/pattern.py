@@ -94,6 +94,7 @@ class Rule:
     guards: tuple[Node, ...]
     infers: str = ""  # for an `infer` rule, the bound of `left` that `right` gives
     digest: str = ""
+    converts: bool = False  # whether its sides are code, as in `conversions`
     # Settled by the prover: an equality joins classes, a refinement adds a one-way edge.
     kind: Literal["equality", "refinement", "unproved"] = "unproved"
 

@@ -51,6 +51,15 @@ class RuleProof:
 
 def prove_rule(rule: Rule, prover: Prover) -> RuleProof:
     """A rule is proved when no typing refutes it and the first at which it applies is settled."""
+    if rule.converts:
+        from eqsel.rules.conversion_proof import WIDTH, prove_conversion
+
+        verdict = prove_conversion(rule, prover)
+        if verdict.proved:
+            return RuleProof("refinement", [f"i{WIDTH}"])
+        return RuleProof(
+            "refuted" if verdict.status == "refuted" else "unproved", reason=verdict.reason
+        )
     typing, details = infer_types(rule), detail_assignments(rule)
     proof = RuleProof("refinement" if rule.infers else "equality")
     stride = (len(details) - 1) // _CASES_AT_A_TIME + 1

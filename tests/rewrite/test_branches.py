@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 from commands import eqsel, needs, run
+from eqsel.rewrite.branches import BranchChooser
 from jit import Jit
 from profiles import Counts, places_of, profile_text
 from random_cfg import random_module
@@ -17,7 +18,6 @@ from eqsel.ir.text.reader import normalize, read_module
 from eqsel.ir.types import int_type
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
-from eqsel.rewrite.branches import BranchChooser
 from eqsel.rewrite.results import FunctionResult, ModuleResult
 from eqsel.targets import load_model
 

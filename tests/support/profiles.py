@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-from eqsel.lower.cfg.body import Body
 from eqsel.profile.counts import Outcomes
 from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import HEADER, check_value, subject
 from eqsel.profile.probes import find_probes
-from eqsel.rewrite.branches import probes as old
 
 
 class Counts(NamedTuple):
@@ -17,7 +15,7 @@ class Counts(NamedTuple):
 
 
 def places_of(module):
-    return list(dict.fromkeys(p.place for p in old.find_probes(Body(module, module.functions[0]))))
+    return sorted(probe.place for probe in find_probes(module.functions[0]))
 
 
 def format_line(kind, numbers, about):

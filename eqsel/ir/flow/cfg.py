@@ -46,9 +46,3 @@ class Cfg:
         for new in self.successors[block]:
             self.successors.setdefault(new, [])
             self.predecessors.setdefault(new, []).append(block)
-
-    def remove(self, block: str) -> None:
-        """Forget a block that nothing leads to any more."""
-        assert not self.predecessors[block], block
-        self.connect(block, ())
-        del self.successors[block], self.predecessors[block]

@@ -1,4 +1,4 @@
-"""The dominator tree of the reachable blocks, and the edits that keep it current."""
+"""The dominator tree of the reachable blocks."""
 
 from __future__ import annotations
 
@@ -33,38 +33,6 @@ class Dominators:
         """Whether every path from the entry to `b` visits `a`: true if no path reaches `b`."""
         spans = self._spans
         return b not in spans or (a in spans and spans[a][0] <= spans[b][0] <= spans[a][1])
-
-    def nearest_common(self, a: str, b: str) -> str:
-        """The lowest block that dominates both. An unreachable block yields to the other."""
-        if a not in self.idom:
-            return b
-        while not self.dominates(a, b):
-            a = self.idom[a] or a
-        return a
-
-    def attach(self, block: str, parent: str) -> None:
-        """Make `parent` the immediate dominator of `block`, which may be new."""
-        self.__dict__.pop("_spans", None)
-        if old := self.idom.get(block):
-            self.children[old].remove(block)
-        self.idom[block] = parent
-        self.children[parent].append(block)
-        self.children.setdefault(block, [])
-
-    def split(self, head: str, tail: str) -> None:
-        """Follow the cutting of `head` in two: `tail` takes over all that it dominated."""
-        self.children[tail], self.children[head] = self.children[head], []
-        self.idom.update(dict.fromkeys(self.children[tail], tail))
-        self.attach(tail, head)
-
-    def remove(self, block: str) -> None:
-        """Drop a block; its immediate dominator adopts its children."""
-        self.__dict__.pop("_spans", None)
-        parent, orphans = self.idom.pop(block), self.children.pop(block)
-        assert parent is not None, "the entry cannot be removed"
-        self.children[parent].remove(block)
-        self.children[parent] += orphans
-        self.idom.update(dict.fromkeys(orphans, parent))
 
 
 def _immediate_dominators(cfg: Cfg) -> dict[str, str | None]:

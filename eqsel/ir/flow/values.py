@@ -56,6 +56,10 @@ class Values:
         return users
 
     @cached_property
+    def block_at(self) -> dict[Instruction, str]:
+        return {each: block.name for block in self.blocks.values() for each in block.instructions}
+
+    @cached_property
     def dominators(self) -> Dominators:
         return Dominators(self.cfg)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 
 from eqsel.ir.module import Function, Module
 from eqsel.ir.text.lexing import NAME
@@ -65,3 +66,13 @@ def add_callback(module: Module, table: str, priority: int, function: str) -> No
     module.gaps[0], found = re.subn(pattern, extended, module.gaps[0], flags=re.M)
     if not found:
         module.gaps[-1] += f"{start} [1 x {_CALLBACK}] [{entry}]\n"
+
+
+def has_block_address(module: Module, function: Function) -> bool:
+    return function.name in _with_block_addresses(module)
+
+
+@lru_cache(maxsize=1)
+def _with_block_addresses(module: Module) -> set[str]:
+    texts = [*module.gaps, *(function.source for function in module.functions)]
+    return {name for text in texts for name in re.findall(rf"blockaddress\(@({NAME}),", text)}

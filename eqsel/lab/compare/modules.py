@@ -14,7 +14,7 @@ from eqsel.ir.module import Function, Module
 from eqsel.ir.slicing import may_have_slices
 from eqsel.lab.compare.forms import Form
 from eqsel.options import Options
-from eqsel.pipeline.driver import why_skipped
+from eqsel.pipeline.run import why_skipped
 from eqsel.rewrite.expressions import rewrite_expressions, work_for
 from eqsel.rewrite.results import FunctionResult
 from eqsel.rewrite.tools import Tools

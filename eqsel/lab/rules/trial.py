@@ -15,7 +15,7 @@ from eqsel.ir.module import Function, Module
 from eqsel.ir.slices import Slice
 from eqsel.ir.slicing import may_have_slices
 from eqsel.options import Options
-from eqsel.pipeline.driver import why_skipped
+from eqsel.pipeline.run import why_skipped
 from eqsel.rewrite.branches import BranchChooser
 from eqsel.rewrite.expressions import rewrite_expressions, work_for
 from eqsel.rewrite.results import FunctionResult, ModuleResult

@@ -1,98 +1,100 @@
-"""Apply proved edits to a copy of a function, keeping its indexes and loops current."""
+"""A copy of a function whose blocks can be edited, with its values and loops kept current.
+
+An edit costs what it touches, and can be undone, so that a form can be timed where it would stand.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
 
+from eqsel.ir.flow.loops import Loop
+from eqsel.ir.flow.values import Values
+from eqsel.ir.instructions import Branch
 from eqsel.ir.module import Block, Function, Instruction, Module
-from eqsel.lower.cfg.body import Body
-from eqsel.lower.cfg.flow import Flow
 
 
-@dataclass
-class Edit:
-    """New blocks for an acyclic region. The first of each list is its only entry."""
+class Editor(Values):
+    """Edits never add or remove a loop. Dominators are not kept."""
 
-    before: list[Block]
-    after: list[Block]
-    # The phis of the region's successors, for those whose phis change.
-    successors: list[Block] = field(default_factory=list)
-    update_flow: Callable[[Flow], None] = lambda _: None
-    # Values whose definitions no longer dominate the debug records that name them.
-    lost: list[str] = field(default_factory=list)
-
-
-class Editor(Body):
     def __init__(self, module: Module, function: Function) -> None:
         super().__init__(module, function.copy())
+        self._loops, self._users, self._homes = self.loops, self.users, self.block_at
+        self._places: dict[str, tuple[int, ...]] = {b: (i,) for i, b in enumerate(self.blocks)}
+        self._journal: list[tuple[str, list[Instruction], Loop | None]] = []
 
-    def apply(self, edit: Edit) -> None:
-        edit.update_flow(self.flow)
-        for block in edit.before:
-            self._forget(block)
-        for block in edit.after:
-            self._learn(block)
-        gone = {block.name for block in edit.before}
-        order: list[str] = []
-        for block in self.function.blocks:
-            if block.name == edit.before[0].name:
-                order += [new.name for new in edit.after]
-            elif block.name not in gone:
-                order.append(block.name)
-        for patch in edit.successors:
-            old = self.blocks[patch.name]
-            self._forget(old)
-            rest = old.instructions[len(patch.instructions) :]
-            self._learn(Block(old.name, patch.instructions + rest))
-        self.function.blocks = [self.blocks[name] for name in order]
-        self._drop_from_records(edit.lost)
+    def mark(self) -> int:
+        return len(self._journal)
 
-    def _forget(self, block: Block) -> None:
-        for instruction in block.instructions:
-            self.use_counts.subtract(instruction.uses)
-            self.definitions.pop(instruction.name, None)
-            self.homes.pop(instruction.name, None)
-        del self.blocks[block.name]
+    def undo(self, mark: int) -> None:
+        while len(self._journal) > mark:
+            self._set(*self._journal.pop())
 
-    def _learn(self, block: Block) -> None:
-        for instruction in block.instructions:
-            self.use_counts.update(instruction.uses)
-            if instruction.name:
-                self.definitions[instruction.name] = instruction
-                self.homes[instruction.name] = block.name
-        self.blocks[block.name] = block
+    def touched_since(self, mark: int) -> set[str]:
+        return {name for name, _, _ in self._journal[mark:]}
 
-    def _drop_from_records(self, names: list[str]) -> None:
-        poisoned = dict.fromkeys(names, "poison")
-        for block in self.function.blocks if names else ():
-            for index, instruction in enumerate(block.instructions):
-                if any(name in record for record in instruction.records for name in names):
-                    cleaned = instruction.renamed(poisoned).with_text(instruction.text)
-                    block.instructions[index] = cleaned
+    def put(self, name: str, instructions: list[Instruction]) -> None:
+        """Give a block other instructions. With none, it is removed."""
+        loop = self._loops.loop_of(name)
+        self._journal.append((name, self.blocks[name].instructions, loop))
+        self._set(name, instructions, loop)
 
-    def finish(self) -> dict[str, str]:
-        """Name the numbered values that are now out of order. No edit may follow.
+    def add(self, block: Block, after: str, loop: Loop | None) -> None:
+        """It is printed after `after`, and before the blocks that were added there earlier."""
+        self._places[block.name] = (*self._places[after], -len(self._places))
+        self._journal.append((block.name, [], None))
+        self._set(block.name, block.instructions, loop)
 
-        Blocks keep their order, and so their names; the new names of values are returned.
-        """
-        renames: dict[str, str] = {}
-        labels = [int(b.name[1:]) for b in self.function.blocks if b.name[1:].isdigit()]
-        limits = iter([*labels, 1 << 62])
-        limit, last = next(limits), -1
-        for block in self.function.blocks:
-            if block.name[1:].isdigit():
-                last, limit = limit, next(limits)
-            for index, instruction in enumerate(block.instructions):
-                name = instruction.name
-                if not name[1:].isdigit():
-                    continue
-                if last < int(name[1:]) < limit:
-                    last = int(name[1:])
-                else:
-                    renames[name] = self.function.fresh_name(f"v{name[1:]}")
-                    moved = Instruction(renames[name], instruction.text, instruction.records)
-                    block.instructions[index] = moved
-        if renames:
-            self.function.replace_uses(renames)
-        return renames
+    def _set(self, name: str, instructions: list[Instruction], loop: Loop | None) -> None:
+        old = self.blocks.pop(name).instructions if name in self.blocks else []
+        kept = set(old).intersection(instructions)
+        for each in old:
+            if each not in kept:
+                self._forget(each)
+        for each in instructions:
+            if each not in kept:
+                self._learn(each, name)
+        if instructions:
+            self.blocks[name] = Block(name, instructions)
+        self.cfg.connect(name, self.blocks[name].successors if instructions else ())
+        if not instructions:
+            self._loops.remove_block(name)
+        elif loop and not old:
+            self._loops.add_block(name, beside=loop.header)
+
+    def _forget(self, instruction: Instruction) -> None:
+        del self._homes[instruction]
+        for used in instruction.uses:
+            self._users[used].remove(instruction)
+        for index in (self.instructions, self.block_of, self._operations):
+            index.pop(instruction.name, None)
+
+    def _learn(self, instruction: Instruction, block: str) -> None:
+        self._homes[instruction] = block
+        for used in instruction.uses:
+            self._users.setdefault(used, []).append(instruction)
+        if name := instruction.name:
+            self.instructions[name], self.block_of[name] = instruction, block
+            self._operations.pop(name, None)
+
+    def relabel(self, blocks: Collection[str], labels: Mapping[str, str]) -> None:
+        """Give the phis of these blocks other names for their predecessors."""
+        for name in blocks:
+            old = self.blocks[name].instructions
+            if old[0].opcode == "phi":
+                self.put(name, [i.renamed(labels) if i.opcode == "phi" else i for i in old])
+
+    def split(self, head: str, staying: list[Instruction], origin: Instruction) -> str:
+        """Move all but `staying` into a new block, to which `head` then jumps."""
+        tail, stays = self.function.fresh_name(f"{head}.rest"), set(staying)
+        moving = [each for each in self.blocks[head].instructions if each not in stays]
+        self.put(head, [*staying, Instruction.of("", Branch((tail,)), location_of(origin))])
+        self.add(Block(tail, moving), head, self._loops.loop_of(head))
+        self.relabel(self.cfg.successors[tail], {head: tail})
+        return tail
+
+    def ordered_blocks(self) -> list[Block]:
+        return [self.blocks[name] for name in sorted(self.blocks, key=self._places.__getitem__)]
+
+
+def location_of(origin: Instruction) -> dict[str, str]:
+    return {kind: node for kind, node in origin.attachments.items() if kind == "dbg"}

@@ -6,9 +6,9 @@ import re
 from functools import cached_property
 
 from eqsel.ir.flow.loops import Loop
+from eqsel.ir.flow.values import Values
 from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.text.lexing import NAME
-from eqsel.lower.cfg.flow import Flow
 
 _MEMORY_OPCODES = {"load", "store", "fence", "atomicrmw", "cmpxchg", "va_arg"}
 _CALL_OPCODES = {"call", "invoke", "callbr"}
@@ -19,7 +19,7 @@ class LoopPrinter:
     def __init__(self, module: Module) -> None:
         self._module = module
 
-    def describe(self, function: Function, flow: Flow) -> str:
+    def describe(self, function: Function, flow: Values) -> str:
         """Blocks are named as they will be once the function is printed and numbered afresh."""
         labels = _printed_names(function)
         blocks = {block.name: block for block in function.blocks}

@@ -1,7 +1,7 @@
 """See which IR instructions the back end turns into conditional jumps.
 
-Each instruction is given a source line of its own. Edits pass locations on to what they write,
-the back end passes them on to its `.loc` directives, and neither changes the code for it.
+Each instruction is given a source line of its own. The back end passes it on to its `.loc`
+directives, and does not change the code for it.
 """
 
 from __future__ import annotations
@@ -33,22 +33,22 @@ _LINE_TABLE = f"""
 """
 
 
-def with_own_lines(function: Function) -> Function:
-    """A copy for trials. It cannot be printed as part of its module."""
+def jumps_of(module: Module, function: Function, model: CpuModel) -> Counter[Instruction] | None:
+    """How many conditional jumps each instruction became, or None if it cannot be compiled."""
     numbered, line = function.copy(), 0
     for block in numbered.blocks:
         for index, each in enumerate(block.instructions):
             line += 1
             located = each.with_attachments(each.attachments | {"dbg": f"!{_FIRST_NODE + line}"})
-            block.instructions[index] = Instruction(each.name, located.text)
-    return numbered
+            block.instructions[index] = located.with_records(())
+    if (jumps := _jumps_by_line(module, numbered, model)) is None:
+        return None
+    # Line 0 is that of a jump which the back end merged with another.
+    instructions = [Instruction("", "unreachable"), *function.instructions()]
+    return Counter({instructions[line]: count for line, count in jumps.items()})
 
 
-def line_of(instruction: Instruction) -> int:
-    return int(instruction.attachments["dbg"][1:]) - _FIRST_NODE
-
-
-def jumps_by_line(module: Module, function: Function, model: CpuModel) -> Counter[int] | None:
+def _jumps_by_line(module: Module, function: Function, model: CpuModel) -> Counter[int] | None:
     """How many conditional jumps each line became, or None if it cannot be compiled."""
     excerpts = excerpts_of(module, model)
     # An excerpt has no debug information, so the lines travel under another name.

@@ -1,0 +1,84 @@
+"""Conversions as egglog rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+from eqsel.rules.pattern import Node, Rule
+
+Pattern = str | tuple["Pattern", ...]
+_GUARDS = {
+    "defined": "(defined {})",
+    "readable": "(readable {})",
+    "joins": "(= (side {}) 0)",
+    "leaves": "(= (side {}) 1)",
+    "distinct": "(!= {} {})",
+}
+
+
+class Conversion(NamedTuple):
+    name: str
+    text: str  # as it was written
+    commands: list[str]
+    uses_slot: bool
+
+
+def compile_conversion(rule: Rule) -> Conversion:
+    variants: dict[str, str] = {}
+    tested = sorted({node.args[0].name for node in rule.left.walk() if _tests_a_variable(node)})
+    for flips in product((False, True), repeat=len(tested)):
+        flipped = {name for name, flip in zip(tested, flips, strict=True) if flip}
+        left, right = _pattern(rule.left, flipped), _pattern(rule.right, flipped)
+        guards = [(each.name, *(f"?{arg.name}" for arg in each.args)) for each in rule.guards]
+        conditions = " ".join(_GUARDS[name].format(*args) for name, *args in guards)
+        command = f"(rewrite {_text(left)} {_text(right)} :when ({conditions}) :ruleset convert)"
+        variants.setdefault(_shape(left, right, guards), command)
+    uses_slot = any(node.kind == "literal" and node.name == "slot" for node in rule.right.walk())
+    return Conversion(rule.label, rule.text, list(variants.values()), uses_slot)
+
+
+def _tests_a_variable(node: Node) -> bool:
+    return node.kind == "operator" and node.name == "if" and node.args[0].kind == "variable"
+
+
+def _pattern(node: Node, flipped: set[str]) -> Pattern:
+    """With each condition in `flipped` standing for its opposite."""
+    if node.kind == "variable":
+        return ("Not", f"?{node.name}") if node.name in flipped else f"?{node.name}"
+    if node.kind == "literal":
+        return "Word", f'"{node.name}"'
+    args = [_pattern(arg, flipped) for arg in node.args]
+    is_negated = isinstance(args[0], tuple) and args[0][0] == "Not"
+    if is_negated and node.name in ("if", "select"):
+        args = [args[0][1], args[2], args[1]]
+    elif is_negated and node.name == "not":
+        return args[0][1]
+    tag = [f"?{node.name}-type"] if node.name in ("load", "store", "copy", "divide") else []
+    return node.name.capitalize(), *tag, *args
+
+
+def _text(pattern: Pattern) -> str:
+    return pattern if isinstance(pattern, str) else f"({' '.join(map(_text, pattern))})"
+
+
+def _words(pattern: Pattern) -> Iterator[str]:
+    if isinstance(pattern, str):
+        yield pattern
+    else:
+        for part in pattern:
+            yield from _words(part)
+
+
+def _shape(left: Pattern, right: Pattern, guards: list[tuple[str, ...]]) -> str:
+    """The same for two variants that differ only in what they call their variables."""
+    numbers = {word: str(index) for index, word in enumerate(_words(left)) if word[0] == "?"}
+
+    def renamed(pattern: Pattern) -> str:
+        if isinstance(pattern, str):
+            return numbers.get(pattern, pattern)
+        parts = list(map(renamed, pattern))
+        return f"({' '.join(sorted(parts) if pattern[0] == 'Both' else parts)})"
+
+    return " ".join([renamed(left), renamed(right), *sorted(map(renamed, guards))])

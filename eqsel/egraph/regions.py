@@ -1,0 +1,159 @@
+"""Saturate one region with the conversions: its branches and its selects end up in one class."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from eqsel.egraph.conversions import Conversion
+from eqsel.egraph.native import Egglog
+from eqsel.ir.regions.forms import CODE, SLOT, STEPS, select, walk
+from eqsel.ir.regions.region import Region
+from eqsel.ir.terms import FALSE, TRUE, Term, constant, negation
+
+MOST_NODES, MOST_ITERATIONS = 3000, 40
+_RARE = 0.05  # of the region's runs
+_CODE_TABLES = ("If", "Goto", "Load", "Store", "Copy", "Divide")
+_ITERATION = "(run-schedule (saturate (run sides)) (run convert))"
+_WORDS = {"true": TRUE, "false": FALSE, "slot": SLOT}
+# The `side` of code is 0 if it always ends at the region's main exit, and 1 if it never does or
+# is rare. Other code has none.
+_SCHEMA = [
+    "(datatype Value (Leaf i64) (Word String) (Select Value Value Value) (Not Value)"
+    " (Both Value Value))",
+    "(datatype Code (If Value Code Code) (Goto i64 Value) (Load i64 Value Value Code)"
+    " (Store i64 Value Value Code) (Copy i64 Value Value Code)"
+    " (Divide i64 Value Value Value Code))",
+    "(relation root (Code))",
+    "(relation defined (Value))",
+    "(relation readable (Value))",
+    "(relation exit-side (i64 i64))",
+    "(function side (Code) i64 :merge (max old new))",
+    "(ruleset convert)",
+    "(ruleset sides)",
+    *(
+        f"(rule ({query}) ((set (side e) s)) :ruleset sides)"
+        for query in (
+            "(= e (Goto t x)) (exit-side t s)",
+            "(= e (If c a b)) (= s (side a)) (= s (side b))",
+            "(= e (Divide t x y u a)) (= s (side a))",
+            *(f"(= e ({step} t x y a)) (= s (side a))" for step in ("Load", "Store", "Copy")),
+        )
+    ),
+]
+
+
+class CodeNode(NamedTuple):
+    op: str
+    detail: Any
+    values: tuple[Term, ...]
+    rest: tuple[int, ...]  # classes of code
+
+
+@dataclass
+class RegionGraph:
+    root: int
+    classes: dict[int, list[CodeNode]]
+
+
+@lru_cache(maxsize=4)
+def _engine(commands: tuple[str, ...]) -> Egglog:
+    engine = Egglog()
+    engine.run([*_SCHEMA, *commands])
+    return engine
+
+
+def saturate_region(
+    region: Region, conversions: Sequence[Conversion], readable: Collection[Term]
+) -> RegionGraph:
+    engine = _engine(tuple(command for each in conversions for command in each.commands))
+    loader = _Loader(region, readable)
+    actions = " ".join(loader.actions)
+    engine.run(["(push)", "(ruleset load)", f"(rule () ({actions}) :ruleset load)", "(run load 1)"])
+    try:
+        for _ in range(MOST_ITERATIONS):
+            ran, *tables = engine.run([_ITERATION, *(f"(print-size {t})" for t in _CODE_TABLES)])
+            if not ran.report.updated or sum(table.size for table in tables) > MOST_NODES:
+                break
+        return _read(engine.graph, list(loader.numbers))
+    finally:
+        engine.run(["(pop)"])
+
+
+class _Loader:
+    def __init__(self, region: Region, readable: Collection[Term]) -> None:
+        self.numbers: dict[Any, int] = {}  # of leaves and details
+        self.actions: list[str] = []
+        self._names: dict[Term, str] = {}
+        self._defined = region.defined
+        self.actions.append(f"(root {self._code(region.code)})")
+        self.actions += [f"(defined {self._value(term)})" for term in region.defined]
+        self.actions += [f"(readable {self._value(term)})" for term in readable]
+        leaves = [code for code in walk(region.code) if code.op == "goto"]
+        paths = Counter(code.detail for code in leaves)
+        runs = sum(path.count for path in region.paths)
+        is_rare = {code: count < _RARE * runs for code, count in region.counts.items()}
+        common = {code.detail for code in leaves if not is_rare.get(code)} or set(paths)
+        main = max((exit for exit in paths if exit in common), key=paths.__getitem__)
+        self.actions += [f"(exit-side {self._number(e)} {int(e != main)})" for e in paths]
+        rare = [name for code, name in self._names.items() if is_rare.get(code)]
+        self.actions += [f"(set (side {name}) 1)" for name in rare]
+
+    def _number(self, key: Any) -> int:
+        return self.numbers.setdefault(key, len(self.numbers))
+
+    def _value(self, term: Term) -> str:
+        if term in (TRUE, FALSE):
+            return f'(Word "{"true" if term is TRUE else "false"}")'
+        if term.op == "select" and term.args[0] in self._defined:
+            return f"(Select {' '.join(map(self._value, term.args))})"
+        return f"(Leaf {self._number(term)})"
+
+    def _code(self, code: Term) -> str:
+        if code not in self._names:
+            args = [self._code(arg) if arg.type is CODE else self._value(arg) for arg in code.args]
+            tag = "" if code.op == "if" else self._number(code.detail)
+            name = self._names[code] = f"n{len(self._names)}"
+            self.actions.append(f"(let {name} ({code.op.capitalize()} {tag} {' '.join(args)}))")
+        return self._names[code]
+
+
+def _read(graph: Any, numbered: list[Any]) -> RegionGraph:
+    functions = graph.freeze().functions
+    definitions = {
+        row.output: (table, row.inputs)
+        for table in ("Leaf", "Word", "Select", "Not", "Both")
+        for row in functions[table].rows
+    }
+
+    @cache
+    def value(id: Any, type: Any = None) -> Term:
+        """`type` is that of a divide, for its literal 1."""
+        table, inputs = definitions[id]
+        if table == "Leaf":
+            return numbered[graph.value_to_i64(inputs[0])]  # type: ignore[no-any-return]
+        if table == "Word":
+            return _WORDS.get(graph.value_to_string(inputs[0])) or constant(type, 1)
+        args = [value(each, type) for each in inputs]
+        if table == "Both":
+            return Term("both", args[0].type, tuple(args))
+        return select(*args) if table == "Select" else negation(args[0])
+
+    ids: dict[Any, int] = {}
+    classes: dict[int, list[CodeNode]] = {}
+    for table in _CODE_TABLES:
+        op = table.lower()
+        followers = 2 if op == "if" else int(op in STEPS)
+        for row in functions[table].rows:
+            inputs = list(row.inputs)
+            detail = None if op == "if" else numbered[graph.value_to_i64(inputs.pop(0))]
+            type = detail[op == "divide"] if detail and op in STEPS else None
+            split = len(inputs) - followers
+            values = tuple(value(each, type) for each in inputs[:split])
+            rest = tuple(ids.setdefault(each, len(ids)) for each in inputs[split:])
+            node = CodeNode(op, detail, values, rest)
+            classes.setdefault(ids.setdefault(row.output, len(ids)), []).append(node)
+    return RegionGraph(ids[functions["root"].rows[0].inputs[0]], classes)

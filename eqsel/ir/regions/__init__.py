@@ -1,0 +1,1 @@
+"""Acyclic stretches of control flow, with their loads and stores, as terms."""

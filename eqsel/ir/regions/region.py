@@ -1,0 +1,70 @@
+"""A region: blocks with one entry and no cycle, as code and as the paths through it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from eqsel.ir.instructions import Operand
+from eqsel.ir.module import Instruction
+from eqsel.ir.regions.forms import negated
+from eqsel.ir.terms import Term
+
+
+class Outline(NamedTuple):
+    """Where a region stands. It begins with `taken`, and the terminator of `head`."""
+
+    head: str
+    taken: tuple[Instruction, ...]  # instructions of `head` that serve the region alone
+    blocks: tuple[str, ...]  # the others, each after its predecessors
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    count: float
+    answers: dict[Term, bool] = field(default_factory=dict)  # to the tests on it
+    # For each of those tests: the jump that it was, and how often that is mispredicted here.
+    surprises: dict[Term, tuple[str, float]] = field(default_factory=dict)
+    work: frozenset[str] = frozenset()  # the instructions that compute its values
+
+    def answer(self, condition: Term) -> bool | None:
+        """None where it depends on a test that the path does not make."""
+        if condition in self.answers:
+            return self.answers[condition]
+        if condition.op == "const":
+            return None if condition.splat is None else bool(condition.splat)
+        if inner := negated(condition):
+            answer = self.answer(inner)
+            return None if answer is None else not answer
+        if condition.op == "select" and (answer := self.answer(condition.args[0])) is not None:
+            return self.answer(condition.args[2 - answer])
+        return None
+
+    def surprise(self, condition: Term) -> float:
+        """At most how often a jump on `condition` is mispredicted: when any of its tests is."""
+        jumps, pending = {}, [condition]
+        while pending:
+            term = pending.pop()
+            if term in self.surprises:
+                jump, rate = self.surprises[term]
+                jumps[jump] = rate
+            elif term.op in ("select", "xor"):
+                pending += term.args
+        return min(1.0, sum(jumps.values()))
+
+
+@dataclass(eq=False)
+class Region:
+    outline: Outline
+    code: Term
+    paths: list[Path]
+    # What the source hands over on each edge out: the target's phi operands, then `live`.
+    exits: dict[tuple[str, str], list[Operand]]
+    live: dict[str, list[Operand]]  # the region's own values that are used from each target on
+    reach: dict[str, set[str]]  # for each of those, the blocks at whose start it is live
+    names: set[str]  # of all its values
+    aligns: dict[Term, int]  # the least that any access claims of each address
+    pointers: dict[Term, list[tuple[str, int, int]]]  # each load's operand, size and alignment
+    defined: set[Term]  # conditions that no branch tested, and that one now may
+    counts: dict[Term, float]  # how often each piece of code runs
+    dead_ends: set[str]  # `unreachable` defaults, which the code leaves out

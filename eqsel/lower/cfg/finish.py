@@ -1,0 +1,87 @@
+"""Make an edited function whole again. Done once, since each step takes a pass over it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from eqsel.ir.instructions import Branch
+from eqsel.ir.module import Block, Function, Instruction
+from eqsel.lower.cfg.editor import Editor
+
+
+def finish(editor: Editor, original: Function, prologue: Sequence[Instruction]) -> Function:
+    """Merge the blocks that edits left in a row, and put `prologue` first. No edit may follow."""
+    blocks, followers = editor.ordered_blocks(), _followers(editor)
+    merged: dict[str, Block] = {}
+    renames: dict[str, str] = {}
+    absorbed = set(followers.values())
+    for first in (block for block in blocks if block.name not in absorbed):
+        instructions, last = first.instructions[:], first.name
+        while follower := followers.get(last):
+            records = instructions.pop().records
+            for each in editor.blocks[follower].instructions:
+                if each.opcode == "phi":
+                    renames[each.name] = each.incoming()[0][0]
+                else:
+                    instructions.append(each.with_records(records + each.records))
+                    records = ()
+            renames[follower], last = first.name, follower
+        merged[first.name] = Block(first.name, instructions)
+    for block in blocks:
+        if block.name not in merged:
+            editor.loops.remove_block(block.name)
+            editor.cfg.connect(block.name, ())
+    for block in merged.values():
+        editor.cfg.connect(block.name, block.successors)
+    function = editor.function
+    function.blocks = list(merged.values())
+    function.blocks[0].instructions[:0] = prologue
+    renames |= _name_what_is_out_of_order(function)
+    # Only debug records still mention the values that are gone.
+    gone = {each.name for each in original.instructions()} - editor.instructions.keys() - {""}
+    renames |= dict.fromkeys(gone, "poison")
+    for name in reversed(renames):
+        renames[name] = _resolved(name, renames)
+    function.replace_uses(renames)
+    return function
+
+
+def _resolved(name: str, renames: dict[str, str]) -> str:
+    chain = []
+    while name in renames:
+        chain.append(name)
+        name = renames[name]
+    renames.update(dict.fromkeys(chain, name))
+    return name
+
+
+def _followers(editor: Editor) -> dict[str, str]:
+    """The edited blocks that lead only to another, which nothing else leads to."""
+    edited, found = editor.touched_since(0), {}
+    for block in filter(edited.__contains__, editor.cfg.order):
+        jump = editor.blocks[block].terminator.parsed
+        if isinstance(jump, Branch) and not jump.condition:
+            (target,) = jump.targets
+            if target in edited and editor.cfg.predecessors[target] == [block]:
+                found[block] = target
+    return found
+
+
+def _name_what_is_out_of_order(function: Function) -> dict[str, str]:
+    """Numbered values must be in order, and the blocks that kept their numbers still are."""
+    renames: dict[str, str] = {}
+    labels = [int(block.name[1:]) for block in function.blocks if block.name[1:].isdigit()]
+    limits = iter([*labels, 1 << 62])
+    limit, last = next(limits), -1
+    for block in function.blocks:
+        if block.name[1:].isdigit():
+            last, limit = limit, next(limits)
+        for index, each in enumerate(block.instructions):
+            if not each.name[1:].isdigit():
+                continue
+            if last < int(each.name[1:]) < limit:
+                last = int(each.name[1:])
+            else:
+                renames[each.name] = function.fresh_name(f"v{each.name[1:]}")
+                block.instructions[index] = each.with_name(renames[each.name])
+    return renames

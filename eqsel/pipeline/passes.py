@@ -1,0 +1,107 @@
+"""The passes. Each imports its engine only once it has work, since start-up is most of a run."""
+
+from __future__ import annotations
+
+from eqsel.ir.slicing import may_have_slices
+from eqsel.ir.text.weights import has_hints
+from eqsel.pipeline.run import Run
+from eqsel.rewrite.objective import optimizes_for_size
+
+_MOST_NAMES_SHOWN = 5
+
+
+def attach_profile(run: Run) -> None:
+    """Find each function's counts. It comes first: a profile describes the untouched function."""
+    if not run.options.profile:
+        return
+    from eqsel.profile.reader import read_profile
+
+    profile, stale = read_profile(run.options.profile), []
+    run.total_branches = profile.total_branches
+    for index, function in enumerate(run.module.functions):
+        if counts := profile.counts_of(run.module, function):
+            run.counts[index] = counts
+        elif profile.is_stale(run.module, function):
+            stale.append(f"@{function.name}")
+    if stale:
+        more = len(stale) - _MOST_NAMES_SHOWN
+        names = ", ".join(stale[:_MOST_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
+        run.result.notes.append(
+            f"{profile.name} is stale, and not used, for {names}: the code has changed"
+            " since it was instrumented"
+        )
+    elif not run.counts and run.module.functions:
+        run.result.notes.append(f"{profile.name} has no counts for this module")
+
+
+def convert_regions(run: Run) -> None:
+    """Choose between branch and select, wherever there is evidence of how a condition behaves."""
+    module, options = run.module, run.options
+    for index, function in run.open_functions():
+        counts, model = run.counts.get(index), run.model_of(function)
+        is_assumed = options.mispredict_rate is not None or has_hints(function)
+        has_evidence = counts.at if counts and counts.complete else counts or is_assumed
+        if not has_evidence or model.is_canonical or (options.keep_cfg and not counts):
+            continue
+        from eqsel.rewrite.regions.choosing import convert_function, is_editable, record
+        from eqsel.rewrite.regions.converter import Brief
+
+        if not run.rulebook.conversions or not is_editable(module, function):
+            continue
+        may_branch = not options.keep_cfg and not optimizes_for_size(module, function, options)
+        brief = Brief(
+            *(model, run.rulebook.conversions, counts, run.total_branches),
+            *(options.mispredict_rate, options.keep_cfg, may_branch, lambda: run.prover),
+        )
+        converted = convert_function(module, function, brief, options.backend_check, run.room)
+        run.result.notes += record(module, function, converted, run.result.functions[index])
+        if converted.function:
+            module.functions[index], run.converted[index] = converted.function, converted
+
+
+def rewrite_slices(run: Run) -> None:
+    """Replace the expressions around each choice with cheaper ones."""
+    module = run.module
+    wanted = [(index, each) for index, each in run.open_functions() if may_have_slices(each)]
+    if not wanted or not (run.rulebook.rules or run.rulebook.mechanisms):
+        return
+    from eqsel.rewrite.expressions import rewrite_expressions, work_for
+    from eqsel.rewrite.tools import Tools
+
+    works = {
+        work_for(module, each, run.result.functions[index], run.model_of(each), run.options): index
+        for index, each in wanted
+    }
+    tools = Tools(run.rulebook, run.options, module.big_endian)
+    for work, function in rewrite_expressions(module, list(works), tools).items():
+        module.functions[works[work]] = function
+
+
+def confirm_choices(run: Run) -> None:
+    """Take back the expression rewrites of a function if they let the back end undo a branch."""
+    for index, converted in run.converted.items():
+        function, result = run.module.functions[index], run.result.functions[index]
+        made = [each for each in converted.decisions if each.changed]
+        if function is converted.function or not any(d.held and d.wants_branch for d in made):
+            continue
+        from eqsel.rewrite.regions.assembly import jumps_of
+        from eqsel.rewrite.work import count_instructions
+
+        jumps = jumps_of(run.module, function, run.model_of(function))
+        if converted.function and (jumps is None or jumps.total() != converted.jumps):
+            run.module.functions[index] = converted.function
+            result.rewrites, result.ir_after = (
+                result.rewrites[: len(made)],
+                count_instructions(converted.function),
+            )
+            result.machine_before = result.machine_after = None
+
+
+def print_loops(run: Run) -> None:
+    from eqsel.ir.flow.values import Values
+    from eqsel.lower.cfg.print import LoopPrinter
+
+    printer = LoopPrinter(run.module)
+    for index, function in enumerate(run.module.functions):
+        flow = run.converted[index].flow if index in run.converted else None
+        run.result.loops += printer.describe(function, flow or Values(run.module, function))

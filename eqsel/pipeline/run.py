@@ -1,0 +1,75 @@
+"""One module on its way through the passes."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from eqsel.egraph.rulebook import Rulebook, load_rulebook
+from eqsel.ir.module import Function, Module
+from eqsel.options import Options
+from eqsel.rewrite.budget import why_too_large
+from eqsel.rewrite.results import FunctionResult, ModuleResult
+from eqsel.targets.model import CpuModel
+from eqsel.targets.select import model_for
+
+if TYPE_CHECKING:
+    from eqsel.profile.counts import FunctionCounts
+    from eqsel.rewrite.regions.choosing import Converted
+    from eqsel.verify.prover import Prover
+
+
+class Run:
+    """What is known of each function is kept by its index in the module."""
+
+    def __init__(self, module: Module, options: Options) -> None:
+        self.module, self.options, self.result = module, options, ModuleResult()
+        self._models: dict[str, CpuModel] = {}
+        self.counts: dict[int, FunctionCounts] = {}
+        self.total_branches = 0  # that the profiled program ran
+        self.converted: dict[int, Converted] = {}
+        if options.cpu:
+            model_for(options.cpu, module.triple, {})  # a bad name is an error in an empty module
+        for function in module.functions:
+            name, skipped = self.model_of(function).name, why_skipped(module, function, options)
+            self.result.functions.append(FunctionResult(function.name, name, skipped=skipped))
+
+    def model_of(self, function: Function) -> CpuModel:
+        if (group := function.attribute_group) not in self._models:
+            attributes = self.module.attributes(function)
+            self._models[group], note = model_for(self.options.cpu, self.module.triple, attributes)
+            if note and note not in self.result.notes:
+                self.result.notes.append(note)
+        return self._models[group]
+
+    def open_functions(self) -> list[tuple[int, Function]]:
+        functions = enumerate(self.module.functions)
+        return [
+            (index, each) for index, each in functions if not self.result.functions[index].skipped
+        ]
+
+    @cached_property
+    def rulebook(self) -> Rulebook:
+        rulebook = load_rulebook(self.options.rules)
+        self.result.notes += rulebook.notes
+        return rulebook
+
+    @cached_property
+    def prover(self) -> Prover:
+        from eqsel.verify.prover import Prover
+
+        return Prover(self.module.big_endian)
+
+    @property
+    def room(self) -> int | None:
+        """How many more rewrites `--rewrite-limit` allows."""
+        made = sum(len(function.rewrites) for function in self.result.functions)
+        return self.options.rewrite_limit and max(0, self.options.rewrite_limit - made)
+
+
+def why_skipped(module: Module, function: Function, options: Options) -> str:
+    if options.function and not re.search(options.function, function.name.strip('"')):
+        return "not matched by --function"
+    marks = (name for name in ("optnone", "naked") if name in module.attributes(function))
+    return next(marks, "") or why_too_large(function)

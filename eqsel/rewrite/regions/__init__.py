@@ -1,0 +1,1 @@
+"""One region through saturation, extraction, timing and proof: branch or select."""

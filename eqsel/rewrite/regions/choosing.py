@@ -1,0 +1,92 @@
+"""Branch or select over a module: gather the evidence, convert, and see that the choices hold."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from eqsel.ir.flow.values import Values
+from eqsel.ir.module import Function, Module
+from eqsel.ir.regions.forms import outline_of
+from eqsel.ir.text.symbols import has_block_address
+from eqsel.rewrite.regions.assembly import jumps_of
+from eqsel.rewrite.regions.converter import Brief, Converter
+from eqsel.rewrite.regions.decisions import Decision
+from eqsel.rewrite.regions.holding import Jumps, failures, insist, jumping_in, likely_jumping
+from eqsel.rewrite.results import FunctionResult, Rewrite
+from eqsel.rewrite.work import count_instructions
+
+# Calls in a funclet need its token, and these branches know their targets by address.
+_RIGID_OPCODES = {"catchpad", "cleanuppad", "callbr", "indirectbr"}
+_MOST_TRIES = 4
+
+
+@dataclass
+class Converted:
+    function: Function | None  # None if nothing changed
+    decisions: list[Decision]
+    flow: Values | None = None  # its graph and loops, as the edits left them
+    jumps: int | None = None  # in its assembly, if it was compiled
+
+
+def is_editable(module: Module, function: Function) -> bool:
+    return not (
+        any(each.opcode in _RIGID_OPCODES for each in function.instructions())
+        or has_block_address(module, function)
+        or module.shadows_a_type(function)
+    )
+
+
+def convert_function(
+    module: Module, function: Function, brief: Brief, checks: bool, most: int | None
+) -> Converted:
+    """A choice that the back end will not keep is left out, and the others are made again."""
+
+    def compiled(body: Function) -> Jumps | None:
+        return jumps_of(module, body, brief.model) if checks else None
+
+    @cache
+    def jumping() -> set[str]:
+        jumps = compiled(function)
+        return likely_jumping(function) if jumps is None else jumping_in(function, jumps)
+
+    brief, banned = replace(brief, jumping=jumping), set[str]()
+    for tries in range(_MOST_TRIES + 1):
+        room = 0 if tries == _MOST_TRIES else sys.maxsize if most is None else most
+        converter = Converter(module, function, brief, banned, room)
+        if not (new := converter.run()):
+            break
+        changed = [decision for decision in converter.decisions if decision.changed]
+        jumps = compiled(new)
+        if failed := changed if jumps is None else failures(new, changed, jumps):
+            insist(new, failed, brief.prover())
+            jumps = jumps if jumps is None else compiled(new)
+        if jumps is None:
+            return Converted(new, converter.decisions, converter.editor)
+        if not (failed := failures(new, changed, jumps)):
+            for decision in changed:
+                decision.held = True
+            return Converted(new, converter.decisions, converter.editor, jumps.total())
+        banned.update(decision.value for decision in failed)
+    return Converted(None, converter.decisions)
+
+
+def record(
+    module: Module, old: Function, converted: Converted, result: FunctionResult
+) -> Sequence[str]:
+    """Put what was decided in the result. Returns notes for the user."""
+    notes = []
+    for decision in sorted(converted.decisions, key=lambda each: (each.place is None, each.place)):
+        result.sites.append(site := decision.report(module))
+        if decision.region and decision.form:
+            before, after = outline_of(decision.region.code), outline_of(decision.form)
+            result.rewrites.append(Rewrite(decision.value, before, after))
+        if decision.held is False:
+            place = f"{site['file']}:{site['line']}" if site["line"] else decision.value
+            notes.append(f"@{result.name}: {place}: {decision.note}")
+    if converted.function:
+        result.changed, result.ir_before = True, count_instructions(old)
+        result.ir_after = count_instructions(converted.function)
+    return notes

@@ -1,0 +1,63 @@
+"""What was decided about one branch or group of selects, and how a report gives it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from eqsel.ir.module import Instruction, Module
+from eqsel.ir.regions.forms import Odds
+from eqsel.ir.regions.region import Region
+from eqsel.ir.terms import Term
+from eqsel.ir.text.locations import source_chain
+
+Kind = Literal["branch", "switch", "select", "and-or"]
+
+
+@dataclass(eq=False)
+class Decision:
+    kind: Kind  # its form in the input
+    value: str  # its name in the IR
+    origin: Instruction
+    place: int | None  # as a profile numbers instructions; None for a branch that eqsel made
+    odds: Odds
+    is_measured: bool
+    wants_branch: bool
+    select_cost: float | None = None  # cycles for a turn of the loop, or for the stretch of code
+    branch_cost: float | None = None
+    gain: float = 0  # cycles each time that it runs
+    held: bool | None = None
+    note: str = ""
+    # Set when it was changed:
+    region: Region | None = None
+    form: Term | None = None  # as extracted
+    readable: frozenset[Term] = frozenset()
+    made: set[str] = field(default_factory=set)  # the names of its new blocks and values
+
+    @property
+    def changed(self) -> bool:
+        return self.form is not None
+
+    def form_name(self, is_branch: bool) -> str:
+        return (("joined", "split") if self.kind == "and-or" else ("select", "branch"))[is_branch]
+
+    def report(self, module: Module) -> dict[str, Any]:
+        where = next((each for each in source_chain(module, self.origin) if each.line), None)
+        runs = round(self.odds.runs) if self.is_measured else None
+        return {
+            "kind": self.kind,
+            "value": self.value,
+            "place": self.place,
+            "file": where and where.file,
+            "line": where and where.line,
+            "count": runs,
+            "bias": round(self.odds.shares[0], 4),
+            "mispredict_rate": round(self.odds.rate, 4),
+            "select_cost": self.select_cost and round(self.select_cost, 2),
+            "branch_cost": self.branch_cost and round(self.branch_cost, 2),
+            "cycles_saved": None if runs is None else round(self.gain * runs * self.changed),
+            "choice": self.form_name(self.wants_branch),
+            "changed": self.changed,
+            "held": self.held,
+            "note": self.note,
+        }

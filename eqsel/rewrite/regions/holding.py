@@ -1,0 +1,119 @@
+"""Hold choices against the back end, which makes its own, and confirm them in its assembly."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from eqsel.ir.instructions import Phi
+from eqsel.ir.module import Block, Function, Instruction
+from eqsel.ir.regions.choices import condition_of, logic_of, pick_of
+from eqsel.ir.regions.forms import select
+from eqsel.ir.regions.spelling import Speller
+from eqsel.ir.terms import Term, apply, variable
+from eqsel.ir.text.constants import parse_constant
+from eqsel.ir.text.weights import barrier
+from eqsel.ir.types import int_type
+from eqsel.lower.cfg.editor import location_of
+from eqsel.rewrite.regions.decisions import Decision
+
+if TYPE_CHECKING:
+    from eqsel.verify.prover import Prover
+
+Jumps = Counter[Instruction]
+_JUMP_OF_THEIR_OWN = ("udiv", "sdiv", "urem", "srem", "uitofp", "fptoui", "ctlz", "cttz", "sqrt")
+
+
+def jumping_in(function: Function, jumps: Jumps) -> set[str]:
+    """The picks that became jumps, and the blocks whose branch on an and/or became two."""
+    defined = {each.name: each for each in function.instructions() if each.name}
+    branched = {condition_of(block.terminator) for block in function.blocks}
+    found = set()
+    for each in defined.values():
+        if pick := pick_of(each.operation):
+            test = pick.tested[0][1]
+            on_its_test = pick.predicate is None and test in defined and test not in branched
+            if jumps[each] or (on_its_test and jumps[defined[test]]):
+                found.add(each.name)
+        elif jumps[each] and each.opcode in ("add", "sub", "or"):
+            # AArch64 takes `x + zext c` for a select.
+            found.update(u for u in each.uses if u in defined and pick_of(defined[u].operation))
+    for block in function.blocks:
+        logic = defined.get(condition_of(block.terminator) or "")
+        if logic and (parts := logic_of(logic.operation)):
+            tests = [defined[name] for name in parts[1:] if name in defined]
+            if sum(jumps[each] for each in (block.terminator, logic, *tests)) > 1:
+                found.add(block.name)
+    return found
+
+
+def likely_jumping(function: Function) -> set[str]:
+    """For when the assembly cannot be seen: a branch on an and/or is split unless it is marked."""
+    blocks = function.blocks
+    return {block.name for block in blocks if "unpredictable" not in block.terminator.attachments}
+
+
+def failures(function: Function, decisions: Sequence[Decision], jumps: Jumps) -> list[Decision]:
+    """Those whose form the assembly does not show."""
+    owners = {name: decision for decision in decisions for name in decision.made}
+    failed = dict[Decision, None]()
+    for block in function.blocks:
+        for each in block.instructions:
+            is_pure = each.operation and each.operation.op not in _JUMP_OF_THEIR_OWN
+            is_branched_on = each.name == condition_of(block.terminator)
+            if jumps[each] and is_pure and each.name in owners and not is_branched_on:
+                failed[owners[each.name]] = None
+        for arm in block.successors if condition_of(block.terminator) else ():
+            if arm in owners and owners[arm].wants_branch and not jumps[block.terminator]:
+                failed[owners[arm]] = None
+    return list(failed)
+
+
+def insist(function: Function, decisions: Sequence[Decision], prover: Prover) -> None:
+    """Put a barrier in each new arm, and disguise each new select."""
+    owners = {name: decision for decision in decisions for name in decision.made}
+    for block in function.blocks:
+        instructions: list[Instruction] = []
+        for each in block.instructions:
+            is_select = each.name in owners and each.opcode == "select"
+            new = _disguised(function, each, prover) if is_select else [each]
+            if is_select:
+                owners[each.name].made.update(part.name for part in new)
+            instructions += new
+        if block.name in owners and owners[block.name].wants_branch:
+            start = sum(isinstance(each.parsed, Phi) for each in instructions)
+            instructions.insert(start, barrier().with_attachments(location_of(block.terminator)))
+        block.instructions = instructions
+
+
+def _disguised(function: Function, old: Instruction, prover: Prover) -> list[Instruction]:
+    """The back end loses `!unpredictable` when it recognizes a pattern, which a frozen condition
+    hides. x86 has no conditional move for floats or bytes."""
+    operation = old.operation
+    if not operation or operation.type.lanes or operation.type.fields or operation.type.is_bool:
+        return [old]
+    condition, *arms = (
+        parse_constant(*each) or variable(each[1], each[0]) for each in operation.operands
+    )
+    source, type = operation.term((condition, *arms)), operation.type
+    condition = Term("freeze", condition.type, (condition,), 0, old.name)
+    if type.kind == "float":
+        arms = [Term("bitcast", int_type(type.bits), (arm,)) for arm in arms]
+        new = Term("bitcast", type, (select(condition, *arms),))
+    elif type.kind == "int" and type.bits < 32:
+        arms = [Term("zext", int_type(32), (arm,)) for arm in arms]
+        chosen = select(condition, *arms)
+        new = Term("trunc", type, (Term("freeze", chosen.type, (chosen,), 0, "wide"),))
+    else:
+        new = apply("select", condition, *arms)
+    if not prover.refines(source, new).proved:
+        return [old]
+    block = Block("")
+    Speller(function.fresh_name).operand(new, block, {})
+    hints = [
+        each.with_attachments(old.attachments if each.opcode == "select" else location_of(old))
+        for each in block.instructions
+    ]
+    hints[0] = hints[0].with_records(old.records)
+    return [*hints[:-1], hints[-1].with_name(old.name)]

@@ -1,0 +1,130 @@
+"""Where regions stand: under a branch, or around the instructions that choose on one test."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from eqsel.ir.flow.values import Values, has_ieee_floats
+from eqsel.ir.instructions import (
+    Address,
+    AddressCast,
+    Branch,
+    Call,
+    Copy,
+    Effects,
+    Load,
+    Operation,
+    Phi,
+    Store,
+    Switch,
+    assumed_by,
+    effects_of,
+)
+from eqsel.ir.module import Instruction
+from eqsel.ir.regions.forms import POINTER
+from eqsel.ir.regions.region import Outline
+from eqsel.ir.types import Type
+
+MOST_BLOCKS, MOST_INSTRUCTIONS, MOST_ACCESSES = 14, 90, 16
+LARGEST_ACCESS = 64  # bytes
+_MOST_OUTLINES, _MOST_TAKEN = 3, 32
+
+
+def obstacle(values: Values, instruction: Instruction) -> str:
+    """Why an arm's instruction cannot be part of a region, or "" if it can."""
+    types: list[Type] = []
+    match parsed := instruction.parsed:
+        case Operation(type=type, operands=operands):
+            types = [type, *(each for each, _ in operands)]
+        case AddressCast(_, type, (source, _)):
+            types = [type, source]
+        case Load(type, (space, _), align) | Store((type, _), (space, _), align):
+            size = max(align, type.bits * (type.lanes or 1) // 8)
+            if space is not POINTER or type.fields or size > LARGEST_ACCESS:
+                return f"accesses memory as {type}"
+            types = [type]
+        case Copy(size=size, aligns=aligns):
+            return "" if 0 < size <= LARGEST_ACCESS >= max(aligns) else f"copies {size} bytes"
+        case Phi(type):
+            types = [type]
+        case Address() | Branch() | Switch():
+            pass
+        case Call(callee=callee):
+            is_direct = callee.startswith("@")
+            what = f"calls `{callee[1:]}`" if is_direct else "makes an indirect call"
+            return "" if assumed_by(parsed) and not parsed.bundles else what
+        case _ if instruction.opcode in ("load", "store", "atomicrmw", "cmpxchg", "fence"):
+            return "makes a volatile or atomic access"
+        case _:
+            return "returns" if instruction.opcode == "ret" else f"has a `{instruction.opcode}`"
+    floats = any(type.kind == "float" for type in types)
+    if floats and not has_ieee_floats(values.module, values.function):
+        return "uses floats under a strict or non-IEEE mode"
+    return next((f"uses the type {type}" for type in types if type.kind == "opaque"), "")
+
+
+def why_outside(values: Values, block: str, head: str, inside: set[str]) -> str:
+    """Why a block cannot join the region, or "" if it can."""
+    loop = values.loops.loop_of(block)
+    if loop and loop.header == block:
+        return "repeats the loop" if head in loop else "holds a loop"
+    if loop is not values.loops.loop_of(head):
+        return "leaves the loop"
+    instructions = values.blocks[block].instructions
+    if len(instructions) > MOST_INSTRUCTIONS:
+        return "is too long"
+    if found := next(filter(None, (obstacle(values, each) for each in instructions)), ""):
+        return found
+    is_private = inside.issuperset(values.cfg.predecessors[block])
+    return "" if is_private else "is shared with other paths"
+
+
+def outlines_under(values: Values, head: str, share: Callable[[str, str], float]) -> list[Outline]:
+    """Grow a region, likeliest block first. It is worth a try whenever it has fewer exits."""
+    inside, blocks = {head}, list[str]()
+    exits = {target: share(head, target) for target in values.cfg.successors[head]}
+    found: list[Outline] = []
+    fewest, instructions, accesses = None, 0, 0
+    refused: set[str] = set()
+    while True:
+        ready = [
+            block
+            for block in exits
+            if block not in refused
+            and inside.issuperset(values.cfg.predecessors[block])
+            and len(exits) > 1
+            and len(blocks) < MOST_BLOCKS
+        ]
+        arms = [block for block in ready if len(values.cfg.predecessors[block]) == 1]
+        if not arms and blocks and (fewest is None or len(exits) < fewest):
+            found.append(Outline(head, (), tuple(blocks)))
+            fewest = len(exits)
+        if not ready:
+            return found[-_MOST_OUTLINES:]
+        block = max(arms or ready, key=exits.__getitem__)
+        body = values.blocks[block].instructions
+        more = sum(
+            each.opcode in ("load", "store") or isinstance(each.parsed, Copy) for each in body
+        )
+        fits = instructions + len(body) <= MOST_INSTRUCTIONS and accesses + more <= MOST_ACCESSES
+        if not fits or why_outside(values, block, head, inside):
+            refused.add(block)
+            continue
+        inside.add(block)
+        blocks.append(block)
+        instructions, accesses, weight = instructions + len(body), accesses + more, exits.pop(block)
+        for target in values.cfg.successors[block]:
+            exits[target] = exits.get(target, 0) + weight * share(block, target)
+
+
+def with_own_operands(
+    values: Values, block: str, users: list[Instruction], effects: Effects = Effects.NONE
+) -> tuple[Instruction, ...]:
+    """`users`, and the instructions of their block that serve them alone, but no terminator."""
+    taken, instructions = set(users), values.blocks[block].instructions
+    for each in reversed(instructions):
+        is_own = each.name and values.users.get(each.name) and len(taken) < _MOST_TAKEN
+        is_own = is_own and taken.issuperset(values.users[each.name])
+        if is_own and effects_of(each.parsed) in effects and not obstacle(values, each):
+            taken.add(each)
+    return tuple(each for each in instructions[:-1] if each in taken)

@@ -1,0 +1,170 @@
+"""Find a region's forms, time each where it would stand, and write one once it is proved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from eqsel.egraph.conversions import Conversion
+from eqsel.egraph.regions import saturate_region
+from eqsel.extract.regions import extract_forms
+from eqsel.ir.instructions import Alloca, Store
+from eqsel.ir.module import Block, Instruction
+from eqsel.ir.regions.forms import POINTER, walk
+from eqsel.ir.regions.region import Region
+from eqsel.ir.regions.spelling import Speller, Spelling, Unspellable
+from eqsel.ir.terms import Term, variable
+from eqsel.ir.types import int_type
+from eqsel.lower.cfg.editor import Editor
+from eqsel.lower.cfg.splice import annotate, splice
+from eqsel.rewrite.regions.evidence import Source
+from eqsel.rewrite.regions.settling import Settler
+from eqsel.rewrite.regions.timing import Scope, Timer
+
+if TYPE_CHECKING:
+    from eqsel.verify.prover import Prover
+
+_MOST_GROWTH = 2  # times the region's steps and branches: paths that shared a block each get a copy
+
+
+class Candidate(NamedTuple):
+    region: Region
+    form: Term  # as extracted
+    code: Term  # as it would be written
+    settler: Settler
+    readable: frozenset[Term]
+
+    @property
+    def branches(self) -> int:
+        return sum(each.op == "if" for each in walk(self.code))
+
+    @property
+    def keeps_every_branch(self) -> bool:
+        return _tests(self.form) == _tests(self.region.code)
+
+
+def _tests(code: Term) -> list[Term]:
+    return [each.args[0] for each in walk(code) if each.op == "if"]
+
+
+def forms_of(
+    region: Region, conversions: Sequence[Conversion], readable: frozenset[Term], penalty: float
+) -> list[Term]:
+    """`penalty` is the cost of a mispredict, in instructions."""
+    return extract_forms(saturate_region(region, conversions, readable), region, penalty)
+
+
+class Trials:
+    def __init__(
+        self,
+        editor: Editor,
+        timer: Timer,
+        conversions: Sequence[Conversion],
+        prover: Callable[[], Prover],
+    ) -> None:
+        self._editor, self._timer, self._prover = editor, timer, prover
+        is_sanitized = timer.addresses.is_sanitized
+        self.conversions = [each for each in conversions if not (each.uses_slot and is_sanitized)]
+        self.penalty = 1.5 * timer.prices.model.mispredict_penalty / timer.prices.simple
+        fresh = editor.function.fresh_name
+        self._slots = [variable(fresh(f"slot.{use}"), POINTER) for use in ("read", "write")]
+        self._settled: list[Settler] = []
+
+    def candidates(self, region: Region) -> Iterator[Candidate]:
+        earlier = self._editor.blocks[region.outline.head].instructions[:-1]
+        readable = frozenset(
+            address
+            for address, loads in region.pointers.items()
+            if all(self._timer.addresses.is_readable(*load, earlier) for load in loads)
+        )
+        most = _MOST_GROWTH * len(set(walk(region.code))) + 2
+        seen = set()
+        for form in forms_of(region, self.conversions, readable, self.penalty):
+            for melds in (False, True):
+                settler = Settler(region.aligns, self._slots[0], self._slots[1], melds)
+                code = settler.settle(form, {})
+                if code not in seen and sum(1 for _ in walk(code)) <= most:
+                    seen.add(code)
+                    yield Candidate(region, form, code, settler, readable)
+
+    def ranked(
+        self, candidates: Iterable[Candidate], scope: Scope, source: Source
+    ) -> list[tuple[float, Candidate]]:
+        """With the cycles of each, the fastest first."""
+        timed = ((self.time(each, scope, source), each) for each in candidates)
+        return sorted([(t, each) for t, each in timed if t is not None], key=lambda each: each[0])
+
+    def time(self, candidate: Candidate, scope: Scope, source: Source) -> float | None:
+        mark = self._editor.mark()
+        if not (blocks := self.place(candidate, source)):
+            return None
+        cycles = self._timer.time(scope.including(blocks)).cycles
+        self._editor.undo(mark)
+        return cycles
+
+    def place(self, candidate: Candidate, source: Source) -> list[str]:
+        """Put it in the function unproved, only to be timed and undone. Returns its blocks."""
+        if not (spelling := self._spell(candidate)):
+            return []
+        self._splice(candidate.region, spelling, source)
+        return [block.name for block in spelling.blocks]
+
+    def write(self, candidate: Candidate, source: Source) -> set[str] | None:
+        """The names that it made, or None if it was not proved."""
+        if not (spelling := self._spell(candidate)):
+            return None
+        annotate(
+            self._editor, candidate.region, spelling, source in (Source.WEIGHTS, Source.PROFILE)
+        )
+        if not self._proves(candidate, spelling):
+            return None
+        self._splice(candidate.region, spelling, source)
+        self._settled.append(candidate.settler)
+        made = {each.name for block in spelling.blocks for each in block.instructions if each.name}
+        return made | {block.name for block in spelling.blocks}
+
+    def prologue(self) -> list[Instruction]:
+        """The slots that the written forms use."""
+        allocas, stores = [], []
+        for slot in self._slots:
+            if uses := [each.slots[slot] for each in self._settled if slot in each.slots]:
+                size, align = map(max, zip(*uses, strict=True))
+                type, name = int_type(8 * size), slot.detail.name
+                allocas.append(Instruction.of(name, Alloca(type, align)))
+                # What the stack happens to hold might be a denormal, on which arithmetic is slow.
+                if slot is self._slots[0] and any(each.reads_floats for each in self._settled):
+                    stores.append(Instruction.of("", Store((type, "0"), (POINTER, name), align)))
+        return allocas + stores
+
+    def _spell(self, candidate: Candidate) -> Spelling | None:
+        speller = Speller(self._editor.function.fresh_name, candidate.region.names)
+        try:
+            speller.spell(candidate.code, {})
+        except Unspellable:
+            return None
+        return speller.spelling
+
+    def _splice(self, region: Region, spelling: Spelling, source: Source) -> None:
+        splice(self._editor, region, spelling)
+        for block, odds in spelling.odds.items():
+            self._timer.evidence.learn(block, odds, source)
+
+    def _proves(self, candidate: Candidate, spelling: Spelling) -> bool:
+        from eqsel.verify.regions import Fragment, prove_region
+
+        editor, region = self._editor, candidate.region
+        head, taken, inside = region.outline
+        *earlier, terminator = editor.blocks[head].instructions
+        others = [editor.blocks[name] for name in (*inside, *sorted(region.dead_ends))]
+        addresses = self._timer.addresses
+        return prove_region(
+            self._prover(),
+            editor.module,
+            Fragment([Block(head, [*taken, terminator]), *others], region.exits),
+            Fragment(spelling.blocks, spelling.exits),
+            slots={slot.detail.name: use for slot, use in candidate.settler.slots.items()},
+            is_readable=partial(addresses.is_readable, earlier=earlier),
+            outer=editor.instructions.get,
+            is_defined=editor.is_noundef,
+        ).proved

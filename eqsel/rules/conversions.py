@@ -1,0 +1,80 @@
+"""The rules whose sides are code: branches, loads and stores. Their syntax and their sorts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from eqsel.errors import near_names
+from eqsel.rules.pattern import Node
+from eqsel.rules.sexpr import Form
+
+# The sorts of each operator's operands, then of its result.
+CODE_OPERATORS = {
+    "if": ("condition", "code", "code", "code"),
+    "goto": ("block", "list of values", "code"),
+    "load": ("pointer", "name", "code", "code"),
+    "store": ("pointer", "value", "code", "code"),
+    "copy": ("pointer", "pointer", "code", "code"),
+    "divide": ("value", "value", "name", "code", "code"),
+}
+_OPERATORS = {**CODE_OPERATORS, "not": ("condition", "condition"), "both": ("name",) * 3}
+_WORDS = {"true": "condition", "false": "condition", "slot": "pointer", "1": "value"}
+_GUARDS = {
+    "defined": ("condition",),
+    "readable": ("pointer",),
+    "joins": ("code",),
+    "leaves": ("code",),
+    "distinct": ("code", "code"),
+}
+_SELECTABLE = ("condition", "pointer", "value", "list of values")
+_MOST_BRANCHES = 5  # on the left, where each doubles the rule
+
+
+def parse_conversion(left: Form, right: Form, guards: Sequence[Form]) -> list[Node]:
+    """The left side, the right side and the guards. A variable's `pinned` is its sort."""
+    sorts: dict[str, str] = {}
+    pattern = _parse(left, "code", sorts, binds=True)
+    result = _parse(right, "code", sorts, binds=False)
+    operators = [node.name for node in pattern.walk() if node.kind == "operator"]
+    if operators.count("if") > _MOST_BRANCHES:
+        raise left.place.error(f"the left side may have at most {_MOST_BRANCHES} branches")
+    for node in result.walk():
+        is_step = node.kind == "operator" and node.name in CODE_OPERATORS.keys() - {"if", "goto"}
+        if is_step and node.name not in operators:
+            raise node.place.error(f"this '{node.name}' has none on the left to take its type from")
+    tests = []
+    for guard in guards:
+        if guard.head not in _GUARDS:
+            hint = near_names(guard.head or guard.word, _GUARDS)
+            raise guard.place.error(f"expected a guard on code, such as (defined c); {hint}")
+        args = _operands(guard, _GUARDS[guard.head], sorts, binds=False)
+        if any(arg.kind != "variable" for arg in args):
+            raise guard.place.error(f"'{guard.head}' takes variables")
+        tests.append(Node("property", guard.head, guard.place, args))
+    return [pattern, result, *tests]
+
+
+def _parse(form: Form, sort: str, sorts: dict[str, str], binds: bool) -> Node:
+    if form.word in _WORDS and _WORDS[form.word] == sort:
+        return Node("literal", form.word, form.place)
+    if form.word.isidentifier() and form.word.isascii() and form.word not in _WORDS:
+        if not binds and form.word not in sorts:
+            raise form.place.error(f"'{form}' is not on the left side")
+        if sorts.setdefault(form.word, sort) != sort:
+            raise form.place.error(f"'{form}' is a {sorts[form.word]}, not a {sort}")
+        return Node("variable", form.word, form.place, pinned=sort)
+    signature = _OPERATORS.get(form.head)
+    if form.head == "select" and sort in _SELECTABLE:
+        signature = ("condition", sort, sort, sort)
+    if not signature or signature[-1] != sort:
+        raise form.place.error(f"expected {'code' if sort == 'code' else f'a {sort}'} here")
+    return Node("operator", form.head, form.place, _operands(form, signature[:-1], sorts, binds))
+
+
+def _operands(
+    form: Form, wanted: Sequence[str], sorts: dict[str, str], binds: bool
+) -> tuple[Node, ...]:
+    if len(form.items) != len(wanted) + 1:
+        raise form.place.error(f"'{form.head}' takes {', '.join(wanted)}")
+    pairs = zip(form.items[1:], wanted, strict=True)
+    return tuple(_parse(item, sort, sorts, binds) for item, sort in pairs)
