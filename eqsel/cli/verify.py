@@ -33,7 +33,7 @@ def command(context: click.Context, file: str, after: str | None, effort: int) -
     in FILE.
 
     The output starts with the verdict: proved (exit 0), refuted (exit 1, with a counterexample)
-    or undecided (exit 3, with the reason). Loops, memory and calls are undecided.
+    or undecided (exit 3, with the reason). Loops are undecided.
     """
     module = load_module(file)
     if after is None:
@@ -66,7 +66,7 @@ def _report(verdict: Verdict, source: Function) -> tuple[str, list[str]]:
 
 
 def _compare_modules(before: Module, after: Module, effort: int) -> tuple[str, list[str]]:
-    from eqsel.verify.identity import Fingerprints
+    from eqsel.ir.text.identity import Fingerprints
 
     targets = {function.name: function for function in after.functions}
     pairs = [(each, targets[each.name]) for each in before.functions if each.name in targets]

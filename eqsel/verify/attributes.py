@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from functools import reduce
 
 from eqsel.ir import flags as F
-from eqsel.ir.instructions import Attribute
+from eqsel.ir.instructions import Attribute, Attributes, Call, assumed_by
+from eqsel.ir.module import Instruction, Module
 from eqsel.ir.terms import Term, apply, compare, constant, negation
+from eqsel.ir.text.headers import parse_group
 from eqsel.ir.text.promises import class_mask, intervals, range_attribute
 from eqsel.ir.types import Type, int_type
 from eqsel.verify.programs import DEFINED, PROMISE, subject
@@ -18,11 +19,11 @@ from eqsel.verify.verdict import Undecided
 PASSING = ("zeroext", "signext", "inreg", "noext")
 
 # These hold for all code that has no loops, calls or memory, or only guide the compiler.
-_HARMLESS = re.compile(
-    "alwaysinline|cold|convergent|hot|inlinehint|memory|minsize|mustprogress|nobuiltin|nocallback"
-    "|nocf_check|noduplicate|nofree|noimplicitfloat|noinline|nomerge|nonlazybind|noprofile"
-    "|norecurse|noredzone|nosync|nounwind|null_pointer_is_valid|optdebug|optnone|optsize"
-    "|safestack|sanitize_\\w+|shadowcallstack|ssp|sspreq|sspstrong|uwtable|vscale_range|willreturn"
+_HARMLESS = frozenset(
+    """alwaysinline cold convergent hot inlinehint memory minsize mustprogress nobuiltin nocallback
+    nocf_check noduplicate nofree noimplicitfloat noinline nomerge nonlazybind noprofile norecurse
+    noredzone nosync nounwind null_pointer_is_valid optdebug optnone optsize safestack
+    shadowcallstack ssp sspreq sspstrong uwtable vscale_range willreturn""".split()  # noqa: SIM905
 )
 HARMLESS_METADATA = (
     "DIAssignID",
@@ -33,19 +34,34 @@ HARMLESS_METADATA = (
     "srcloc",
     "unpredictable",
 )
-_ATTRIBUTE = re.compile(r'"([^"]*)"(?:="([^"]*)")?|(\w+)(?:\([^)]*\))?')
 _USUAL_FLOAT_SETTINGS = ("false", "ieee", "ieee,ieee")
 
 
-def check_function_attributes(group: str, has_floats: bool, also: Iterable[str] = ()) -> None:
+def plain_assumption(instruction: Instruction) -> str | None:
+    """The condition of an `llvm.assume` that says nothing else."""
+    call = instruction.parsed
+    return assumed_by(call) if isinstance(call, Call) and not call.bundles else None
+
+
+def group_of(module: Module, name: str) -> Attributes:
+    return parse_group(module.attribute_groups.get(name, ""))
+
+
+def check_function_attributes(
+    group: Attributes, has_floats: bool, also: Iterable[str] = ()
+) -> None:
     """Refuse the attributes of a function or a call that could change what it computes."""
-    for key, value, word in _ATTRIBUTE.findall(group):
-        if word == "strictfp" or ("fp-math" in key and value not in _USUAL_FLOAT_SETTINGS):
+    for name, value in group:
+        if name == "strictfp" or ("fp-math" in name and value not in _USUAL_FLOAT_SETTINGS):
             if has_floats:
-                setting = word or f'"{key}"="{value}"'
+                setting = name if name == "strictfp" else f'{name}="{value}"'
                 raise Undecided(f"floating point under {setting} is not modelled")
-        elif word and word not in also and not _HARMLESS.fullmatch(word):
-            raise Undecided(f"the attribute {word} is not modelled")
+        elif name[0] != '"' and name not in also and not _is_harmless(name):
+            raise Undecided(f"the attribute {name} is not modelled")
+
+
+def _is_harmless(name: str) -> bool:
+    return name in _HARMLESS or name.startswith("sanitize_")
 
 
 def metadata_attributes(

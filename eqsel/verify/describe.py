@@ -13,7 +13,7 @@ def describe(verdict: Verdict, void: bool = False) -> list[str]:
     """The status with its reason, then any counterexample, indented."""
     lines = [f"{verdict.status}: {verdict.reason}" if verdict.reason else verdict.status]
     if verdict.results[0] is None:
-        return lines
+        return lines + [f"  {line}" for line in verdict.example]
     for term, value in verdict.counterexample.items():
         lines.append(f"  {term.type} {term.detail.name} = {show_value(value)}")
     for side, result in zip(("source", "target"), verdict.results, strict=True):

@@ -2,54 +2,69 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 from eqsel.ir import flags as F
 from eqsel.ir.flow.cfg import Cfg
-from eqsel.ir.instructions import Attribute, Attributes, Operation, Phi
+from eqsel.ir.instructions import (
+    Attribute,
+    Branch,
+    Call,
+    Operand,
+    Operation,
+    Phi,
+    Return,
+    Switch,
+    Unreachable,
+)
 from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import FALSE, TRUE, Term, apply, compare, constant, negation
-from eqsel.ir.text.calls import all_attributes
-from eqsel.ir.text.constants import parse_constant, split_typed
-from eqsel.ir.text.lexing import NAME, split_attachments, split_commas, split_words
+from eqsel.ir.text.constants import parse_constant
+from eqsel.ir.text.headers import parse_header
+from eqsel.ir.text.spelling import call_group, is_hold
 from eqsel.ir.types import I1, Type, parse_type
-from eqsel.verify.attributes import check_function_attributes, metadata_attributes, promised
+from eqsel.verify.attributes import (
+    check_function_attributes,
+    group_of,
+    metadata_attributes,
+    plain_assumption,
+    promised,
+)
 from eqsel.verify.programs import DEFINED, FORBID, MATCH, Program, makes_choices
 from eqsel.verify.verdict import Undecided
 
 _NOUNDEF = Attribute("noundef")
-_LINKAGE = re.compile(
-    "private|internal|available_externally|linkonce(_odr)?|weak(_odr)?|external|dso_local"
-    "|dso_preemptable|hidden|protected|dllexport"
-)
-_HEADER_NOISE = re.compile(r'(local_)?unnamed_addr|#\d+|!.*|align|\d+|comdat.*|section|".*"|\{')
-_ASSUME = re.compile(
-    r"(?:tail |notail )?call void @llvm\.assume\(i1 (?:noundef )?([^()]*)\)(?: #\d+)?"
-)
-_EXPECT = re.compile(r"(?:tail |notail )?call i\d+ @llvm\.expect\.[\w.]+\(([^()]*)\)(?: #\d+)?")
-_CASE = re.compile(rf"^ +\w+ (\S+), label (%{NAME})$", re.M)
+_CONTROL = Phi | Branch | Switch | Return | Unreachable
 
 
-@dataclass(frozen=True)
-class Signature:
-    result: str
-    attributes: Attributes  # of the result
-    convention: str
+def can_flatten(function: Function, side: str) -> bool:
+    """Whether it has no memory and no call but those that a term can express."""
+    return all(
+        isinstance(each.parsed, Operation | _CONTROL)
+        or plain_assumption(each)
+        or _expected(each)
+        or (side == "target" and is_hold(each))
+        for each in function.instructions()
+    )
 
 
-def signature(function: Function) -> Signature:
-    words = split_words(function.header)[1:]
-    end = next(index for index, word in enumerate(words) if word.startswith("@"))
-    for word in words[end + 1 :]:
-        if not _HEADER_NOISE.fullmatch(word):
-            raise Undecided(f"a function with `{word}` is not modelled")
-    *attributes, result = [word for word in words[:end] if not _LINKAGE.fullmatch(word)]
-    convention = attributes.pop(0) if attributes and attributes[0].endswith("cc") else ""
-    return Signature(result, all_attributes(attributes), convention)
+def loop_free_order(function: Function) -> list[Block]:
+    blocks = {block.name: block for block in function.blocks}
+    order = Cfg(function).order
+    position = {name: index for index, name in enumerate(order)}
+    if any(position[to] <= position[name] for name in order for to in blocks[name].successors):
+        raise Undecided("loops are not modelled")
+    return [blocks[name] for name in order]
+
+
+def _expected(instruction: Instruction) -> Operand | None:
+    call = instruction.parsed
+    if not isinstance(call, Call) or not call.intrinsic.startswith("expect.") or call.bundles:
+        return None
+    has_attributes = call.attributes or any(each.attributes for each in call.arguments)
+    return None if has_attributes else call.arguments[0].value
 
 
 def modelled_type(text: str) -> Type:
@@ -83,7 +98,7 @@ def _merge(cases: Sequence[tuple[Term, Term]]) -> Term:
 class _Flattener:
     def __init__(self, module: Module, function: Function, side: str) -> None:
         self.module, self.function, self.side = module, function, side
-        self.signature = signature(function)
+        self.signature = parse_header(function.header)
         self.values: dict[str, Term] = {}
         self.effects: list[Term] = []
         self.edges: dict[str, dict[str, Term]] = {}  # to, from: whether it is taken
@@ -99,18 +114,13 @@ class _Flattener:
                 value = self._promise(value, [_NOUNDEF])
             self.values[parameter.name] = value
             self.returned = term if parameter.has("returned") else self.returned
-        blocks = {block.name: block for block in self.function.blocks}
-        order = Cfg(self.function).order
-        position = {name: index for index, name in enumerate(order)}
-        if any(position[to] <= position[name] for name in order for to in blocks[name].successors):
-            raise Undecided("loops are not modelled")
-        for name in order:
-            self._block(blocks[name])
+        for block in loop_free_order(self.function):
+            self._block(block)
         text = self.signature.result
         nothing = FALSE if text == "void" else constant(modelled_type(text), "poison")
         result = _merge(self.returns) if self.returns else nothing
         program = Program(result, tuple(dict.fromkeys(self.effects)))
-        group = self.module.attribute_groups.get(self.function.attribute_group, "")
+        group = group_of(self.module, self.function.attribute_group)
         has_floats = any(term.type.kind == "float" for term in program.terms)
         check_function_attributes(group, has_floats, also=["noreturn"])
         return program
@@ -134,21 +144,20 @@ class _Flattener:
         entering = self.edges.get(block.name)
         self.reached = _either(list(entering.values())) if entering else TRUE
         for instruction in block.instructions:
-            text, attachments = split_attachments(instruction.text)
             is_call = instruction.opcode == "call"
             if operation := instruction.operation:
                 value = self._operation(instruction, operation)
-            elif instruction.opcode == "phi":
+            elif isinstance(instruction.parsed, Phi):
                 value = self._phi(instruction, entering or {})
-            elif expect := _EXPECT.fullmatch(text):
-                value = self._operand(*split_typed(split_commas(expect[1])[0]))
+            elif expected := _expected(instruction):
+                value = self._operand(*expected)
             else:
-                self._effect(block, instruction, text)
+                self._effect(block, instruction)
                 value = FALSE
-            promises = metadata_attributes(attachments, self.module.metadata, is_call)
-            if is_call and (group := re.search(r" (#\d+)$", text)):
+            promises = metadata_attributes(instruction.attachments, self.module.metadata, is_call)
+            if is_call and (group := call_group(instruction)):
                 floats = bool(operation) and any(a.type.kind == "float" for a in value.args)
-                check_function_attributes(self.module.attribute_groups[group[1]], floats)
+                check_function_attributes(group_of(self.module, group), floats)
             promises += operation.attributes[0] if operation and operation.attributes else ()
             if instruction.name:
                 self.values[instruction.name] = self._promise(value, promises)
@@ -179,40 +188,40 @@ class _Flattener:
             return _merge(cases)
         return Term("select", type, (TRUE, _merge(cases), constant(type, 0)), flags, phi.name)
 
-    def _effect(self, block: Block, instruction: Instruction, text: str) -> None:
-        opcode, successors = instruction.opcode, block.successors
-        if assume := _ASSUME.fullmatch(text):
-            self._forbid(negation(self._promise(self._operand(I1, assume[1]), [_NOUNDEF])))
-        elif opcode == "unreachable":
-            self._forbid(TRUE)
-        elif opcode == "ret":
-            self._return(text.removeprefix("ret "))
-        elif opcode == "br" and len(successors) == 1:
-            self._edge(block, successors[0], TRUE)
-        elif opcode in ("br", "switch"):
-            head = split_commas(text.partition(" ")[2])[0]
-            value = self._promise(self._operand(*split_typed(head)), [_NOUNDEF])
-            cases = _CASE.findall(text) if opcode == "switch" else [("false", successors[1])]
-            tests = [
-                compare("icmp", F.EQUAL, value, self._operand(value.type, case))
-                for case, _ in cases
-            ]
-            self._edge(block, successors[0], negation(_either(tests)))
-            for test, (_, label) in zip(tests, cases, strict=True):
-                self._edge(block, label, test)
-        else:
-            shown = " ".join(f"{instruction.with_text(text)!r}".split())
-            raise Undecided(f"unsupported instruction: {shown[:200]}")
+    def _effect(self, block: Block, instruction: Instruction) -> None:
+        if assumed := plain_assumption(instruction):
+            self._forbid(negation(self._promise(self._operand(I1, assumed), [_NOUNDEF])))
+        match instruction.parsed:
+            case Unreachable():
+                self._forbid(TRUE)
+            case Return(value):
+                self._return(value)
+            case Branch(targets, None):
+                self._edge(block, targets[0], TRUE)
+            case Branch(targets, str(condition)):
+                self._switch(block, Switch((I1, condition), targets[0], (("false", targets[1]),)))
+            case Switch() as switch:
+                self._switch(block, switch)
+
+    def _switch(self, block: Block, switch: Switch) -> None:
+        value = self._promise(self._operand(*switch.value), [_NOUNDEF])
+        tests = [
+            compare("icmp", F.EQUAL, value, self._operand(value.type, case))
+            for case, _ in switch.cases
+        ]
+        self._edge(block, switch.default, negation(_either(tests)))
+        for test, (_, label) in zip(tests, switch.cases, strict=True):
+            self._edge(block, label, test)
 
     def _edge(self, block: Block, to: str, condition: Term) -> None:
         entering, taken = self.edges.setdefault(to, {}), _both(self.reached, condition)
         earlier = entering.get(block.name)
         entering[block.name] = _either([earlier, taken]) if earlier else taken
 
-    def _return(self, text: str) -> None:
+    def _return(self, operand: Operand | None) -> None:
         if "noreturn" in self.module.attributes(self.function):
             self._forbid(TRUE)
-        value = FALSE if text == "void" else self._operand(*split_typed(text))
+        value = self._operand(*operand) if operand else FALSE
         value = self._promise(value, self.signature.attributes)
         if self.returned and value is not self.returned:
             if self.returned.type is not value.type:

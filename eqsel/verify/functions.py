@@ -6,10 +6,12 @@ from dataclasses import replace
 
 from eqsel.ir.module import Function, Module
 from eqsel.ir.terms import Term, constant, variable
+from eqsel.ir.text.headers import parse_header
 from eqsel.verify.attributes import PASSING
-from eqsel.verify.flatten import flatten, modelled_type, signature
+from eqsel.verify.flatten import can_flatten, flatten, loop_free_order, modelled_type
 from eqsel.verify.programs import Claim, undef_sensitive_inputs
 from eqsel.verify.prover import Prover
+from eqsel.verify.traces.functions import verify_by_traces
 from eqsel.verify.verdict import Undecided, Verdict
 
 
@@ -31,13 +33,22 @@ def verify_functions(
     try:
         if before_module.data_layout != after_module.data_layout:
             raise Undecided("the data layouts differ")
-        inputs = _inputs(before, after)
+        if _interface(before) != _interface(after):
+            raise Undecided("the signatures differ")
+        if not prover or prover.big_endian != before_module.big_endian:
+            prover = Prover(before_module.big_endian)
+        if not (can_flatten(before, "source") and can_flatten(after, "target")):
+            loop_free_order(before)
+            loop_free_order(after)
+            return verify_by_traces(prover, before_module, before, after_module, after, effort)
+        inputs = [
+            variable(each.name, modelled_type(each.type), each.has("noundef"))
+            for each in before.parameters
+        ]
         source = flatten(before_module, before, inputs, "source")
         claim = Claim(source, flatten(after_module, after, inputs, "target"))
     except Undecided as limit:
         return Verdict("undecided", str(limit))
-    if not prover or prover.big_endian != before_module.big_endian:
-        prover = Prover(before_module.big_endian)
     verdict = prover.decide(claim, effort=effort)
     if verdict.proved and (undef := undef_sensitive_inputs(claim)):
         verdict = _with_undef(prover, claim, undef, effort, partly_undef)
@@ -59,20 +70,13 @@ def _with_undef(
     return replace(wholly, undef_inputs=tuple(undef))
 
 
-def _inputs(before: Function, after: Function) -> list[Term]:
-    if _interface(before) != _interface(after):
-        raise Undecided("the signatures differ")
-    return [
-        variable(each.name, modelled_type(each.type), each.has("noundef"))
-        for each in before.parameters
-    ]
-
-
 def _interface(function: Function) -> list[object]:
-    head = signature(function)
+    head = parse_header(function.header)
+    if head.extras:
+        raise Undecided(f"a function with `{head.extras[0]}` is not modelled")
     values = [
         (head.result, head.attributes),
         *((p.type, p.attributes) for p in function.parameters),
     ]
     passed = [(type, [a for a in attributes if a.name in PASSING]) for type, attributes in values]
-    return [head.convention, "...)" in function.header, *passed]
+    return [head.convention, head.is_variadic, *passed]

@@ -18,6 +18,7 @@ class Verdict:
     undef_inputs: tuple[Term, ...] = ()
     # What the source and the target give on the counterexample; None for undefined behaviour.
     results: tuple[Term | None, Term | None] = (None, None)
+    example: tuple[str, ...] = ()  # a counterexample that involves memory, as lines of text
 
     @property
     def proved(self) -> bool:

@@ -6,9 +6,9 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from eqsel.ir.terms import constant_lanes
+from eqsel.ir.text.headers import parse_header
 from eqsel.ir.text.reader import read_module
 from eqsel.ir.types import parse_type
-from eqsel.verify.flatten import signature
 
 _SLOT = 32  # bytes for each lane, so lanes of up to 256 bits
 
@@ -50,7 +50,7 @@ def _wrapper(function, name):
                 word = emit(f"insertelement {type} {value}, {scalar} {word}, i32 {lane}")
             value, slot = word, slot + 1
         arguments.append(f"{type} {value}")
-    type = parse_type(signature(function).result)
+    type = parse_type(parse_header(function.header).result)
     result = emit(f"call {type} @{function.name}({', '.join(arguments)}) noinline")
     for slot, (scalar, path, field, lane) in enumerate(_places(type)):
         word = result
@@ -79,7 +79,7 @@ class Jit:
 
     def run(self, name, arguments):
         """The result, as a constant term, of calling a function on constant terms."""
-        type = parse_type(signature(self._functions[name]).result)
+        type = parse_type(parse_header(self._functions[name].header).result)
         lanes = [lane for argument in arguments for lane in argument.detail]
         given = b"".join(lane.to_bytes(_SLOT, "little") for lane in lanes)
         out = ctypes.create_string_buffer(_SLOT * len(type.lane_types))

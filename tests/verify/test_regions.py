@@ -6,6 +6,7 @@ from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.instructions import Return
 from eqsel.ir.module import Block
 from eqsel.ir.text.reader import read_module
+from eqsel.verify.functions import verify_functions
 from eqsel.verify.prover import Prover
 from eqsel.verify.regions import Fragment, prove_region
 
@@ -29,12 +30,12 @@ def branch(first, second="", values=None, condition="%c"):
     return f"br i1 {condition}, label %a, label %b; {arms}{phi}"
 
 
-def module_of(source, target, attributes="nofree nosync"):
+def module_of(source, target):
     text = EXTRA
     for name, body in (("src", source), ("tgt", target)):
         lines = ["%slot = alloca [8 x i8], align 4", "%both = select i1 %c, i1 %d, i1 false"]
         lines += [*body.split("; "), f"ret i32 {'%r' if '%r =' in body else 0}"]
-        text += f"define i32 @{name}({PARAMETERS}) {attributes} {{\n" + "\n".join(lines) + "\n}\n"
+        text += f"define i32 @{name}({PARAMETERS}) nofree nosync {{\n" + "\n".join(lines) + "\n}\n"
     return read_module(text)
 
 
@@ -57,6 +58,11 @@ def prove(source, target):
         outer=outer,
         is_defined=lambda name: False,
     )
+
+
+def verify_whole(source, target):
+    module = module_of(source, target)
+    return verify_functions(module, module.function("src"), module, module.function("tgt"))
 
 
 STORE = branch("store i32 %x, ptr %p")
@@ -290,6 +296,7 @@ WRONG = {
 def test_sound_conversions_are_proved(name):
     verdict = prove(*PROVED[name])
     assert verdict.proved, verdict.reason
+    assert verify_whole(*PROVED[name]).proved
 
 
 @pytest.mark.parametrize("name", WRONG)
@@ -298,3 +305,23 @@ def test_unsound_conversions_are_not(name):
     verdict = prove(source, target)
     assert not verdict.proved
     assert reason in verdict.reason
+    assert not verify_whole(source, target).proved
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "store of the value already there",
+        "lost store",
+        "new load",
+        "swapped stores",
+        "alignment of one arm",
+        "small slot",
+        "copy from an unreadable source",
+        "wrong case",
+    ],
+)
+def test_whole_functions_are_refuted_by_an_input(name):
+    verdict = verify_whole(*WRONG[name][:2])
+    assert verdict.status == "refuted"
+    assert any(line.startswith("i1 %c = ") for line in verdict.example)

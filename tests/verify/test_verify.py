@@ -119,8 +119,8 @@ def test_partly_undef_arguments_are_covered_unless_waived():
     ("header", "body", "extra", "reason"),
     [
         (PLAIN, "br label %a; a:; br i1 %c, label %a, label %b; b:; ret i8 0", "", "loops"),
-        ("i8 @f(ptr %p)", "%r = load i8, ptr %p", "", "load i8"),
-        (PLAIN, "call void @g(); ret i8 0", "declare void @g()", "call void @g"),
+        ("i8 @f(ptr %p)", "br label %a; a:; store i8 0, ptr %p; br label %a", "", "loops"),
+        ("float @f(ptr %p) strictfp", "%x = load float, ptr %p; %r = fneg float %x", "", "strict"),
         ("ptr @f()", "ret ptr @g", "@g = global i8 0", "@g"),
         ("i8 @f(ptr align 8 %p)", "ret i8 0", "", "align"),
         ("x86_fp80 @f(x86_fp80 %x)", "ret x86_fp80 %x", "", "x86_fp80"),
@@ -129,12 +129,6 @@ def test_partly_undef_arguments_are_covered_unless_waived():
         (f'{FLOAT} "denormal-fp-math"="preserve-sign"', "%r = fadd float %x, %x", "", "denormal"),
         (FLOAT, "%r = fdiv float 1.0, %x, !fpmath !{float 2.5}", "", "fpmath"),
         (PLAIN, COUNT.format("", "", " noreturn"), "", "noreturn"),
-        (
-            "i8 @f(ptr %p)",
-            'call void @llvm.assume(i1 true) [ "nonnull"(ptr %p) ]; ret i8 0',
-            "",
-            "assume",
-        ),
     ],
 )
 def test_what_is_not_modelled_is_never_proved(header, body, extra, reason):
@@ -185,3 +179,98 @@ def test_two_modules_are_compared_function_by_function(verify):
     assert (code, output.split(":")[0]) == (3, "undecided")
     assert verify(after.replace("{}", "1"), before)[0] == 1
     assert verify(before, define("other", PLAIN, "ret i8 0"))[0] == 2
+
+
+def test_the_command_shows_the_memory_of_a_counterexample(verify):
+    header = "i8 @f(ptr noundef %p, ptr noundef %q)"
+    store, load = "store i8 7, ptr %p", "%r = load i8, ptr %q"
+    code, output = verify(pair(f"{store}; {load}", f"{load}; {store}", header))
+    assert code == 1
+    assert "where the source returns 7" in output
+    assert "  ptr %q = %p\n  i8 at %p = " in output
+
+
+POINTER = "i8 @f(ptr %p, i8 %x)"
+GET = "%r = load i8, ptr %p"
+LOCAL = "%a = alloca i8; store i8 %x, ptr %a; "
+BUNDLE = 'call void @llvm.assume(i1 true) [ "nonnull"(ptr %p) ]; ret i8 0'
+TABLE = "%a = alloca [4 x i8]; %e = getelementptr i8, ptr %a, i8 %x; store i8 {}, ptr %e; {}"
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "status"),
+    [
+        (f"{LOCAL}%r = load i8, ptr %a", "ret i8 %x", "proved"),
+        ("ret i8 %x", f"{LOCAL}%r = load i8, ptr %a", "proved"),
+        ("ret i8 0", "%a = alloca i8; store i16 0, ptr %a, align 1; ret i8 0", "refuted"),
+        (f"{LOCAL}call void @g(ptr %a); ret i8 0",) * 2 + ("proved",),
+        (
+            f"{LOCAL}call void @g(ptr %a); ret i8 0",
+            "%a = alloca i8; call void @g(ptr %a); ret i8 0",
+            "undecided",
+        ),
+        (
+            TABLE.format(1, "%r = load i8, ptr %a"),
+            TABLE.format(1, "%r = load i8, ptr %a"),
+            "proved",
+        ),
+        (
+            TABLE.format(1, "%r = load i8, ptr %a"),
+            TABLE.format(2, "%r = load i8, ptr %a"),
+            "refuted",
+        ),
+        ("call void @g(ptr %p); ret i8 0", "ret i8 0", "undecided"),
+        ("ret i8 0", BUNDLE, "undecided"),
+        # These do the same by other accesses, so they must not be refuted.
+        (
+            "store i16 0, ptr %p; ret i8 0",
+            "store i8 0, ptr %p; %q = getelementptr i8, ptr %p, i8 1; store i8 0, ptr %q; ret i8 0",
+            "undecided",
+        ),
+        (f"{GET}; store i8 %r, ptr %p", GET, "undecided"),
+    ],
+)
+def test_functions_with_memory(source, target, status):
+    verdict = verdict_of(pair(source, target, POINTER, extra="declare void @g(ptr)"))
+    assert verdict.status == status, verdict.reason
+
+
+@pytest.mark.parametrize(
+    "promising",
+    [
+        "i8 @f(ptr noalias %p, i8 %x)",
+        "i8 @f(ptr dereferenceable(4) %p, i8 %x)",
+        "i8 @f(ptr %p, i8 %x) memory(argmem: read)",
+        "noundef i8 @f(ptr %p, i8 %x)",
+    ],
+)
+def test_a_promise_about_memory_may_be_dropped_but_not_added(promising):
+    assert verdict_of(pair(GET, GET, promising, POINTER)).proved
+    assert not verdict_of(pair(GET, GET, POINTER, promising)).proved
+
+
+@pytest.mark.parametrize(
+    ("parameter", "function", "is_proved"),
+    [
+        ("", "", True),
+        ("writeonly", "", False),
+        ("", "memory(none)", False),
+        ("", "sanitize_address", False),
+    ],
+)
+def test_a_new_load_must_be_allowed(parameter, function, is_proved):
+    header = f"i8 @f(ptr dereferenceable(1) {parameter} %p) {function}"
+    assert (
+        verdict_of(pair("ret i8 0", "%v = load i8, ptr %p; ret i8 0", header)).proved == is_proved
+    )
+
+
+def test_a_sanitized_function_gets_no_slot():
+    text = pair("ret i8 0", f"{LOCAL}ret i8 0", f"{POINTER} sanitize_address")
+    assert "sanitizer" in verdict_of(text).reason
+
+
+def test_parameters_are_matched_by_position():
+    assert verdict_of(pair(GET, GET.replace("%p", "%x"), POINTER, "i8 @f(ptr %x, i8 %p)")).proved
+    both, swapped = "i8 @f(ptr %p, ptr %q)", "i8 @f(ptr %q, ptr %p)"
+    assert verdict_of(pair(GET, GET, both, swapped)).status == "refuted"

@@ -31,12 +31,18 @@ class Surroundings:
     is_readable: Callable[[str, int, int], bool]
     outer: Callable[[str], Instruction | None]
     is_defined: Callable[[str], bool]
+    may_read_stored: bool = True  # whether a store in the source excuses a load in the target
 
 
 class Code:
     def __init__(
-        self, module: Module, fragment: Fragment, slots: Mapping[str, tuple[int, int]]
+        self,
+        module: Module,
+        fragment: Fragment,
+        slots: Mapping[str, tuple[int, int]],
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
+        self.aliases = aliases or {}  # what the other side calls an input
         self.module, self.layout = module, Layout.of(module)
         self.entry, self.exits, self.slots = fragment.blocks[0], fragment.exits, slots
         self.blocks = {block.name: block for block in fragment.blocks}

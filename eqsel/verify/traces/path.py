@@ -18,6 +18,7 @@ ADDRESS = "address"  # a `getelementptr`; its detail is the element type
 OFFSET = "offset"  # the same by a constant; its detail is the number of bytes
 LOAD = "load"  # the detail counts the source's writes that come before it
 RESULT = "result"  # of a call; the detail is its place among the source's writes
+SLOT = "slot"  # the address of a private alloca; the detail is its name
 PROMISED = "promised"  # poison where the promises in its detail fail
 
 _RIGHT_IDENTITIES = {
@@ -118,7 +119,7 @@ class Path:
 
     def is_defined(self, term: Term, depth: int = 8) -> bool:
         """Whether it is plainly neither poison nor undef."""
-        if term.op == "freeze" or term in self.defined or term in self.known:
+        if term.op in ("freeze", SLOT) or term in self.defined or term in self.known:
             return True
         if not depth or (term.args and term.op not in OPERATORS) or term.op == RESULT:
             return False

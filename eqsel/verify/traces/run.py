@@ -21,16 +21,16 @@ from eqsel.ir.instructions import (
     Store,
     Switch,
     Unreachable,
-    assumed_by,
 )
 from eqsel.ir.module import Instruction
 from eqsel.ir.terms import TRUE, Term, compare, variable
 from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.parse import parse_address_constant
+from eqsel.ir.text.spelling import shown
 from eqsel.ir.types import I1, Type, signed
 from eqsel.verify.programs import makes_choices
 from eqsel.verify.traces.code import RETURN, Code, Promises, Surroundings, binding
-from eqsel.verify.traces.path import ADDRESS, OFFSET, PROMISED, Path, bases
+from eqsel.verify.traces.path import ADDRESS, OFFSET, PROMISED, SLOT, Path, bases
 from eqsel.verify.verdict import Undecided
 
 NOUNDEF = Attribute("noundef")
@@ -57,10 +57,7 @@ class Access:
     address: Term
     size: int
     align: int
-
-
-def shown(instruction: Instruction) -> str:
-    return f"`{' '.join(repr(instruction.with_attachments({})).split())[:200]}`"
+    writes: bool
 
 
 def is_access(instruction: Instruction) -> bool:
@@ -70,12 +67,6 @@ def is_access(instruction: Instruction) -> bool:
 
 def is_pure(instruction: Instruction) -> bool:
     return isinstance(instruction.parsed, Operation | Address | AddressCast | Phi)
-
-
-def plain_assumption(instruction: Instruction) -> str | None:
-    """The condition of an `llvm.assume` that says nothing else."""
-    parsed = instruction.parsed
-    return assumed_by(parsed) if isinstance(parsed, Call) and not parsed.bundles else None
 
 
 class Run:
@@ -151,7 +142,8 @@ class Run:
             known = None if type.kind == "opaque" else parse_constant(type, text)
             return known or variable(text, type, text[0] == "@")
         if text in self.code.slots:
-            return variable(text, type, True)
+            return Term(SLOT, type, detail=text)
+        text = self.code.aliases.get(text, text)
         outer = self.around.outer(text) if type is I1 and depth < _DEEPEST_OUTER else None
         operation = outer.operation if outer else None
         if not operation or operation.op not in _SEEN_THROUGH:
@@ -217,18 +209,28 @@ class Run:
         """A copy's destination comes before its source."""
         parsed = instruction.parsed
         if isinstance(parsed, Copy):
-            ends = zip((parsed.destination, parsed.source), parsed.aligns, strict=True)
-            return [Access(instruction, self.value(end), parsed.size, a) for end, a in ends]
+            ends = zip(
+                (parsed.destination, parsed.source), parsed.aligns, (True, False), strict=True
+            )
+            return [Access(instruction, self.value(p), parsed.size, a, w) for p, a, w in ends]
         assert isinstance(parsed, Load | Store)
         type = parsed.type if isinstance(parsed, Load) else parsed.value[0]
         if not (size := self.code.layout.store_size(type)):
             raise Undecided(f"the size of {type} is not known")
-        return [Access(instruction, self.value(parsed.address), size, parsed.align)]
+        return [
+            Access(
+                instruction,
+                self.value(parsed.address),
+                size,
+                parsed.align,
+                isinstance(parsed, Store),
+            )
+        ]
 
     def slots_of(self, address: Term) -> set[str]:
         """Those that it may point into."""
-        if address.op == "input":
-            return {address.detail.name} & self.code.slots.keys()
+        if address.op == SLOT:
+            return {address.detail}
         inner = address.args[1:] if address.op == "select" else address.args[:1]
         derived = address.op in ("select", "freeze", ADDRESS, OFFSET, PROMISED)
         return set().union(*map(self.slots_of, inner)) if derived else set()
@@ -236,7 +238,7 @@ class Run:
     def is_in_slot(self, access: Access) -> bool:
         if not self.code.slots or not self.slots_of(access.address):
             return False
-        if bases(access.address)[-1][0].op != "input":
+        if bases(access.address)[-1][0].op != SLOT:
             reason = f"where {shown(access.instruction)} falls in its alloca is not known"
             raise Mismatch(reason, access.address, is_certain=False)
         return True
@@ -245,9 +247,8 @@ class Run:
         (first, start), (second, other) = bases(a.address)[-1], bases(b.address)[-1]
         if first is second:
             return start + a.size <= other or other + b.size <= start
-        slots, others = self.slots_of(first), self.slots_of(second)
-        is_slot = (slots and first.op == "input") or (others and second.op == "input")
-        return bool(is_slot) and slots.isdisjoint(others)
+        is_slot = SLOT in (first.op, second.op)
+        return is_slot and self.slots_of(first).isdisjoint(self.slots_of(second))
 
     def last_write(self, load: Access, writes: Sequence[Instruction]) -> tuple[int, Term | None]:
         """How many of `writes` matter to a load, and its value if the last of them stored that."""

@@ -26,9 +26,11 @@ class _Case:
     forks: tuple[tuple[Term, bool], ...] = ()
 
 
-def compare_traces(prover: Prover, source: Code, target: Code, around: Surroundings) -> Verdict:
+def compare_traces(
+    prover: Prover, source: Code, target: Code, around: Surroundings, effort: float = 1
+) -> Verdict:
     try:
-        return _Search(prover, source, target, around).run()
+        return _Search(prover, source, target, around).run(effort)
     except Undecided as limit:
         return Verdict("undecided", str(limit))
     except RecursionError:
@@ -41,10 +43,10 @@ class _Search:
         self.copies: dict[object, object] = {}
         self.cases = [_Case()]
 
-    def run(self) -> Verdict:
+    def run(self, effort: float) -> Verdict:
         for _ in range(_MOST_CASES):
             try:
-                self._check(self.cases.pop())
+                self._check(self.cases.pop(), effort)
             except Impossible:
                 pass
             except Mismatch as mismatch:
@@ -53,7 +55,7 @@ class _Search:
                 return PROVED
         raise Undecided(f"there are more than {_MOST_CASES} paths")
 
-    def _check(self, case: _Case) -> None:
+    def _check(self, case: _Case, effort: float) -> None:
         path = Path(self.source.module.big_endian)
         source = SourceRun(self.source, self.around, path)
         try:
@@ -67,7 +69,7 @@ class _Search:
         for condition, outcome in case.forks:
             path.assume(condition, outcome)
         source.settle()
-        values = Values(self.prover, path, self.copies)
+        values = Values(self.prover, path, self.copies, effort)
         try:
             TargetRun(self.target, source, values).check()
             return

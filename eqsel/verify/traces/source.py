@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from eqsel.ir.instructions import Load
 from eqsel.ir.module import Instruction
 from eqsel.ir.terms import TRUE, Term
+from eqsel.ir.text.spelling import shown
 from eqsel.ir.types import I1, Type
+from eqsel.verify.attributes import plain_assumption
 from eqsel.verify.programs import makes_choices
 from eqsel.verify.traces.code import Code, Promises, Surroundings
-from eqsel.verify.traces.path import LOAD, RESULT, Impossible, Path
-from eqsel.verify.traces.run import NOUNDEF, Access, Run, Test, is_access, is_pure, plain_assumption
+from eqsel.verify.traces.path import LOAD, RESULT, SLOT, Impossible, Path
+from eqsel.verify.traces.run import NOUNDEF, Access, Run, Test, is_access, is_pure
 from eqsel.verify.traces.values import SOURCE
+from eqsel.verify.verdict import Undecided
 
 _MOST_ROUNDS = 4
 
@@ -64,6 +67,8 @@ class SourceRun(Run):
                 self._assume(((I1, condition), None), True)
                 continue
             self.ran.append(instruction)
+            if instruction.opcode == "phi" and not is_pure(instruction):
+                raise Undecided(f"unsupported instruction: {shown(instruction)}")
             if is_pure(instruction):
                 continue
             self.place[instruction] = len(self.writes)
@@ -104,10 +109,8 @@ class SourceRun(Run):
         self.path.defined.add(address)
         if address.op == "select":
             first, second = address.args[1:]
-            slots, others = self.slots_of(first), self.slots_of(second)
-            if (slots and not others and not first.args) or (
-                others and not slots and not second.args
-            ):
+            # Undef could pick either, and a slot equals no other pointer.
+            if SLOT in (first.op, second.op) and not self.slots_of(first) & self.slots_of(second):
                 self.path.defined.add(address.args[0])
 
     def _operation(self, term: Term, instruction: Instruction) -> Term:

@@ -8,8 +8,9 @@ from eqsel.ir.instructions import Call, Copy, Load, Operand, Store
 from eqsel.ir.module import Instruction
 from eqsel.ir.operators import OPERATORS, can_trap
 from eqsel.ir.terms import FALSE, TRUE, Term, apply, constant, variable
-from eqsel.ir.text.lexing import split_attachments, substitute_locals
+from eqsel.ir.text.spelling import is_hold, shown, template
 from eqsel.ir.types import I1, Type, parse_type
+from eqsel.verify.attributes import plain_assumption
 from eqsel.verify.programs import makes_choices
 from eqsel.verify.traces.code import Code, Promises
 from eqsel.verify.traces.path import RESULT, bases, open_conditions
@@ -20,15 +21,11 @@ from eqsel.verify.traces.run import (
     Test,
     is_access,
     is_pure,
-    plain_assumption,
-    shown,
 )
 from eqsel.verify.traces.source import SourceRun, shape
 from eqsel.verify.traces.values import TARGET, Values
 from eqsel.verify.verdict import Undecided
 
-# These keep a back end from flattening a branch, and do nothing else.
-HOLDS = ('fence syncscope("singlethread") acquire', 'call void asm sideeffect "", ""()')
 _ONLY_POISON = ("range", "nonnull", "nofpclass", "!align")
 _UNTYPED = parse_type("untyped")
 
@@ -38,10 +35,6 @@ class Fork(Exception):
 
     def __init__(self, condition: Term) -> None:
         self.condition = condition
-
-
-def is_hold(instruction: Instruction) -> bool:
-    return split_attachments(instruction.text)[0] in HOLDS
 
 
 class TargetRun(Run):
@@ -223,19 +216,19 @@ class TargetRun(Run):
     def _check_slot(self, access: Access) -> None:
         steps = bases(access.address)
         slot, offset = steps[-1]
-        size, align = self.code.slots[slot.detail.name]
+        size, align = self.code.slots[slot.detail]
         if not _ascends(steps) or offset + access.size > size:
-            raise Mismatch(f"{shown(access.instruction)} does not fit in {slot.detail.name}")
+            raise Mismatch(f"{shown(access.instruction)} does not fit in {slot.detail}")
         if access.align > align or offset % access.align:
-            reason = (
-                f"{shown(access.instruction)} claims more alignment than {slot.detail.name} has"
-            )
+            reason = f"{shown(access.instruction)} claims more alignment than {slot.detail} has"
             raise Mismatch(reason)
         self._check_promises(access, self._stretches[0])
 
     def _readable(self, load: Access) -> Access:
         """The same load, at the source's form of its address if the source has one."""
         known = self._stretches[0]
+        if not self.around.may_read_stored:
+            known = [each for each in known if not each.writes]
         steps = bases(load.address)
         for index, (base, offset) in enumerate(steps):
             if offset % load.align or not _ascends(steps[: index + 1]):
@@ -352,7 +345,7 @@ class TargetRun(Run):
     def _barrier(self, instruction: Instruction) -> bool:
         """Says whether the source's run ends here."""
         write = self._next_write()
-        if not write or _template(write) != _template(instruction):
+        if not write or template(write) != template(instruction):
             if is_hold(instruction):
                 return False
             raise Undecided(f"unsupported instruction: {shown(instruction)}")
@@ -376,10 +369,6 @@ def _trap(run: Run, instruction: Instruction) -> Term | None:
         return None
     term = operation.term(tuple(map(run.value, operation.operands)))
     return term if can_trap(term) else None
-
-
-def _template(instruction: Instruction) -> str:
-    return substitute_locals(split_attachments(instruction.text)[0], lambda _: "%")
 
 
 def _operands(instruction: Instruction) -> list[Operand]:

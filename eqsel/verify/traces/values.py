@@ -23,7 +23,10 @@ class Values:
     over all paths, since the choice may decide which path is taken.
     """
 
-    def __init__(self, prover: Prover, path: Path, copies: dict[object, object]) -> None:
+    def __init__(
+        self, prover: Prover, path: Path, copies: dict[object, object], effort: float
+    ) -> None:
+        self._effort = effort
         self._prover, self._path, self._copies = prover, path, copies
         self._matched: dict[tuple[Term, Term], bool] = {}
         self._abstract: dict[Term, Term] = {}
@@ -85,7 +88,9 @@ class Values:
         before, after = self._for_solver([source, target])
         # A divide by a condition says that it is true, and neither poison nor undef.
         ran = self._for_solver([*self.trapping, *(apply("udiv", TRUE, fact) for fact in facts)])
-        return self._prover.refines(before, after, executed=ran, poison_implies=pinned)
+        return self._prover.refines(
+            before, after, executed=ran, poison_implies=pinned, effort=self._effort
+        )
 
     def _for_solver(self, roots: Sequence[Term]) -> list[Term]:
         new = self._abstract

@@ -29,7 +29,15 @@ class Fingerprints:
 
     def of(self, function: Function) -> list[str]:
         """Its text and that of all it refers to, short of other bodies, renumbered."""
-        texts = [function.text()]
+        return self._closure(function.text())
+
+    def agree_on(self, other: Fingerprints, function: Function) -> bool:
+        """Whether the globals, types and groups in a body mean the same in both modules."""
+        text = " ".join(each.with_attachments({}).text for each in function.instructions())
+        return self._closure(text) == other._closure(text)
+
+    def _closure(self, start: str) -> list[str]:
+        texts = [start]
         numbers: dict[str, int] = {}
 
         def follow(match: re.Match[str]) -> str:

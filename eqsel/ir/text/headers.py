@@ -1,0 +1,49 @@
+"""Read a function's header, and the attributes of a function or a call."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from eqsel.ir.instructions import Attribute, Attributes
+from eqsel.ir.text.calls import all_attributes
+from eqsel.ir.text.lexing import split_commas, split_words
+
+_LINKAGE = re.compile(
+    "private|internal|available_externally|linkonce(_odr)?|weak(_odr)?|external|dso_local"
+    "|dso_preemptable|hidden|protected|dllexport"
+)
+_PLACEMENT = re.compile(r'(local_)?unnamed_addr|#\d+|!.*|align|\d+|comdat.*|section|".*"|\{')
+_ATTRIBUTE = re.compile(r'("[^"]*")(?:="([^"]*)")?|(\w+)(?:\(((?:[^()]|\([^)]*\))*)\))?')
+
+
+@dataclass(frozen=True)
+class Signature:
+    result: str
+    attributes: Attributes  # of the result
+    convention: str
+    is_variadic: bool
+    extras: tuple[str, ...]  # words such as `personality` and `gc`, which may change behaviour
+
+
+def parse_header(header: str) -> Signature:
+    words = split_words(header)[1:]
+    end = next(index for index, word in enumerate(words) if word.startswith("@"))
+    extras = tuple(word for word in words[end + 1 :] if not _PLACEMENT.fullmatch(word))
+    *attributes, result = [word for word in words[:end] if not _LINKAGE.fullmatch(word)]
+    convention = attributes.pop(0) if attributes and attributes[0].endswith("cc") else ""
+    is_variadic = words[end].endswith("...)")
+    return Signature(result, all_attributes(attributes), convention, is_variadic, extras)
+
+
+def parse_group(text: str) -> Attributes:
+    """The name of a string attribute keeps its quotes."""
+    return tuple(Attribute(a or c, b or d) for a, b, c, d in _ATTRIBUTE.findall(text))
+
+
+def memory_access(argument: str | None, location: str) -> str:
+    """What `memory(argument)` allows there: "none", "read", "write" or "readwrite"."""
+    if argument is None:
+        return "readwrite"
+    kinds = dict(part.rpartition(": ")[::2] for part in split_commas(argument))
+    return kinds.get(location, kinds.get("", "none"))
