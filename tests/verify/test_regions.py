@@ -159,6 +159,11 @@ PROVED = {
         DIVIDE,
         f"%w = select i1 %c, i32 %y, i32 1; %v = udiv i32 %x, %w; {OR_ZERO}",
     ),
+    "the same freeze in both arms": (
+        branch("%u = freeze i32 %x", "%v = freeze i32 %x", ("%u", "%v")) + "; store i32 %r, ptr %p",
+        "%u = freeze i32 %x; %v = freeze i32 %x; %r = select i1 %c, i32 %u, i32 %v;"
+        " store i32 %r, ptr %p",
+    ),
     "arithmetic": (
         branch("%v = add i32 %x, 1", "", ("%v", "%x")),
         "%w = zext i1 %c to i32; %r = add i32 %w, %x",

@@ -23,7 +23,7 @@ from eqsel.ir.instructions import (
     Unreachable,
 )
 from eqsel.ir.module import Instruction
-from eqsel.ir.terms import TRUE, Term, compare, variable
+from eqsel.ir.terms import FALSE, TRUE, Term, compare, variable
 from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.parse import parse_address_constant
 from eqsel.ir.text.spelling import shown
@@ -156,7 +156,7 @@ class Run:
     def _compute(self, instruction: Instruction, block: str, type: Type) -> Term:
         match parsed := instruction.parsed:
             case Operation():
-                args = list(map(self.value, parsed.operands))
+                args = list(map(self.value, self._needed(parsed)))
                 for index, attributes in enumerate(parsed.attributes[1 : len(args) + 1]):
                     args[index] = self.promise(args[index], binding(attributes), instruction)
                 if any(set(extra) - {NOUNDEF} for extra in parsed.attributes[len(args) + 1 :]):
@@ -179,6 +179,13 @@ class Run:
                     instruction, parsed.type if isinstance(parsed, Load | Call) else type
                 )
         return self.promise(term, self.code.promises(instruction)[0], instruction)
+
+    def _needed(self, operation: Operation) -> Sequence[Operand]:
+        """An arm that is not taken must not use up a choice that the other may need."""
+        test, *arms = operation.operands
+        if operation.op == "select" and (taken := self.value(test)) in (TRUE, FALSE):
+            return test, arms[taken is FALSE], arms[taken is FALSE]
+        return operation.operands
 
     def _operation(self, term: Term, instruction: Instruction) -> Term:
         if makes_choices(term):

@@ -125,7 +125,7 @@ def _example(function: Function, arguments: list[Value], world: World) -> tuple[
         if isinstance(value, Pointer) and text == parameter.name:
             held = value.object
             text = (
-                f"{held.address:#x}, in an object of {max(held.reached) - min(held.reached)} bytes"
+                f"{held.address:#x}, in an object of size {max(held.reached) - min(held.reached)}"
             )
         lines.append(f"{parameter.type} {parameter.name} = {text}")
     for place, (type, value) in world.contents.items():
