@@ -188,9 +188,11 @@ class Run:
         return operation.operands
 
     def _operation(self, term: Term, instruction: Instruction) -> Term:
-        if makes_choices(term):
-            term = Term(term.op, term.type, term.args, term.flags, (self.side, instruction.name))
-        return self.path.make(term)
+        return self.path.make(self._named(term, instruction) if makes_choices(term) else term)
+
+    def _named(self, choice: Term, instruction: Instruction) -> Term:
+        detail = self.side, instruction.name
+        return Term(choice.op, choice.type, choice.args, choice.flags, detail)
 
     def _address(self, address: Address) -> Term:
         base, *indices = map(self.value, (address.base, *address.indices))

@@ -114,10 +114,10 @@ class SourceRun(Run):
                 self.path.defined.add(address.args[0])
 
     def _operation(self, term: Term, instruction: Instruction) -> Term:
-        term = super()._operation(term, instruction)
+        # Even a choice that the path has settled: the target's twin is then settled too.
         if makes_choices(term):
-            self.choices.append(term)
-        return term
+            self.choices.append(self._named(term, instruction))
+        return super()._operation(term, instruction)
 
     def promise(self, term: Term, promises: Promises, instruction: Instruction) -> Term:
         result = super().promise(term, promises, instruction)
