@@ -14,6 +14,7 @@ from eqsel.backend.schedule import estimate_cycles
 from eqsel.backend.worker import BackEndError, isolated
 from eqsel.ir.module import Function, Module
 from eqsel.ir.terms import Term, inputs_of
+from eqsel.ir.text.glance import wide_types
 from eqsel.ir.text.render import render_body
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import describes_architecture
@@ -23,7 +24,6 @@ Verdict = Literal["better", "same", "worse"]
 _NAME = "eqsel.measured."  # each function's index follows
 _LABEL = re.compile(rf"^\S*{re.escape(_NAME)}(\d+):.*$", re.M)
 _INSTRUCTION = re.compile(r"^\t[^.\s].*", re.M)
-_WIDE_TYPE = re.compile(r"[ (<](?:(\d{2,}) x (?=\w+>)|(?=i\d{4}))(?:i(\d+)\b)?")
 _CPU_ATTRIBUTES = ("target-cpu", "target-features", "tune-cpu")
 _CODE_ATTRIBUTES = re.compile(r"optsize|minsize|.*-vector-width|.*-fp-math.*|use-soft-float")
 # Small enough that finding the function that crashed a batch does not repeat much work.
@@ -138,14 +138,7 @@ def _function_of(roots: Sequence[Term]) -> str:
 
 def _is_outsized(body: str) -> bool:
     """Whether it has a type so wide that compiling one operation could take minutes."""
-    for lanes, bits in _WIDE_TYPE.findall(body):
-        if (
-            int(lanes or 1) > 1024
-            or int(bits or 1) > 4096
-            or int(lanes or 1) * int(bits or 1) > 1 << 16
-        ):
-            return True
-    return False
+    return any(n > 1024 or bits > 4096 or n * bits > 1 << 16 for n, bits in wide_types(body))
 
 
 def _measure(

@@ -7,26 +7,18 @@ have. A rewritten function cannot get them back, so it has to beat that code, no
 
 from __future__ import annotations
 
-import re
-
 from eqsel.batch.jobs import Job
 from eqsel.ir.module import Function, Module
-from eqsel.ir.text.lexing import NAME
 from eqsel.options import Options
 from eqsel.rewrite.objective import objective_of
 from eqsel.rewrite.results import FunctionResult, ModuleResult
-
-# Only locals: the uses of a global change when any function does.
-_DIRECTIVE = re.compile(rf"^  uselistorder .* %{NAME}, \{{[\d, ]+\}}\n", re.M)
 
 
 def keep_compilers_own(edited: Module, original: Module, job: Job, result: ModuleResult) -> str:
     """The text to compile. `result` is corrected for each function that is put back."""
     written = Module(job.source.decode(errors="replace")).functions
     own = [
-        Function(
-            plain.source.removesuffix("}\n") + "".join(_DIRECTIVE.findall(theirs.source)) + "}\n"
-        )
+        plain.with_use_lists_of(theirs)
         for plain, theirs in zip(original.functions, written, strict=True)
     ]
     for index, record in enumerate(result.functions):

@@ -10,6 +10,7 @@ from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Attribute, Branch, Operand, argument_of, assumed_by
 from eqsel.ir.module import Instruction
 from eqsel.ir.terms import Term, apply, compare, constant, negation
+from eqsel.ir.text.glance import may_call
 from eqsel.ir.text.promises import ALL_CLASSES, class_mask, intervals, range_attribute
 from eqsel.ir.types import I1, int_type
 
@@ -42,7 +43,7 @@ class Facts:
         self._null_is_invalid = "null_pointer_is_valid" not in values.module.attributes(
             values.function
         )
-        self._assumes = "@llvm.assume" in values.function.source
+        self.has_assumes = may_call(values.function, "llvm.assume")
 
     def promised(self, name: str, term: Term) -> Iterator[Term]:
         """What attributes and metadata say of the value `name`, which `term` stands for."""
@@ -71,7 +72,7 @@ class Facts:
         instructions = values.blocks[block].instructions
         found = (
             self._assumed(instructions[: instructions.index(values.instructions[name])])
-            if self._assumes
+            if self.has_assumes
             else []
         )
         return found + self.on_entry(block)
@@ -83,7 +84,9 @@ class Facts:
             if (above := self.values.dominators.idom[block]) is None:
                 break
             block = above
-            found += self._assumed(self.values.blocks[block].instructions) if self._assumes else []
+            found += (
+                self._assumed(self.values.blocks[block].instructions) if self.has_assumes else []
+            )
         return found
 
     def _assumed(self, instructions: list[Instruction]) -> list[Condition]:

@@ -6,35 +6,17 @@ renames it first. Intrinsics need no declaration: LLVM's parser adds them.
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from eqsel.ir.instructions import Attributes, Operation, Parsed, Phi
-from eqsel.ir.text.calls import all_attributes
-from eqsel.ir.text.lexing import (
-    NAME,
-    join_attachments,
-    local_names,
-    split_attachments,
-    split_commas,
-    split_words,
-    substitute_locals,
-)
+from eqsel.ir.instructions import Operation, Parsed, Phi
+from eqsel.ir.text import structure
+from eqsel.ir.text.lexing import join_attachments, local_names, split_attachments, substitute_locals
 from eqsel.ir.text.parse import parse_instruction
 from eqsel.ir.text.printing import print_instruction
-
-_DEFINITION = re.compile(r"^define .*\{\n(?:[^}\n].*\n|\n)*\}\n", re.M)
-_FUNCTION_NAME = re.compile(rf"@({NAME})\(")
-_LABEL_USE = re.compile(rf'label (%{NAME})|"[^"]*"')
-# A label, or an instruction with its debug records and the further lines of a switch or invoke.
-_BODY_PART = re.compile(
-    rf"((?:\n    #dbg_.*)*)\n(?:  (?:(%{NAME}) = )?(.*(?:\n  (?!  #dbg_)[ \]].*)*)|({NAME}):)"
-)
-_OPCODES = {"tail": "call", "musttail": "call", "notail": "call", "unreachable,": "unreachable"}
-_STRING_ATTRIBUTE = re.compile(r'"([^"]*)"(?:="([^"]*)")?|(\w+)(?:\(([^)]*)\))?')
+from eqsel.ir.text.structure import Parameter as Parameter
 
 
 class Instruction:
@@ -46,8 +28,7 @@ class Instruction:
         self.name = name  # with its `%`; empty when there is no result
         self.text = text  # all that follows `name = `
         self.records = records  # the `#dbg_` records printed just before it
-        word = text.partition(" ")[0]
-        self.opcode = _OPCODES.get(word, word)
+        self.opcode = structure.opcode_of(text)
         self._uses: list[str] | None = None
         self._parsed: Parsed | None = None
 
@@ -81,14 +62,25 @@ class Instruction:
     def attachments(self) -> dict[str, str]:
         return split_attachments(self.text)[1]
 
+    def attached(self, *kinds: str) -> dict[str, str]:
+        """Its metadata of these kinds."""
+        return {kind: node for kind, node in self.attachments.items() if kind in kinds}
+
     def is_like(self, other: Instruction | None) -> bool:
         return other is not None and self.text == other.text
+
+    def spelling(self, rename: Callable[[str], str] = str) -> str:
+        """What it does, for people or for a key: without its name and its metadata."""
+        return substitute_locals(split_attachments(self.text)[0], rename)
 
     def with_text(self, text: str) -> Instruction:
         return Instruction(self.name, text, self.records)
 
     def with_attachments(self, attachments: dict[str, str]) -> Instruction:
         return self.with_text(join_attachments(split_attachments(self.text)[0], attachments))
+
+    def with_records(self, records: tuple[str, ...]) -> Instruction:
+        return Instruction(self.name, self.text, records)
 
     def renamed(self, names: Mapping[str, str]) -> Instruction:
         """With each local in `names` replaced where it is used, debug records included."""
@@ -119,17 +111,7 @@ class Block:
 
     @property
     def successors(self) -> list[str]:
-        return [name for name in _LABEL_USE.findall(self.terminator.text) if name]
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    type: str
-    attributes: Attributes
-
-    def has(self, attribute: str) -> bool:
-        return any(each.name == attribute for each in self.attributes)
+        return structure.labels_in(self.terminator.text)
 
 
 class Function:
@@ -138,10 +120,8 @@ class Function:
     def __init__(self, source: str) -> None:
         self.source = source  # as it was read
         self.header = source[: source.index("\n")]
-        match = _FUNCTION_NAME.search(self.header)
-        assert match, self.header
-        self.name = match[1]  # without `@`, and quoted where LLVM quotes it
-        self._signature = split_words(self.header[match.end() - 1 :])
+        # The name has no `@`, and is quoted where LLVM quotes it.
+        self.name, self._parameters, self.attribute_group = structure.split_header(self.header)
         self._taken: set[str] | None = None
         self._as_parsed: list[object] = []
 
@@ -150,23 +130,15 @@ class Function:
 
     @cached_property
     def parameters(self) -> list[Parameter]:
-        parameters = []
-        for part in split_commas(self._signature[0][1:-1]):
-            if part != "...":
-                type, *attributes, name = split_words(part)
-                if attributes and attributes[0].startswith("addrspace("):
-                    type += f" {attributes.pop(0)}"
-                parameters.append(Parameter(name, type, all_attributes(attributes)))
-        return parameters
-
-    @property
-    def attribute_group(self) -> str:
-        return next((word for word in self._signature[1:] if word.startswith("#")), "")
+        return list(structure.parse_parameters(self._parameters))
 
     @cached_property
     def blocks(self) -> list[Block]:
         numbered = sum(parameter.name[1:].isdigit() for parameter in self.parameters)
-        blocks = _parse_body(self.source, f"%{numbered}")
+        blocks = [
+            Block(label, [Instruction(*line) for line in lines])
+            for label, lines in structure.split_body(self.source, f"%{numbered}")
+        ]
         self._as_parsed = _outline(blocks)
         return blocks
 
@@ -189,7 +161,7 @@ class Function:
             for instruction in self.instructions():
                 self._taken.add(instruction.name)
                 self._taken.update(instruction.uses)
-        stem = re.sub(r"[^-\w$.]", "", stem, flags=re.ASCII).lstrip("0123456789.")[:200] or "v"
+        stem = structure.plain_stem(stem)
         name, count = f"%{stem}", 0
         while name in self._taken:
             count += 1
@@ -202,39 +174,21 @@ class Function:
         for block in self.blocks:
             block.instructions = [instruction.renamed(names) for instruction in block.instructions]
 
+    def with_use_lists_of(self, other: Function) -> Function:
+        return Function(structure.with_use_list_orders(self.source, other.source))
+
     def text(self) -> str:
         if "blocks" not in self.__dict__ or _outline(self.blocks) == self._as_parsed:
             return self.header + self.source[self.source.index("\n") :]
-        lines = [self.header]
-        for block in self.blocks:
-            if block is not self.blocks[0]:
-                lines += ["", f"{block.name[1:]}:"]
-            elif not block.name[1:].isdigit():
-                lines.append(f"{block.name[1:]}:")
-            for instruction in block.instructions:
-                if instruction.records:
-                    lines += [f"    {record}" for record in instruction.records]
-                lines.append(f"  {instruction!r}")
-        return "\n".join([*lines, "}\n"])
+        body = (
+            (block.name, [(each.name, each.text, each.records) for each in block.instructions])
+            for block in self.blocks
+        )
+        return structure.join_body(self.header, body)
 
 
 def _outline(blocks: list[Block]) -> list[object]:
     return [(block.name, *block.instructions) for block in blocks]
-
-
-def _parse_body(source: str, entry: str) -> list[Block]:
-    blocks: list[Block] = []
-    current: list[Instruction] = []
-    for records, name, text, label in _BODY_PART.findall(source):
-        if label:
-            current = []
-            blocks.append(Block(f"%{label}", current))
-            continue
-        if not blocks:
-            blocks.append(Block(entry, current))
-        before = tuple(records.split("\n    ")[1:]) if records else ()
-        current.append(Instruction(name, text, before))
-    return blocks
 
 
 class Module:
@@ -242,22 +196,13 @@ class Module:
 
     def __init__(self, text: str, name: str = "<module>") -> None:
         self.name = name  # for messages
-        self.functions: list[Function] = []
-        self.gaps: list[str] = []  # the text before, between and after the definitions
-        start = 0
-        for match in _DEFINITION.finditer(text):
-            self.gaps.append(text[start : match.start()])
-            self.functions.append(Function(match[0]))
-            start = match.end()
-        self.gaps.append(text[start:])
-        self.triple = self._setting("triple")
-        self.data_layout = self._setting("datalayout")
+        # The gaps are the text before, between and after the definitions.
+        self.gaps, definitions = structure.split_module(text)
+        self.functions = list(map(Function, definitions))
+        self.triple = structure.target_setting(self.gaps[0], "triple")
+        self.data_layout = structure.target_setting(self.gaps[0], "datalayout")
         self._added_metadata: dict[str, str] = {}
         self._attribute_cache: dict[str, dict[str, str]] = {}
-
-    def _setting(self, key: str) -> str:
-        match = re.search(rf'^target {key} = "(.*)"', self.gaps[0], re.M)
-        return match[1] if match else ""
 
     @property
     def big_endian(self) -> bool:
@@ -266,23 +211,23 @@ class Module:
     @cached_property
     def type_names(self) -> frozenset[str]:
         """Named types, which are spelled like locals."""
-        return frozenset(re.findall(rf"^(%{NAME}) = type ", self.gaps[0], re.M))
+        return frozenset(structure.named_types(self.gaps[0]))
 
     @cached_property
     def metadata(self) -> dict[str, str]:
         """The text of each numbered node: {"!3": '!{!"branch_weights", i32 1, i32 9}'}."""
-        return dict(re.findall(r"^(!\d+) = (.*)", self.gaps[-1], re.M))
+        return structure.metadata_nodes(self.gaps[-1])
 
     @cached_property
     def attribute_groups(self) -> dict[str, str]:
-        return dict(re.findall(r"^attributes (#\d+) = \{ (.*) \}", self.gaps[-1], re.M))
+        return structure.attribute_groups(self.gaps[-1])
 
     def attributes(self, function: Function) -> dict[str, str]:
         """A function's attributes: {"optsize": "", "target-cpu": "znver3", ...}."""
         group = function.attribute_group
         if group not in self._attribute_cache:
-            found = _STRING_ATTRIBUTE.findall(self.attribute_groups.get(group, ""))
-            self._attribute_cache[group] = {a or c: b or d for a, b, c, d in found}
+            text = self.attribute_groups.get(group, "")
+            self._attribute_cache[group] = structure.parse_group(text)
         return self._attribute_cache[group]
 
     def add_metadata(self, text: str) -> str:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from eqsel.ir import flags as F
+from eqsel.ir.instructions import Store
 from eqsel.ir.module import Instruction
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, transform
-from eqsel.ir.text.constants import split_typed
-from eqsel.ir.text.lexing import split_commas
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,8 @@ class Site:
 
 def is_plain_store_of(user: Instruction, name: str) -> bool:
     """Whether `user` is an ordinary store whose value, and nothing else, is `name`."""
-    if user.opcode != "store" or user.text.startswith(("store atomic", "store volatile")):
-        return False
-    return user.uses.count(name) == 1 and split_typed(split_commas(user.text[6:])[0])[1] == name
+    store = user.opcode == "store" and user.parsed
+    return isinstance(store, Store) and store.value[1] == name != store.address[1]
 
 
 def sheds_its_cast(piece: Slice, root: Term) -> bool:

@@ -7,18 +7,19 @@ nothing to use because they are computed anyway.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from eqsel.ir.choices import CHOOSING_OPCODES, is_choice
 from eqsel.ir.facts import Condition, Facts
 from eqsel.ir.flow.values import Values
-from eqsel.ir.instructions import Operand, Operation
+from eqsel.ir.instructions import Operand, Operation, assumed_by
 from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.slices import Site, Slice, is_plain_store_of, without_flags
 from eqsel.ir.terms import Term, postorder, variable
-from eqsel.ir.text.constants import parse_constant
+from eqsel.ir.text.constants import leaf, parse_constant
+from eqsel.ir.text.glance import instruction_count, may_have_choices
 
 MOST_MEMBERS = 32
 # In a function up to this size every modelled instruction belongs to a slice.
@@ -26,12 +27,7 @@ SMALL_FUNCTION = 80
 SHORT_LOOP = 40  # instructions
 _USER_DEPTH, _OPERAND_DEPTH, _STAYING_DEPTH = 2, 4, 2
 _MOST_FACTS = 4
-_CHOICE = re.compile(
-    r"= (?:select |(?:and|or|xor|[sz]ext) (?:\w+ )?(?:<\d+ x )?i1\b|[al]shr .*(?:7|15|31|63)\b)"
-    r"|@llvm\.(?:[su]m(?:in|ax)|abs|[su](?:add|sub)\.sat|[su]cmp|m(?:in|ax)|copysign|fabs)"
-)
 _DIVIDES = {"udiv", "sdiv", "urem", "srem", "fdiv"}
-_CHOOSING_OPCODES = {"select", "and", "or", "xor", "sext", "zext", "ashr", "lshr", "call"}
 
 
 class Scope(Enum):
@@ -48,9 +44,7 @@ class _Region:
 
 
 def may_have_slices(function: Function) -> bool:
-    """A quick look at the text, so that most large functions are never parsed."""
-    text = function.text()
-    return bool(_CHOICE.search(text)) or len(re.findall(r"^  [^ \]]", text, re.M)) <= SMALL_FUNCTION
+    return may_have_choices(function) or instruction_count(function) <= SMALL_FUNCTION
 
 
 def find_sites(module: Module, function: Function, scope: Scope = Scope.ALL) -> list[Site]:
@@ -68,7 +62,7 @@ def find_sites(module: Module, function: Function, scope: Scope = Scope.ALL) -> 
     members = near = _near(values, choices)
     if values.size <= SMALL_FUNCTION:
         members = set(filter(values.is_live, values.instructions))
-    regions = _regions(values, members)
+    regions = _regions(values, facts, members)
     if scope is not Scope.ALL:
         regions = [region for region in regions if not near.isdisjoint(region.members)]
     return [_SiteBuilder(values, facts, region).build() for region in regions]
@@ -103,14 +97,8 @@ def _busiest_blocks(values: Values) -> Iterator[str]:
 
 
 def _is_choice(values: Values, instruction: Instruction) -> bool:
-    if instruction.opcode not in _CHOOSING_OPCODES or not _CHOICE.search(f"= {instruction.text}"):
-        return False
-    if not (operation := values.operation(instruction.name)):
-        return False
-    if operation.op in ("ashr", "lshr"):
-        amount = parse_constant(*operation.operands[1])
-        return bool(amount) and operation.type.bits - 1 in amount.detail  # type: ignore[union-attr]
-    return True
+    operation = instruction.opcode in CHOOSING_OPCODES and values.operation(instruction.name)
+    return bool(operation and is_choice(operation.term(tuple(map(leaf, operation.operands)))))
 
 
 def _near(values: Values, choices: set[str]) -> set[str]:
@@ -129,12 +117,12 @@ def _near(values: Values, choices: set[str]) -> set[str]:
     return near
 
 
-def _regions(values: Values, near: set[str]) -> list[_Region]:
+def _regions(values: Values, facts: Facts, near: set[str]) -> list[_Region]:
     """Going backwards, join each instruction to its users while the result stays small."""
     region_of: dict[str, _Region] = {}
     for name in sorted(near, key=values.position.__getitem__, reverse=True):
         block, users = values.block_of[name], values.users[name]
-        if any("@llvm.assume" in user.text for user in users):
+        if facts.has_assumes and any(assumed_by(user.parsed) for user in users):
             continue  # it states a fact, which must not simplify itself away
         joined = list(dict.fromkeys(region_of.get(user.name) for user in users))
         homes = {region.block if region else None for region in joined}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -16,15 +15,10 @@ from pathlib import Path
 from eqsel.batch.pool import usable_cores
 from eqsel.errors import InputError
 from eqsel.ir.module import Module
-from eqsel.ir.text.lexing import NAME
+from eqsel.ir.text.variations import repeat_functions
 
 _EQSEL = (sys.executable, "-m", "eqsel")
 _GROWTH = 10
-# What two functions cannot share.
-_UNIQUE = re.compile(
-    rf"^    #dbg_.*\n|,? !(?:dbg|DIAssignID) !\d+| comdat\b(?:\(\${NAME}\))?", re.M
-)
-_CONSTANT = re.compile(r"( = (?:add|sub|and|or|xor|icmp) [a-z ]*i(?:8|16|32|64) %[-\w$.]+, )(\d+)")
 
 
 @dataclass(frozen=True)
@@ -119,18 +113,3 @@ def find_opt(name: str | None) -> str:
         if found := shutil.which(candidate):
             return found
     raise InputError(f"cannot find {name or 'opt-22'}; install LLVM 22, or name its opt with --opt")
-
-
-def repeat_functions(module: Module, times: int) -> str:
-    """Add copies of each function, with other constants so that their work is not shared."""
-    copies = []
-    for index, function in enumerate(module.functions):
-        source = _UNIQUE.sub("", function.source)
-        for copy in range(1, times):
-            renamed = source.replace(f"@{function.name}(", f"@eqsel.copy{copy}.{index}(", 1)
-            copies.append(_with_other_constants(renamed, copy))
-    return module.text() + "".join(copies)
-
-
-def _with_other_constants(source: str, salt: int) -> str:
-    return _CONSTANT.sub(lambda match: f"{match[1]}{int(match[2]) ^ salt}", source)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Sequence
 
 from eqsel.ir import flags as F
 from eqsel.ir.module import Module
 from eqsel.ir.slices import without_flags
 from eqsel.ir.terms import Term
+from eqsel.ir.text.structure import with_weights_swapped
 from eqsel.ir.types import signed
-
-_WEIGHTS = re.compile(r"(i32 -?\d+), (i32 -?\d+)\}$")
 
 
 def question_of(condition: Term) -> tuple[Hashable, bool]:
@@ -37,19 +35,15 @@ def question_of(condition: Term) -> tuple[Hashable, bool]:
 def carried_hints(
     module: Module, term: Term, hinted: Sequence[tuple[Term, dict[str, str]]]
 ) -> dict[str, str]:
-    """The attachments for a new instruction, given each old select's condition and attachments."""
+    """The attachments for a new instruction, given each old select's condition and hints."""
     if term.op != "select" or not hinted:
         return {}
     conditions = without_flags([term.args[0], *(condition for condition, _ in hinted)])
     (question, polarity), *others = map(question_of, conditions)
-    for (old_question, old_polarity), (_, attachments) in zip(others, hinted, strict=True):
-        hints: dict[str, str] = {
-            key: attachments[key] for key in ("prof", "unpredictable") if key in attachments
-        }
-        if hints and old_question == question:
+    for (old_question, old_polarity), (_, hints) in zip(others, hinted, strict=True):
+        if old_question == question:
             if "prof" in hints and old_polarity != polarity:
-                hints["prof"] = module.add_metadata(
-                    _WEIGHTS.sub(r"\2, \1}", module.metadata[hints["prof"]])
-                )
+                swapped = with_weights_swapped(module.metadata[hints["prof"]])
+                return hints | {"prof": module.add_metadata(swapped)}
             return hints
     return {}

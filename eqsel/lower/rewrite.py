@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
+from eqsel.ir.instructions import Operand, Operation, Store
 from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.slices import Site, is_plain_store_of, sheds_its_cast
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.constants import render_constant
-from eqsel.ir.text.lexing import join_attachments
-from eqsel.ir.text.render import render_operation, spell_out
+from eqsel.ir.text.render import spell_out
 from eqsel.lower.hints import carried_hints
 
 Edit = tuple[Site, Sequence[Term]]  # a new term for each root of the site
@@ -25,17 +26,14 @@ def rewritten(module: Module, function: Function, edits: Sequence[Edit]) -> Func
     function = function.copy()
     blocks = {block.name: block for block in function.blocks}
     forwarded: dict[str, str] = {}
-    uncast: dict[str, tuple[str, str]] = {}
+    uncast: dict[str, Operand] = {}
     for site, roots in edits:
         writer = _Writer(module, function, blocks[site.block], site)
         for name, old, new in zip(site.roots, site.slice.roots, roots, strict=True):
             if new is not old and (operand := writer.replace(name, new)) != name:
                 forwarded[name] = operand
             if new is not old and sheds_its_cast(site.slice, new) and new.args[0] in writer.names:
-                uncast[name] = (
-                    f"{new.type} {name},",
-                    f"{new.args[0].type} {writer.names[new.args[0]]},",
-                )
+                uncast[name] = new.args[0].type, writer.names[new.args[0]]
     if uncast:
         _store_uncast(function, uncast)
     for name, operand in forwarded.items():
@@ -47,36 +45,37 @@ def rewritten(module: Module, function: Function, edits: Sequence[Edit]) -> Func
     return function
 
 
-def _store_uncast(function: Function, uncast: dict[str, tuple[str, str]]) -> None:
+def _store_uncast(function: Function, uncast: dict[str, Operand]) -> None:
     """A bitcast is defined as a store and a load, so storing its operand leaves the same bytes."""
     for block in function.blocks:
         for index, each in enumerate(block.instructions):
             for name in each.uses:
                 if name in uncast and is_plain_store_of(each, name):
-                    block.instructions[index] = each.with_text(each.text.replace(*uncast[name], 1))
+                    assert isinstance(each.parsed, Store)
+                    new = Instruction.of(
+                        "", replace(each.parsed, value=uncast[name]), each.attachments
+                    )
+                    block.instructions[index] = new.with_records(each.records)
 
 
 class _Writer:
     def __init__(self, module: Module, function: Function, block: Block, site: Site) -> None:
         self.module, self.function, self.block, self.site = module, function, block, site
         self.names: dict[Term, str] = dict(site.operands)
-        selects = {
-            each.name: each.attachments
+        selects = [
+            each
             for each in function.instructions()
             if each.opcode == "select" and (each.name in site.terms or each.name in site.members)
-        }
-        self.hinted = [
-            (site.terms[name].args[0], attachments)
-            for name, attachments in selects.items()
-            if attachments and name in site.terms
         ]
-        # A select on a condition made from an unpredictable one must not become a jump either.
-        self.unpredictable = {
-            key: node
-            for each in selects.values()
-            for key, node in each.items()
-            if key == "unpredictable"
-        }
+        self.hinted = [
+            (site.terms[each.name].args[0], hints)
+            for each in selects
+            if each.name in site.terms and (hints := each.attached("prof", "unpredictable"))
+        ]
+        # A select that is made from an unpredictable one must not become a jump either.
+        self.unpredictable: dict[str, str] = {}
+        for each in selects:
+            self.unpredictable |= each.attached("unpredictable")
 
     def replace(self, name: str, root: Term) -> str:
         """Compute `root` in the place of the instruction `name`; returns the operand for it."""
@@ -87,7 +86,7 @@ class _Writer:
         *existing, root = spell_out([*reusable.values(), root])
         for existing_name, term in zip(reusable, existing, strict=True):
             self.names.setdefault(term, existing_name)
-        location = {key: node for key, node in old.attachments.items() if key == "dbg"}
+        location = old.attached("dbg")
         new: list[Instruction] = []
         for term in self._missing(root):
             if term.op == "const":
@@ -95,13 +94,14 @@ class _Writer:
                 continue
             stem = f"{name}.{term.op.partition('.')[0]}"
             self.names[term] = name if term is root else self.function.fresh_name(stem)
-            text = render_operation(term, [self.names[arg] for arg in term.args])
+            operands = tuple((arg.type, self.names[arg]) for arg in term.args)
+            operation = Operation(term.op, term.type, operands, term.flags, term.detail)
             attachments = location | carried_hints(self.module, term, self.hinted)
             if term.op == "select":
-                attachments = attachments | self.unpredictable | attachments
-            new.append(Instruction(self.names[term], join_attachments(text, attachments)))
+                attachments = attachments | self.unpredictable
+            new.append(Instruction.of(self.names[term], operation, attachments))
         if new:
-            new[0] = Instruction(new[0].name, new[0].text, old.records)
+            new[0] = new[0].with_records(old.records)
             instructions[index : index + 1] = new
         return self.names[root]
 
@@ -135,6 +135,6 @@ def remove_unused(function: Function) -> None:
                 records += each.records
                 continue
             if records:
-                each, records = Instruction(each.name, each.text, records + each.records), ()
+                each, records = each.with_records(records + each.records), ()
             kept.append(each.renamed(removed) if each.records else each)
         block.instructions = kept

@@ -6,19 +6,18 @@ import re
 from collections.abc import Sequence
 from enum import IntEnum
 
+from eqsel.ir.choices import is_choice
 from eqsel.ir.module import Function
 from eqsel.ir.slices import Site, Slice
 from eqsel.ir.slicing import SMALL_FUNCTION, Scope
-from eqsel.ir.terms import Term, postorder
+from eqsel.ir.terms import postorder
+from eqsel.ir.text.glance import has_outsized_type, line_count
 
 # Up to this many instructions, compiling a function costs little more than starting to.
 TINY_FUNCTION = 36
 LARGE_FUNCTION = 400
 MOST_LINES = 40_000
 MOST_SLICES = 400  # distinct ones, in one function
-# LLVM's back end can take minutes over one operation on such a type.
-_OUTSIZED = (re.compile(r"i(?<=[ (]i)\d{5,}\b"), re.compile(r"<\d{4,} x "))
-_CHOOSING = re.compile(r"select|[su]m(in|ax)|m(in|ax).*|.?abs|.*\.sat|[su]cmp|copysign")
 _ARITHMETIC = re.compile(r"mul|[suf](div|rem)|f(add|sub|mul|ma|muladd)|sqrt|fp.*|.itofp")
 _FLOAT_EXTREMES = {"minnum", "maxnum", "minimum", "maximum"}
 _INSTRUCTIONS_PER_GAIN = 250
@@ -31,17 +30,10 @@ class Depth(IntEnum):
 
 
 def why_too_large(function: Function) -> str:
-    text = function.source
-    if text.count("\n") - text.count("#dbg_") > MOST_LINES:
+    if line_count(function) > MOST_LINES:
         return f"more than {MOST_LINES:,} lines"
-    is_outsized = any(pattern.search(text) for pattern in _OUTSIZED)
-    return "an outsized integer or vector type" if is_outsized else ""
-
-
-def _chooses(term: Term) -> bool:
-    if term.op in ("ashr", "lshr"):
-        return term.args[1].splat == term.type.bits - 1
-    return bool(term.args) and (term.args[0].type.is_bool or bool(_CHOOSING.fullmatch(term.op)))
+    # LLVM's back end can take minutes over one operation on such a type.
+    return "an outsized integer or vector type" if has_outsized_type(function) else ""
 
 
 def scope_of(size: int, effort: str, compiles: bool) -> Scope:
@@ -59,7 +51,7 @@ def depth_of(site: Site, size: int, blocks: int, effort: str, scope: Scope) -> D
     unrelated = all(arg.op == "input" for arg in operands) and len(set(operands)) == len(operands)
     if unrelated and not piece.facts:
         return None  # one operation on unrelated inputs has no cheaper form
-    chooses = any(map(_chooses, postorder(piece.roots)))
+    chooses = any(map(is_choice, postorder(piece.roots)))
     if effort == "high" or (size <= TINY_FUNCTION and (chooses or blocks == 1)):
         return Depth.SEARCH
     if size <= TINY_FUNCTION or (size <= SMALL_FUNCTION and chooses):

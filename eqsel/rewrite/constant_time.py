@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from eqsel.ir.choices import HIDDEN_SELECTS
 from eqsel.ir.instructions import Branch, Load, Switch
 from eqsel.ir.module import Function
 from eqsel.ir.slices import Site, without_flags
@@ -24,10 +25,6 @@ _STRAIGHT = {
     *("fneg", "fabs", "copysign", "bswap", "shufflevector", "extractvalue", "insertvalue"),
 }
 _STRAIGHT_BY_A_CONSTANT = {"shl", "lshr", "ashr", "fshl", "fshr", "extractelement", "insertelement"}
-_HIDDEN_SELECTS = {
-    *("smin", "smax", "umin", "umax", "abs", "scmp", "ucmp"),
-    *("uadd.sat", "usub.sat", "sadd.sat", "ssub.sat", "minnum", "maxnum", "minimum", "maximum"),
-}
 
 
 def gain_in_code(before: Measurement, after: Measurement) -> str:
@@ -111,7 +108,7 @@ def _risks(term: Term) -> Iterator[_Risk]:
         yield _Risk(kind, frozenset(inputs_of(args[:1])), question_of(args[0])[0])
         if not is_plain and args[1].op == args[2].op == "const":
             yield _Risk("table")
-    elif op in _HIDDEN_SELECTS:
+    elif op in HIDDEN_SELECTS and op not in _STRAIGHT:
         yield _Risk(kind, frozenset(inputs_of(args)))
     elif op not in _STRAIGHT and not (op in _STRAIGHT_BY_A_CONSTANT and args[-1].op == "const"):
         yield _Risk(op)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from eqsel.ir.flow.values import Values
-from eqsel.ir.instructions import Operation
+from eqsel.ir.flow.values import MOVABLE_METADATA, Values
+from eqsel.ir.instructions import Branch, Operation, Phi
 from eqsel.ir.meaning.concrete import fold
 from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.operators import OPERATORS
-from eqsel.ir.terms import Term, variable
-from eqsel.ir.text.constants import parse_constant, render_constant
-from eqsel.ir.text.lexing import join_attachments
+from eqsel.ir.terms import Term
+from eqsel.ir.text.constants import leaf, render_constant
 from eqsel.lower.rewrite import remove_unused
 from eqsel.rewrite.results import Rewrite
 from eqsel.rewrite.tools import Tools
@@ -31,7 +30,7 @@ def fold_into_phis(
 ) -> tuple[Function, list[Rewrite]]:
     """A copy with each such operation as a phi of its results. Each vanishing is proved."""
     rewrites: list[Rewrite] = []
-    while " = phi " in function.text() and len(rewrites) < _MOST_FOLDS:
+    while len(rewrites) < _MOST_FOLDS and any(e.opcode == "phi" for e in function.instructions()):
         values = Values(module, function)
         found = next(
             filter(None, (_find(values, name, tools) for name in values.instructions)), None
@@ -39,7 +38,7 @@ def fold_into_phis(
         if found is None:
             break
         function = function.copy()
-        before = values.instructions[found.name].with_attachments({}).text
+        before = values.instructions[found.name].spelling()
         rewrites.append(Rewrite(found.name, before, _write(values, function, found)))
     return function, rewrites
 
@@ -52,15 +51,15 @@ def _write(values: Values, function: Function, found: _Fold) -> str:
     for edge, result in found.results:
         if result is None:
             result = function.fresh_name(found.name)
-            moved = Instruction(result, old.text).renamed(found.incoming[edge])
-            blocks[edge].instructions.insert(-1, moved)
-        pairs.append(f"[ {result}, {edge} ]")
-    name, text = function.fresh_name(found.name), f"phi {operation.type} {', '.join(pairs)}"
-    location = {key: node for key, node in old.attachments.items() if key == "dbg"}
-    blocks[found.home].instructions.insert(0, Instruction(name, join_attachments(text, location)))
+            moved = Instruction.of(result, old.parsed, old.attached(*MOVABLE_METADATA))
+            blocks[edge].instructions.insert(-1, moved.renamed(found.incoming[edge]))
+        pairs.append((result, edge))
+    name = function.fresh_name(found.name)
+    phi = Instruction.of(name, Phi(operation.type, tuple(pairs)), old.attached("dbg"))
+    blocks[found.home].instructions.insert(0, phi)
     function.replace_uses({found.name: name})
     remove_unused(function)
-    return text
+    return phi.spelling()
 
 
 def _find(values: Values, name: str, tools: Tools) -> _Fold | None:
@@ -92,7 +91,7 @@ def _can_move(values: Values, name: str, home: str, edge: str, operation: Operat
     return (
         values.block_of[name] == home
         and edge in values.dominators.idom
-        and values.blocks[edge].terminator.text.startswith("br label ")
+        and values.blocks[edge].terminator.parsed == Branch((home,))
         and not values.dominators.dominates(home, edge)
         and not (OPERATORS[operation.op].traps or values.is_annotated(name))
     )
@@ -100,9 +99,7 @@ def _can_move(values: Values, name: str, home: str, edge: str, operation: Operat
 
 def _on_edge(operation: Operation, incoming: dict[str, str], tools: Tools) -> str | None:
     operands = [(type, incoming.get(text, text)) for type, text in operation.operands]
-    term = operation.term(
-        tuple(parse_constant(*each) or variable(each[1], each[0]) for each in operands)
-    )
+    term = operation.term(tuple(map(leaf, operands)))
     result: Term = fold(term, tools.big_endian)
     if term.op == "select" and result is term and (condition := term.args[0].splat) is not None:
         result = term.args[1 if condition else 2]

@@ -3,7 +3,7 @@
 from commands import IDLE, ROOT, eqsel, needs, write_files
 
 from eqsel.ir.text.reader import read_file, read_module
-from eqsel.lab.speed import repeat_functions
+from eqsel.ir.text.variations import repeat_functions
 
 
 def test_copies_make_a_valid_module():

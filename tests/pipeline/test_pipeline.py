@@ -196,3 +196,21 @@ def test_no_change_relies_on_minnum_giving_either_zero():
     outer = apply("maxnum", inner, constant(x.type, 0))
     assert Prover().refines(outer, inner, effort=8).proved
     assert not Repairer(Prover(), Slice((outer,)), 8).check((inner,)).proved
+
+
+@pytest.mark.parametrize(("metadata", "moves"), [("", True), (", !promise !{}", False)])
+def test_an_instruction_with_unknown_metadata_is_not_moved_into_a_predecessor(metadata, moves):
+    text = f"""
+define i32 @f(i1 %c, i32 %x) {{
+entry:
+  br i1 %c, label %then, label %join
+then:
+  br label %join
+join:
+  %p = phi i32 [ 7, %entry ], [ %x, %then ]
+  %r = mul i32 %p, 3{metadata}
+  ret i32 %r
+}}
+"""
+    output, _ = optimize(text)
+    assert (" mul " in output.partition("join:")[0]) == moves

@@ -16,6 +16,8 @@ from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.types import Type
 
 WIDEST, MOST_LANES = 1024, 256
+# These promise nothing. Any other kind may hold only where its instruction stands.
+MOVABLE_METADATA = {"dbg", "prof", "unpredictable"}
 _NOUNDEF_DEPTH = 6
 
 
@@ -103,10 +105,10 @@ class Values:
         return fits and (type.kind != "float" or (self._floats and "bfloat" not in type.text))
 
     def is_annotated(self, name: str) -> bool:
-        """Whether a modelled instruction promises more than its term says."""
+        """Whether a modelled instruction may promise more than its term says."""
         operation = self.operation(name)
-        extra = set(self.instructions[name].attachments) - {"dbg", "prof", "unpredictable"}
-        return bool(operation and (operation.attributes or extra & {"range", "fpmath", "noundef"}))
+        is_plain = self.instructions[name].attachments.keys() <= MOVABLE_METADATA
+        return bool(operation and (operation.attributes or not is_plain))
 
     def result_attributes(self, name: str) -> Attributes:
         """Those of a parameter, or of a call's result."""

@@ -6,7 +6,7 @@ import struct
 from functools import lru_cache
 
 from eqsel.ir.meaning import softfloat
-from eqsel.ir.terms import ConstantLane, Term, constant, constant_lanes
+from eqsel.ir.terms import ConstantLane, Term, constant, constant_lanes, variable
 from eqsel.ir.text.lexing import split_commas, split_words
 from eqsel.ir.types import Type, parse_type, signed
 
@@ -29,6 +29,11 @@ def split_typed(text: str) -> tuple[Type, str]:
     if text.startswith(" addrspace(", len(first)):
         first = text[: text.index(")") + 1]
     return parse_type(first), text[len(first) + 1 :]
+
+
+def leaf(operand: tuple[Type, str]) -> Term:
+    """An operand as a constant, or else as an input of that name."""
+    return parse_constant(*operand) or variable(operand[1], operand[0])
 
 
 @lru_cache(maxsize=1 << 14)

@@ -6,12 +6,10 @@ from collections import defaultdict
 
 from eqsel.ir import flags as F
 from eqsel.ir.flow.values import Values
-from eqsel.ir.instructions import Operand
 from eqsel.ir.module import Function, Module
 from eqsel.ir.operators import OPERATORS
-from eqsel.ir.terms import Term, compare, variable
-from eqsel.ir.text.constants import parse_constant
-from eqsel.ir.text.lexing import split_attachments, substitute_locals
+from eqsel.ir.terms import Term, compare
+from eqsel.ir.text.constants import leaf
 from eqsel.targets.model import CpuModel
 
 
@@ -35,7 +33,7 @@ class Form:
         for name, block in values.block_of.items():
             if operation := values.operation(name):
                 known = terms[block]
-                args = (known.get(each[1]) or _leaf(each) for each in operation.operands)
+                args = (known.get(each[1]) or leaf(each) for each in operation.operands)
                 known[name] = operation.term(tuple(args))
                 if any(
                     values.block_of.get(user.name) != block or not values.operation(user.name)
@@ -49,7 +47,7 @@ class Form:
         terms: dict[str, Term] = {}
         for name, instruction in self._values.instructions.items():
             if operation := instruction.operation:
-                args = tuple(terms.get(each[1]) or _leaf(each) for each in operation.operands)
+                args = tuple(terms.get(each[1]) or leaf(each) for each in operation.operands)
                 frozen = operation.op == "freeze"
                 terms[name] = args[0] if frozen else _in_standard_order(operation.term(args))
 
@@ -60,14 +58,10 @@ class Form:
             return term.detail.name if term.op == "input" else str(term.rank)
 
         return tuple(
-            substitute_locals(split_attachments(instruction.text)[0], digest)
+            instruction.spelling(digest)
             for instruction in self.function.instructions()
             if instruction.name not in terms
         )
-
-
-def _leaf(operand: Operand) -> Term:
-    return parse_constant(*operand) or variable(operand[1], operand[0])
 
 
 def _in_standard_order(term: Term) -> Term:

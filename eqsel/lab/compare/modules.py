@@ -12,6 +12,7 @@ from eqsel.egraph.rulebook import Rulebook
 from eqsel.errors import InputError
 from eqsel.ir.module import Function, Module
 from eqsel.ir.slicing import may_have_slices
+from eqsel.ir.text.variations import without_cpus
 from eqsel.lab.compare.forms import Form
 from eqsel.options import Options
 from eqsel.pipeline.driver import why_skipped
@@ -21,9 +22,6 @@ from eqsel.rewrite.tools import Tools
 from eqsel.rewrite.work import Work
 from eqsel.rules.catalog import RuleSet
 from eqsel.targets.model import CpuModel
-
-_GROUP = re.compile(r"^attributes #.*", re.M)
-_CPU_ATTRIBUTE = re.compile(r'"(?:target-cpu|target-features|tune-cpu)"="[^"]*"')
 
 
 @dataclass
@@ -76,7 +74,7 @@ def compare_module(
     text: str, name: str, models: Mapping[str, CpuModel], rules: RuleSet, options: Options
 ) -> ModuleComparison:
     """`text` is a verified module, and `models` holds each CPU under the user's name for it."""
-    module, comparison = Module(_without_cpus(text), name), ModuleComparison(name)
+    module, comparison = Module(without_cpus(text), name), ModuleComparison(name)
     works = {
         function: {
             cpu: work_for(module, function, FunctionResult(function.name, cpu), model, options)
@@ -105,11 +103,6 @@ def compare_module(
         _compile(module, [t for c in listed for t in (c.input, *c.choices.values())], model)
         _compile(combined, [c.instcombine for c in listed if c.instcombine], model)
     return comparison
-
-
-def _without_cpus(text: str) -> str:
-    """A function's own CPU would override the one that it is to be compiled for."""
-    return _GROUP.sub(lambda group: _CPU_ATTRIBUTE.sub('"any-cpu"', group[0]), text)
 
 
 def _optimize(

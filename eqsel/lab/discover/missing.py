@@ -17,10 +17,11 @@ from eqsel.backend.measure import judge, measure_terms
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.extract.greedy import Program
 from eqsel.extract.weights import Weights
+from eqsel.ir.choices import is_choice
 from eqsel.ir.slices import Slice
 from eqsel.ir.terms import Term, postorder, substitute
 from eqsel.lab.discover.rules import GeneralRule, generalize
-from eqsel.lab.discover.windows import Window, count_operations, is_choice, outline, windows
+from eqsel.lab.discover.windows import Window, count_operations, outline, windows
 from eqsel.lab.rules.trial import Specimen, WatchedTools
 from eqsel.options import Options
 from eqsel.rewrite.budget import Depth

@@ -5,15 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from eqsel.ir.choices import is_choice
 from eqsel.ir.terms import Term, postorder, variable
 from eqsel.search.simulation import is_simulated
 
-_CHOICES = frozenset(
-    [
-        *("select", "smin", "smax", "umin", "umax", "abs", "scmp", "ucmp", "fabs", "copysign"),
-        *("uadd.sat", "usub.sat", "sadd.sat", "ssub.sat", "minnum", "maxnum", "minimum", "maximum"),
-    ]
-)
 _MOST_FOR_EACH_SIZE = 24  # of the windows on one operation
 _MOST_VARIABLES = 4
 
@@ -22,11 +17,6 @@ class Window(NamedTuple):
     term: Term  # over variables numbered in order of use, so that equal windows are one term
     root: Term
     cut: dict[Term, Term]  # what each variable stands for
-
-
-def is_choice(term: Term) -> bool:
-    """A select, an operator that hides one, or arithmetic on a truth value."""
-    return term.op in _CHOICES or any(arg.type.is_bool for arg in term.args)
 
 
 def count_operations(term: Term) -> int:

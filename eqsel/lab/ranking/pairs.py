@@ -6,9 +6,10 @@ from random import Random
 
 from eqsel.backend.baseline import instcombine
 from eqsel.ir import flags as F
+from eqsel.ir.instructions import Return
 from eqsel.ir.module import Function, Module
 from eqsel.ir.terms import Term, apply, compare, constant, variable
-from eqsel.ir.text.constants import parse_constant, split_typed
+from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.render import render_function
 from eqsel.ir.types import Type, parse_type
 from eqsel.lab.ranking.families import Instance, families, random_number
@@ -98,6 +99,5 @@ def _as_term(function: Function) -> Term | None:
         if not all(args):
             return None
         values[instruction.name] = operation.term(tuple(filter(None, args)))
-    if last.opcode != "ret" or last.text.startswith("ret void"):
-        return None
-    return operand(*split_typed(last.with_attachments({}).text[4:]))
+    ending = last.parsed
+    return operand(*ending.value) if isinstance(ending, Return) and ending.value else None
