@@ -83,9 +83,12 @@ def gain_in_exposure(before: Exposure, after: Exposure, branches: int, respelled
     # What a jump used to choose may now be computed from that jump's condition.
     decided = frozenset().union(*(jump.data for jump in lost))
     slack = decided if len(found) < len(lost) else frozenset()
-    is_from_the_back_end = len(after.jumps) > branches and len(found) > respelled
-    if is_from_the_back_end or not _each_within(found, [jump.data | slack for jump in lost]):
+    if _unmatched([jump.data for jump in found], [jump.data | slack for jump in lost]):
         return "a conditional jump"
+    # A jump that the back end made must make an old jump's test, after no new operation.
+    others = _unmatched(*([jump.data | jump.steps for jump in each] for each in (found, lost)))
+    if len(after.jumps) > branches and others > respelled:
+        return "a jump on another condition"
     lookups = [sum(bool(each & _TABLES) for each in code.addresses) for code in (before, after)]
     known = {each | decided for each in before.addresses}
     if lookups[1] > lookups[0] or not all(
@@ -95,14 +98,13 @@ def gain_in_exposure(before: Exposure, after: Exposure, branches: int, respelled
     return ""
 
 
-def _each_within(jumps: list[Origin], bounds: list[frozenset[str]]) -> bool:
-    """Whether each jump can have a bound of its own that holds all its data."""
-    bounds = sorted(bounds, key=len)
-    for jump in sorted(jumps, key=lambda jump: -len(jump.data)):
-        if (bound := next((each for each in bounds if jump.data <= each), None)) is None:
-            return False
-        bounds.remove(bound)
-    return True
+def _unmatched(parts: list[frozenset[str]], wholes: list[frozenset[str]]) -> int:
+    """How many of `parts` find no superset of their own among `wholes`."""
+    left = sorted(wholes, key=len)
+    for part in sorted(parts, key=len, reverse=True):
+        if (whole := next((each for each in left if part <= each), None)) is not None:
+            left.remove(whole)
+    return len(parts) - (len(wholes) - len(left))
 
 
 def exposure_of(listing: str, architecture: str) -> Exposure:

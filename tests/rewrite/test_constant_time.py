@@ -123,6 +123,7 @@ CARRIED = ".LBB0_1:; movq (%rdi), %rax; addq {}, %rdi; decq %rcx; jne .LBB0_1; r
     [
         ("x86_64", JUMP, SPILLED, ""),
         ("x86_64", JUMP, "retq", ""),
+        ("x86_64", f"notq %rdi; notq %rdi; {JUMP}", JUMP, ""),
         ("x86_64", JUMP, JUMP.replace("%rsi", "%rcx"), "jump"),
         ("x86_64", JUMP, JUMP.replace("jb", "je"), "jump"),
         ("x86_64", JUMP, f"imulq %rsi, %rdi; {JUMP}", "jump"),
