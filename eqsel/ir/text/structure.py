@@ -21,6 +21,7 @@ _OPCODES = {"tail": "call", "musttail": "call", "notail": "call", "unreachable,"
 _FUNCTION_ATTRIBUTE = re.compile(r'"([^"]*)"(?:="([^"]*)")?|(\w+)(?:\(([^)]*)\))?')
 # Only locals: the uses of a global change when any function does.
 _USE_LIST_ORDER = re.compile(rf"^  uselistorder .* %{NAME}, \{{[\d, ]+\}}\n", re.M)
+_ESCAPE = re.compile(rb"\\([0-9A-F]{2})")
 
 Line = tuple[str, str, tuple[str, ...]]  # an instruction's name, text and debug records
 
@@ -98,6 +99,14 @@ def plain_stem(name: str) -> str:
     return re.sub(r"[^-\w$.]", "", name, flags=re.ASCII).lstrip("0123456789.")[:200] or "v"
 
 
+def unquoted(name: str) -> str:
+    """As LLVM holds it: a numbered value has no name."""
+    if name.isdigit():
+        return ""
+    raw = _ESCAPE.sub(lambda match: bytes.fromhex(match[1].decode()), name.strip('"').encode())
+    return raw.decode(errors="replace")
+
+
 def with_use_list_orders(source: str, ordered: str) -> str:
     """A definition, with the `uselistorder` directives of another copy of it."""
     return source.removesuffix("}\n") + "".join(_USE_LIST_ORDER.findall(ordered)) + "}\n"
@@ -114,6 +123,20 @@ def named_types(text: str) -> list[str]:
 
 def metadata_nodes(text: str) -> dict[str, str]:
     return dict(re.findall(r"^(!\d+) = (.*)", text, re.M))
+
+
+def node_references(node: str) -> list[str]:
+    return re.findall(r"!\d+", node)
+
+
+def node_tag(node: str) -> str:
+    """The string that a node starts with, or ""."""
+    return match[1] if (match := re.match(r'!\{!"([^"]*)"', node)) else ""
+
+
+def declared_groups(text: str) -> dict[str, str]:
+    """The attribute group of each declared function."""
+    return dict(re.findall(rf"^declare .*?(@{NAME})\(.*?(#\d+)?(?: [^#\n]*)?$", text, re.M))
 
 
 def attribute_groups(text: str) -> dict[str, str]:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from functools import cached_property
 
 from eqsel.ir.flow.loops import Loop
+from eqsel.ir.instructions import Call
 from eqsel.ir.module import Block, Function, Instruction, Module
-from eqsel.ir.text.lexing import NAME
+from eqsel.ir.text.structure import (
+    declared_groups,
+    node_references,
+    node_tag,
+    parse_group,
+    unquoted,
+)
 from eqsel.lower.cfg.flow import Flow
 
 _MEMORY_OPCODES = {"load", "store", "fence", "atomicrmw", "cmpxchg", "va_arg"}
 _CALL_OPCODES = {"call", "invoke", "callbr"}
-_ESCAPE = re.compile(rb"\\([0-9A-F]{2})")
 
 
 class LoopPrinter:
@@ -29,7 +34,7 @@ class LoopPrinter:
             # LLVM orders loops by when its depth-first walk leaves their headers.
             return sorted(loops, key=lambda loop: rank[loop.header])
 
-        lines = [f"Loop info for function '{_unquoted(function.name)}':"]
+        lines = [f"Loop info for function '{unquoted(function.name)}':"]
         pending = in_order([loop for loop in flow.loops.loops if not loop.parent])
         while pending:
             loop = pending.pop()
@@ -57,7 +62,7 @@ class LoopPrinter:
         groups = {
             group
             for option in self._operands(identity)
-            if self._module.metadata[option].startswith('!{!"llvm.loop.parallel_accesses"')
+            if node_tag(self._module.metadata[option]) == "llvm.loop.parallel_accesses"
             for group in self._operands(option)
         }
         for block in loop.blocks:
@@ -70,23 +75,21 @@ class LoopPrinter:
         return True
 
     def _operands(self, node: str) -> list[str]:
-        return re.findall(r"!\d+", self._module.metadata.get(node, ""))
+        return node_references(self._module.metadata.get(node, ""))
 
     def _touches_memory(self, instruction: Instruction) -> bool:
         if instruction.opcode not in _CALL_OPCODES:
             return instruction.opcode in _MEMORY_OPCODES
-        groups = re.findall(r"\) (#\d+)", instruction.text)
-        if callee := re.search(rf"@({NAME})\(", instruction.text):
-            if callee[1].startswith("llvm.") and callee[1] not in self._callee_groups:
-                return False  # arithmetic that a rewrite has brought in
-            groups.append(self._callee_groups.get(callee[1], ""))
-        return not any("memory(none)" in self._module.attribute_groups.get(g, "") for g in groups)
+        if not isinstance(call := instruction.parsed, Call):
+            return instruction.operation is None
+        groups = call.group, self._callee_groups.get(call.callee, "")
+        texts = (self._module.attribute_groups.get(group, "") for group in groups)
+        return all(parse_group(text).get("memory") != "none" for text in texts)
 
     @cached_property
     def _callee_groups(self) -> dict[str, str]:
-        declaration = re.compile(rf"^declare .*?@({NAME})\(.*?(#\d+)?(?: [^#\n]*)?$", re.M)
-        groups = dict(declaration.findall("".join(self._module.gaps)))
-        return groups | {f.name: f.attribute_group for f in self._module.functions}
+        defined = {f"@{each.name}": each.attribute_group for each in self._module.functions}
+        return declared_groups("".join(self._module.gaps)) | defined
 
 
 def _printed_names(function: Function) -> dict[str, str]:
@@ -95,10 +98,3 @@ def _printed_names(function: Function) -> dict[str, str]:
         names += [block.name, *(instruction.name for instruction in block.instructions)]
     numbered = [name for name in names if name[1:].isdigit()]
     return {name: f"%{number}" for number, name in enumerate(numbered)}
-
-
-def _unquoted(name: str) -> str:
-    if name.isdigit():
-        return ""
-    raw = _ESCAPE.sub(lambda match: bytes.fromhex(match[1].decode()), name.strip('"').encode())
-    return raw.decode(errors="replace")
