@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from eqsel.backend.syntax import read_steps
@@ -34,7 +35,7 @@ _RESULTS = {
 }
 _MEMORY_OPERAND = re.compile(r"\[.*|.*\((?:[%,].*|[ast]\d+|[sgt]p)\)(?:\{.*)?")
 _WRITES_MEMORY = re.compile(r"(?!v?u?comis|v?p?test|cmp|bt[wlq]|i?div|i?mul|push|call|j)")
-_NUMBER = re.compile(r"(?<![\w.])-?(?:0x[\da-f]+|\d+)\b")
+_NUMBER = re.compile(r"(?<![\w.])-?(?:0x[\da-f]+|[1-9]\d*|0)\b")
 _MOVE = re.compile(r"v?f?(mov|mv)|li$|f?l[bhwd]u?$|f?s[bhwd]$|(ld|st)[upr]")
 # A condition, its opposite and its mirror image are one test.
 _TESTS = {
@@ -56,7 +57,7 @@ class Origin(NamedTuple):
         return Origin(self.data | other.data, self.steps | other.steps)
 
 
-_NOTHING = Origin()
+_NOTHING, _MEMORY = Origin(), Origin(frozenset(["memory"]))
 _State = dict[object, Origin]  # by register or stack slot
 
 
@@ -126,7 +127,7 @@ def exposure_of(listing: str, architecture: str) -> Exposure:
         [jump for part in parts for jump in part.jumps],
         [address for part in parts for address in part.addresses],
         {callee for part in parts for callee in part.callees},
-        sum(part.divides for part in parts),
+        sum(bool(DIVIDE.match(step.text)) for block in blocks for step in block),
     )
 
 
@@ -175,55 +176,74 @@ def _merged(state: _State, places: Iterable[object]) -> Origin:
     return origin
 
 
-def _run(step: Step, state: _State, exposure: Exposure, architecture: str) -> None:
+class _Flow(NamedTuple):
+    """How data moves through one instruction."""
+
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    own: Origin  # what it adds to the value
+    address: tuple[str, ...] = ()
+    offsets: tuple[int, ...] = ()  # one for each register that it loads or stores
+    loads: bool = False
+    stores: bool = False
+
+
+@lru_cache(maxsize=1 << 15)
+def _flow_of(step: Step, architecture: str) -> _Flow:
     mnemonic, operands = split_instruction(step.text)
-    exposure.divides += bool(DIVIDE.match(step.text))
-    if CONDITIONAL_JUMP.match(step.text):
-        test = next((name for name, form in _TESTS.items() if form.match(mnemonic)), mnemonic)
-        steps = frozenset([test, *_NUMBER.findall(" ".join(operands[:-1]))])
-        exposure.jumps.append(_merged(state, step.reads).merge(Origin(steps=steps)))
-    if step.role in ("call", "branch"):
-        if operands and "BB" not in operands[-1]:
-            callee = "" if step.reads or step.address else operands[-1]
-            exposure.callees.add(callee)
-            result = Origin(frozenset([f"the result of {callee}"]))
-            state.update(
-                dict.fromkeys(_RESULTS[architecture] if step.role == "call" else (), result)
-            )
-        return
-    memory = (
-        None if mnemonic[:3] == "lea" else next(filter(_MEMORY_OPERAND.fullmatch, operands), None)
-    )
     reads, address = step.reads, step.address
-    if memory and architecture == "riscv64":
-        reads, address = (reads[:-1], reads[-1:]) if not step.writes else ((), reads)
-    elif mnemonic[:3] == "sbb" and operands[0] == operands[1]:
-        reads = reads[2:]  # a mask from the carry flag alone
-    numbers = _NUMBER.findall(" ".join(each for each in operands if each is not memory))
-    steps = frozenset(numbers if _MOVE.match(mnemonic) else [mnemonic, *numbers])
+    writes = tuple(name for name in step.writes if name[-1] != "!" and name not in ("sp", "vtype"))
+    if step.role == "branch":
+        test = next((name for name, form in _TESTS.items() if form.match(mnemonic)), mnemonic)
+        numbers = _NUMBER.findall(" ".join(operands[:-1]))
+        return _Flow(reads, (), Origin(steps=frozenset([test, *numbers])))
+    memory = mnemonic[:3] != "lea" and next(filter(_MEMORY_OPERAND.fullmatch, operands), "")
+    moves = bool(_MOVE.match(mnemonic))
+    numbers = _NUMBER.findall(" ".join(each for each in operands if each != memory))
     pool = frozenset([_POOL] if "CPI" in step.text else [])
-    value = _merged(state, reads).merge(Origin(frozenset() if memory else pool, steps))
-    writes = [name for name in step.writes if name[-1] != "!"]
-    if memory:
-        place = _merged(state, address).data | pool
-        data, offset = place - _TABLES, next(iter(_NUMBER.findall(memory)), "0")
-        is_store = not writes
-        if architecture == "x86_64":
-            is_store = memory is operands[-1] and bool(_WRITES_MEMORY.match(mnemonic))
+    own = Origin(pool, frozenset(numbers if moves else [mnemonic, *numbers]))
+    if not memory:
+        is_mask = mnemonic[:3] == "sbb" and operands[0] == operands[1]  # of the carry flag alone
+        return _Flow(reads[2:] if is_mask else reads, writes, own)
+    stores = not writes
+    if architecture == "x86_64":
+        stores = memory == operands[-1] and bool(_WRITES_MEMORY.match(mnemonic))
+    elif architecture == "riscv64":
+        reads, address = (reads[:1], reads[1:]) if stores else ((), reads)
+    offsets = [int(next(iter(_NUMBER.findall(memory)), "0"), 0)]
+    if mnemonic in ("ldp", "stp"):
+        offsets.append(offsets[0] + {"w": 4, "s": 4, "q": 16}.get(operands[0][0], 8))
+    return _Flow(reads, writes, own, address, tuple(offsets), not (stores and moves), stores)
+
+
+def _run(step: Step, state: _State, exposure: Exposure, architecture: str) -> None:
+    if step.role in ("call", "branch") and "BB" not in (target := step.text.split()[-1]):
+        callee = "" if step.reads or step.address else target
+        exposure.callees.add(callee)
+        if step.role == "call":
+            result = Origin(frozenset([f"the result of {callee}"]))
+            state.update(dict.fromkeys(_RESULTS[architecture], result))
+            return
+    flow = _flow_of(step, architecture)
+    value = _merged(state, flow.reads)
+    if not flow.offsets:
+        value = value.merge(flow.own)
+        if step.role == "branch" and CONDITIONAL_JUMP.match(step.text):
+            exposure.jumps.append(value)
+    else:
+        value = value.merge(Origin(steps=flow.own.steps))
+        place = _merged(state, flow.address).data | flow.own.data
+        slots = [(flow.address, offset) for offset in flow.offsets]
+        if place == {_STACK} and len(slots) > 1:
+            for slot, name in zip(slots, flow.reads if flow.stores else flow.writes, strict=False):
+                to, source = (slot, name) if flow.stores else (name, slot)
+                state[to] = state.get(source, _MEMORY)
+            return
         if place == {_STACK}:
-            # A pair of registers takes two slots.
-            size = {"w": 4, "s": 4, "q": 16}.get(operands[0][0], 8)
-            slots = [(address, int(offset, 0) + index * size) for index in range(2)]
-            if mnemonic in ("ldp", "stp"):
-                for slot, name in zip(slots, reads if is_store else writes, strict=False):
-                    to, source = (slot, name) if is_store else (name, slot)
-                    state[to] = state.get(source, Origin(frozenset(["memory"])))
-                return
-            if not (is_store and _MOVE.match(mnemonic)):
-                value = value.merge(state.get(slots[0], Origin(frozenset(["memory"]))))
-            if is_store:
-                state[slots[0]] = value
+            value = value.merge(state.get(slots[0], _MEMORY)) if flow.loads else value
+            state.update(dict.fromkeys(slots if flow.stores else (), value))
         elif place != {_POOL}:
-            exposure.addresses += [place] if data else []
-            value = value.merge(Origin(data | {"memory"}, frozenset([f"at {offset}"])))
-    state.update((name, value) for name in writes if name not in ("sp", "vtype"))
+            exposure.addresses += [place] if (data := place - _TABLES) else []
+            value = value.merge(Origin(data | _MEMORY.data, frozenset([f"at {flow.offsets[0]}"])))
+    for name in flow.writes:
+        state[name] = value
