@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from eqsel.ir.flow.loops import Loop
+from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Call
 from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.text.structure import (
@@ -14,7 +15,6 @@ from eqsel.ir.text.structure import (
     parse_group,
     unquoted,
 )
-from eqsel.lower.cfg.flow import Flow
 
 _MEMORY_OPCODES = {"load", "store", "fence", "atomicrmw", "cmpxchg", "va_arg"}
 _CALL_OPCODES = {"call", "invoke", "callbr"}
@@ -24,7 +24,7 @@ class LoopPrinter:
     def __init__(self, module: Module) -> None:
         self._module = module
 
-    def describe(self, function: Function, flow: Flow) -> str:
+    def describe(self, function: Function, flow: Values) -> str:
         """Blocks are named as they will be once the function is printed and numbered afresh."""
         labels = _printed_names(function)
         blocks = {block.name: block for block in function.blocks}
