@@ -16,6 +16,7 @@ from eqsel.rewrite.lookalikes import without_mirror_images
 from eqsel.rewrite.repair import Repairer
 from eqsel.rules.ledger import Entry
 from eqsel.verify.prover import Prover
+from tests.support.commands import improvable
 
 TRIPLE = 'target triple = "x86_64-unknown-linux-gnu"\n'
 
@@ -72,8 +73,7 @@ def test_the_back_end_can_veto_what_the_model_prefers(monkeypatch):
 
 def test_a_large_function_is_compiled_whole_before_its_change_is_kept(monkeypatch):
     padding = "".join(f"  store volatile i64 {n}, ptr null\n" for n in range(200))
-    shared_divide = shared_multiply("f").replace("mul", "udiv")
-    text = TRIPLE + shared_divide.replace("  ret", padding + "  ret")
+    text = TRIPLE + improvable().replace("  ret", padding + "  ret")
     (function,) = optimize(text)[1].functions
     assert 200 < function.machine_after < function.machine_before
     honest = bench.verdict_on
