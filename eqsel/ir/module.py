@@ -13,6 +13,8 @@ from functools import cached_property
 
 from eqsel.ir.instructions import Operation, Parsed, Phi
 from eqsel.ir.text import structure
+from eqsel.ir.text.declarations import named_types
+from eqsel.ir.text.headers import parse_group
 from eqsel.ir.text.lexing import join_attachments, local_names, split_attachments, substitute_locals
 from eqsel.ir.text.parse import parse_instruction
 from eqsel.ir.text.printing import print_instruction
@@ -220,7 +222,7 @@ class Module:
     @cached_property
     def type_names(self) -> frozenset[str]:
         """Named types, which are spelled like locals."""
-        return frozenset(structure.named_types(self.gaps[0]))
+        return frozenset(named_types(self.gaps[0]))
 
     @cached_property
     def metadata(self) -> dict[str, str]:
@@ -235,8 +237,8 @@ class Module:
         """A function's attributes: {"optsize": "", "target-cpu": "znver3", ...}."""
         group = function.attribute_group
         if group not in self._attribute_cache:
-            text = self.attribute_groups.get(group, "")
-            self._attribute_cache[group] = structure.parse_group(text)
+            found = parse_group(self.attribute_groups.get(group, ""))
+            self._attribute_cache[group] = {name.strip('"'): value for name, value in found}
         return self._attribute_cache[group]
 
     def add_metadata(self, text: str) -> str:

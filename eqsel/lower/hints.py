@@ -8,7 +8,7 @@ from eqsel.ir import flags as F
 from eqsel.ir.module import Module
 from eqsel.ir.slices import without_flags
 from eqsel.ir.terms import Term
-from eqsel.ir.text.structure import with_weights_swapped
+from eqsel.ir.text.weights import swapped_weights
 from eqsel.ir.types import signed
 
 
@@ -43,7 +43,6 @@ def carried_hints(
     for (old_question, old_polarity), (_, hints) in zip(others, hinted, strict=True):
         if old_question == question:
             if "prof" in hints and old_polarity != polarity:
-                swapped = with_weights_swapped(module.metadata[hints["prof"]])
-                return hints | {"prof": module.add_metadata(swapped)}
+                return hints | {"prof": swapped_weights(module, hints["prof"])}
             return hints
     return {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from eqsel.ir.module import Instruction
-from eqsel.ir.text.lexing import split_attachments, substitute_locals
+from eqsel.ir.text.lexing import split_attachments
 
 # These keep a back end from flattening a branch, and do nothing else.
 _HOLDS = ('fence syncscope("singlethread") acquire', 'call void asm sideeffect "", ""()')
@@ -17,7 +17,7 @@ def is_hold(instruction: Instruction) -> bool:
 
 def template(instruction: Instruction) -> str:
     """All of it but its metadata and the names in `uses`."""
-    return substitute_locals(split_attachments(instruction.text)[0], lambda _: "%")
+    return instruction.spelling(lambda _: "%")
 
 
 def call_group(instruction: Instruction) -> str:

@@ -18,7 +18,6 @@ _BODY_PART = re.compile(
     rf"((?:\n    #dbg_.*)*)\n(?:  (?:(%{NAME}) = )?(.*(?:\n  (?!  #dbg_)[ \]].*)*)|({NAME}):)"
 )
 _OPCODES = {"tail": "call", "musttail": "call", "notail": "call", "unreachable,": "unreachable"}
-_FUNCTION_ATTRIBUTE = re.compile(r'"([^"]*)"(?:="([^"]*)")?|(\w+)(?:\(([^)]*)\))?')
 # Only locals: the uses of a global change when any function does.
 _USE_LIST_ORDER = re.compile(rf"^  uselistorder .* %{NAME}, \{{[\d, ]+\}}\n", re.M)
 _ESCAPE = re.compile(rb"\\([0-9A-F]{2})")
@@ -117,10 +116,6 @@ def target_setting(text: str, key: str) -> str:
     return match[1] if match else ""
 
 
-def named_types(text: str) -> list[str]:
-    return re.findall(rf"^(%{NAME}) = type ", text, re.M)
-
-
 def metadata_nodes(text: str) -> dict[str, str]:
     return dict(re.findall(r"^(!\d+) = (.*)", text, re.M))
 
@@ -141,12 +136,3 @@ def declared_groups(text: str) -> dict[str, str]:
 
 def attribute_groups(text: str) -> dict[str, str]:
     return dict(re.findall(r"^attributes (#\d+) = \{ (.*) \}", text, re.M))
-
-
-def parse_group(text: str) -> dict[str, str]:
-    return {a or c: b or d for a, b, c, d in _FUNCTION_ATTRIBUTE.findall(text)}
-
-
-def with_weights_swapped(node: str) -> str:
-    """The `branch_weights` of a select whose arms have changed places."""
-    return re.sub(r"(i32 -?\d+), (i32 -?\d+)\}$", r"\2, \1}", node)

@@ -21,6 +21,12 @@ def weights_node(module: Module, shares: Sequence[float]) -> str:
     return module.add_metadata(f'!{{!"branch_weights"{weights}}}')
 
 
+def swapped_weights(module: Module, node: str) -> str:
+    """For a select whose arms have changed places."""
+    text = re.sub(r"(i32 -?\d+), (i32 -?\d+)\}$", r"\2, \1}", module.metadata[node])
+    return module.add_metadata(text)
+
+
 def empty_node(module: Module) -> str:
     return module.add_metadata("!{}")
 

@@ -8,11 +8,11 @@ from eqsel.ir.flow.loops import Loop
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Call
 from eqsel.ir.module import Block, Function, Instruction, Module
+from eqsel.ir.text.headers import parse_group
 from eqsel.ir.text.structure import (
     declared_groups,
     node_references,
     node_tag,
-    parse_group,
     unquoted,
 )
 
@@ -84,7 +84,7 @@ class LoopPrinter:
             return instruction.operation is None
         groups = call.group, self._callee_groups.get(call.callee, "")
         texts = (self._module.attribute_groups.get(group, "") for group in groups)
-        return all(parse_group(text).get("memory") != "none" for text in texts)
+        return all(("memory", "none") not in parse_group(text) for text in texts)
 
     @cached_property
     def _callee_groups(self) -> dict[str, str]:
