@@ -90,9 +90,6 @@ class Instruction:
     def with_attachments(self, attachments: dict[str, str]) -> Instruction:
         return self.with_text(join_attachments(split_attachments(self.text)[0], attachments))
 
-    def with_records(self, records: tuple[str, ...]) -> Instruction:
-        return Instruction(self.name, self.text, records)
-
     def renamed(self, names: Mapping[str, str]) -> Instruction:
         """With each local in `names` replaced where it is used, debug records included."""
         in_text = any(use in names for use in self.uses)
