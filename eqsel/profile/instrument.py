@@ -13,7 +13,7 @@ from eqsel.profile.lines import check_value, subject
 from eqsel.profile.predictor import OUTCOME_WORDS, SITE_WORDS, predictor
 from eqsel.profile.probes import find_probes
 from eqsel.profile.runtime import LIBC, START, WRITE, Record, runtime
-from eqsel.profile.watching import Site, watch
+from eqsel.profile.watching import Watched, watch
 
 _OUTERMOST = 101  # first to start and last to end; lower priorities are the C library's
 # A program may depend on every one of its functions having these, or ones that start so.
@@ -73,7 +73,7 @@ def _watched(module: Module, function: Function, records: list[Record]) -> Funct
         records.append(
             Record(probe.kind, about, range(first, first + probe.outcomes * OUTCOME_WORDS))
         )
-        sites.append(Site(probe, word, check_value(f"{name} {tuple(probe.place)}") >> 1))
+        sites.append(Watched(probe, word, check_value(f"{name} {tuple(probe.place)}") >> 1))
     return watch(function, entries, sites)
 
 

@@ -17,15 +17,15 @@ from eqsel.profile.runtime import COUNTERS
 _SELDOM = '!prof !{!"branch_weights", i32 1, i32 2000}'
 
 
-class Site(NamedTuple):
+class Watched(NamedTuple):
     probe: Probe
     word: int  # where its state starts among the module's counters
     salt: int  # 31 bits that stand for its address, and are the same in every run
 
 
-def watch(function: Function, entries: int, sites: Sequence[Site]) -> Function:
+def watch(function: Function, entries: int, sites: Sequence[Watched]) -> Function:
     """A copy of `function` that counts its calls in the word `entries`, and tells on each site."""
-    at: dict[int, list[Site]] = defaultdict(list)
+    at: dict[int, list[Watched]] = defaultdict(list)
     for site in sites:
         at[site.probe.place.instruction].append(site)
     writer, indices = _Writer(function.copy()), count()
@@ -89,7 +89,7 @@ class _Writer:
         self._do(f"store volatile i64 {new}, ptr {address}")
         return new
 
-    def count_choice(self, site: Site) -> None:
+    def count_choice(self, site: Watched) -> None:
         """A condition may be poison where its choice goes unused, so it is frozen."""
         done = self._name()
         if site.probe.only_if:
@@ -108,7 +108,7 @@ class _Writer:
         )
         self._count(site, counter, outcome, done)
 
-    def count_edges(self, site: Site) -> list[str]:
+    def count_edges(self, site: Watched) -> list[str]:
         """Lead each edge of the last block through a counter, and name where it comes out."""
         last = self.blocks[-1].instructions
         jump = last[-1].parsed
@@ -127,7 +127,7 @@ class _Writer:
             self._do(f"br label {target}")
         return ends
 
-    def _count(self, site: Site, counter: str, outcome: str, done: str) -> None:
+    def _count(self, site: Watched, counter: str, outcome: str, done: str) -> None:
         """Only jumps keep the time between bursts, which spares each select a test."""
         total = self.increment(counter)
         bits = self._compute(f"load volatile i64, ptr {GATE}")
