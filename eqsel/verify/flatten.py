@@ -32,7 +32,7 @@ from eqsel.verify.attributes import (
     plain_assumption,
     promised,
 )
-from eqsel.verify.programs import DEFINED, FORBID, MATCH, Program, makes_choices
+from eqsel.verify.programs import DEFINED, FORBID, MATCH, Side, makes_choices
 from eqsel.verify.verdict import Undecided
 
 _NOUNDEF = Attribute("noundef")
@@ -74,7 +74,7 @@ def modelled_type(text: str) -> Type:
     return type
 
 
-def flatten(module: Module, function: Function, inputs: Sequence[Term], side: str) -> Program:
+def flatten(module: Module, function: Function, inputs: Sequence[Term], side: str) -> Side:
     """`side` keeps this function's freezes apart from the other's. A void result is false."""
     return _Flattener(module, function, side).run(inputs)
 
@@ -106,7 +106,7 @@ class _Flattener:
         self.returned: Term | None = None  # the argument marked `returned`
         self.reached = TRUE  # of the current block
 
-    def run(self, inputs: Sequence[Term]) -> Program:
+    def run(self, inputs: Sequence[Term]) -> Side:
         for parameter, term in zip(self.function.parameters, inputs, strict=True):
             known = ("returned", "noundef") if term.detail.noundef else ("returned",)
             value = self._promise(term, [a for a in parameter.attributes if a.name not in known])
@@ -119,7 +119,7 @@ class _Flattener:
         text = self.signature.result
         nothing = FALSE if text == "void" else constant(modelled_type(text), "poison")
         result = _merge(self.returns) if self.returns else nothing
-        program = Program(result, tuple(dict.fromkeys(self.effects)))
+        program = Side(result, tuple(dict.fromkeys(self.effects)))
         group = group_of(self.module, self.function.attribute_group)
         has_floats = any(term.type.kind == "float" for term in program.terms)
         check_function_attributes(group, has_floats, also=["noreturn"])

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from eqsel.ir.operators import OPERATORS, can_trap
 from eqsel.ir.terms import Term, constant_lanes, variable
-from eqsel.verify.programs import Claim, Program, makes_choices
+from eqsel.verify.programs import Claim, Side, makes_choices
 
 
 def lane_input(term: Term) -> Term:
@@ -57,7 +57,7 @@ def _project(claim: Claim, lane: int) -> Claim | None:
     if len({new[term] for term in choosers}) < len(choosers):
         return None
     source, target = (
-        Program(new[program.result], tuple(new[effect] for effect in program.effects))
+        Side(new[program.result], tuple(new[effect] for effect in program.effects))
         for program in (claim.source, claim.target)
     )
     return Claim(

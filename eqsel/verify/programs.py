@@ -30,7 +30,7 @@ def subject(type: Type) -> Term:
 
 
 @dataclass(frozen=True)
-class Program:
+class Side:
     result: Term
     effects: tuple[Term, ...] = ()  # these run too, and may be undefined behaviour
 
@@ -43,8 +43,8 @@ class Program:
 class Claim:
     """That `target` refines `source`. `Prover.refines` describes the other fields."""
 
-    source: Program
-    target: Program
+    source: Side
+    target: Side
     facts: tuple[Term, ...] = ()
     executed: tuple[Term, ...] = ()
     poison_implies: tuple[tuple[Term, Term], ...] = ()

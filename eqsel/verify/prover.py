@@ -8,7 +8,7 @@ from dataclasses import replace
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import Term, constant, postorder, substitute
 from eqsel.verify.lanes import lane_input, single_lanes
-from eqsel.verify.programs import Claim, Program, undef_sensitive_inputs, unfolded_size
+from eqsel.verify.programs import Claim, Side, undef_sensitive_inputs, unfolded_size
 from eqsel.verify.refinement import decide
 from eqsel.verify.sharing import generalize
 from eqsel.verify.smt.solver import Smt
@@ -58,9 +58,7 @@ class Prover:
         if source is target:
             return PROVED
         trapping = tuple(filter(can_trap, postorder(executed)))
-        claim = Claim(
-            Program(source), Program(target), tuple(facts), trapping, tuple(poison_implies)
-        )
+        claim = Claim(Side(source), Side(target), tuple(facts), trapping, tuple(poison_implies))
         if self._only_adds_freezes(claim):
             return PROVED
         if general := generalize(claim):
@@ -94,7 +92,7 @@ class Prover:
         if any(term.op == "freeze" for term in (*claim.source.terms, *claim.context)):
             return False
         (thawed,) = substitute([claim.target.result], {term: term.args[0] for term in freezes})
-        is_known = replace(claim, target=Program(thawed)) in self._hold_for_poison
+        is_known = replace(claim, target=Side(thawed)) in self._hold_for_poison
         return is_known and not undef_sensitive_inputs(claim)
 
     def _prove(

@@ -11,7 +11,7 @@ from eqsel.ir.meaning.lanes import Value
 from eqsel.ir.terms import ConstantLane, Term, constant_lanes, inputs_of, postorder
 from eqsel.verify.execution import Execution
 from eqsel.verify.inputs import Inputs
-from eqsel.verify.programs import Claim, Program, varying_terms
+from eqsel.verify.programs import Claim, Side, varying_terms
 from eqsel.verify.smt.choices import Guess, by_cases, defeat, imitate
 from eqsel.verify.smt.formulas import Formulas
 from eqsel.verify.smt.nodes import Model, Node, reachable, run
@@ -71,7 +71,7 @@ class _Comparison:
         self.assumed = self.formulas.all(self._assumptions())
         self.source_results, self.source_undefined = self._observe(self.source, claim.source)
 
-    def _observe(self, side: Execution, program: Program) -> tuple[list[Value], Node]:
+    def _observe(self, side: Execution, program: Side) -> tuple[list[Value], Node]:
         side.run(program.terms)
         for effect in program.effects:
             side.value(effect)

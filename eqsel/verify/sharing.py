@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from eqsel.ir.operators import can_make_poison, can_trap
 from eqsel.ir.terms import Term, inputs_of, substitute, variable
-from eqsel.verify.programs import Claim, Program, varying_terms
+from eqsel.verify.programs import Claim, Side, varying_terms
 
 # What these say of their operands is usually the point of a rewrite.
 _TELLING = ("icmp", "fcmp", "zext", "sext")
@@ -49,8 +49,8 @@ def generalize(claim: Claim) -> General | None:
     varying = varying_terms(claim.terms, flawed.intersection(claim.inputs))
     source, target = substitute([claim.source.result, claim.target.result], new)
     general = Claim(
-        Program(source),
-        Program(target),
+        Side(source),
+        Side(target),
         tuple(substitute(claim.facts, new)),
         tuple(filter(can_trap, substitute(claim.executed, new))),
         tuple((a, b) for a, b in (substitute(pair, new) for pair in claim.poison_implies)),
