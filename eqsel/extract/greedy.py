@@ -22,7 +22,7 @@ _FIRST = -(1 << 64)  # below any rank
 _TRIED_FOR_EACH_ROOT = 4
 
 
-class Choice(NamedTuple):
+class Cheapest(NamedTuple):
     cost: float
     term: Term
     operations: frozenset[Term]  # those that are paid for
@@ -40,25 +40,25 @@ class Greedy:
         given: Iterable[Term] = (),
     ) -> None:
         self.snapshot, self.weights, self.big_endian = snapshot, weights, big_endian
-        self.best: dict[int, Choice] = {}
+        self.best: dict[int, Cheapest] = {}
         self._options: dict[int, list[Term]] = {}
         self._settle(limit, {*weights.free, *given})
 
     def _settle(self, limit: float, free: set[Term]) -> None:
         best, serial = self.best, itertools.count()
-        queue: list[tuple[float, int, int, int, Choice | None, Any]] = []
+        queue: list[tuple[float, int, int, int, Cheapest | None, Any]] = []
 
-        def offer(class_id: int, choice: Choice) -> None:
+        def offer(class_id: int, choice: Cheapest) -> None:
             term = choice.term
             priority = choice.cost if term.args else -2 if term.op == "const" else -1
             heappush(queue, (priority, term.rank, next(serial), class_id, choice, None))
 
         for class_id, found in self.snapshot.classes.items():
             for leaf in found.leaves:
-                offer(class_id, Choice(0, leaf, _NOTHING))
+                offer(class_id, Cheapest(0, leaf, _NOTHING))
         for term, class_id in self.snapshot.class_of.items():
             if term in free and term.args:
-                offer(class_id, Choice(0, term, _NOTHING))
+                offer(class_id, Cheapest(0, term, _NOTHING))
         users, is_settled = self.snapshot.users, best.__contains__
         while queue:
             _, _, _, class_id, choice, unpriced = heappop(queue)
@@ -94,16 +94,16 @@ class Greedy:
                 operations |= own
         return cost, operations
 
-    def _priced(self, node: ENode, cost: float, operations: frozenset[Term]) -> Choice:
+    def _priced(self, node: ENode, cost: float, operations: frozenset[Term]) -> Cheapest:
         best, weights = self.best, self.weights
         op, type, classes, flags, detail = node
         term = Term(op, type, tuple([best[arg].term for arg in classes]), flags, detail)
         if term.args[0].op == "const" and not (term := fold(term, self.big_endian)).args:
-            return Choice(0, term, _NOTHING)
+            return Cheapest(0, term, _NOTHING)
         term = weights.spelled(term)
-        return Choice(round(cost + weights.of(term), 7), term, operations | {term})
+        return Cheapest(round(cost + weights.of(term), 7), term, operations | {term})
 
-    def build(self, node: ENode) -> Choice | None:
+    def build(self, node: ENode) -> Cheapest | None:
         """`node` on the best operands, if they are all settled."""
         is_ready = all(map(self.best.__contains__, node.args))
         return self._priced(node, *self._operands(node)) if is_ready else None

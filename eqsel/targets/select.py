@@ -13,7 +13,7 @@ from eqsel.targets.files import MODELS, read_toml, shipped_model, shipped_names
 from eqsel.targets.model import CANONICAL, CpuModel, architecture_of
 from eqsel.targets.user_files import is_file_name, is_readable, load_file
 
-Choice = tuple[CpuModel, str]  # a model, and a note for the user or ""
+ChosenModel = tuple[CpuModel, str]  # a model, and a note for the user or ""
 
 INDEX = MODELS.with_name("cpus.toml")
 # For each architecture, LLVM's default CPU, and the models for no CPU in particular.
@@ -38,7 +38,7 @@ def load_model(name_or_file: str) -> CpuModel:
     return _named(name_or_file, "")[0]
 
 
-def model_for(cpu: str | None, triple: str, attributes: Mapping[str, str]) -> Choice:
+def model_for(cpu: str | None, triple: str, attributes: Mapping[str, str]) -> ChosenModel:
     """`cpu` decides if it is given; then the function's attributes; then the module's triple."""
     if cpu:
         return _named(cpu, architecture_of(triple))
@@ -65,7 +65,7 @@ def _nearest(cpu: str, architecture: str) -> str:
     return known_cpus().get(architecture, {}).get(cpu, "")
 
 
-def _named(name: str, architecture: str) -> Choice:
+def _named(name: str, architecture: str) -> ChosenModel:
     if name == "canonical":
         return CANONICAL, ""
     if name in shipped_names():
@@ -107,7 +107,7 @@ def _stamp(path: Path) -> bytes | None:
 
 
 @cache
-def _for_function(architecture: str, cpu: str, features: str, tune: str) -> Choice:
+def _for_function(architecture: str, cpu: str, features: str, tune: str) -> ChosenModel:
     if architecture not in _DEFAULT_CPUS:
         note = f"no model for the architecture {architecture}; using canonical"
         return CANONICAL, note if architecture else ""

@@ -27,7 +27,7 @@ _MOST_REPEATED_STEPS = 2_000
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class FreeValue:
     variable: Node
     term: Term  # the operation that makes it, or the input or constant that is undef
     position: Any  # which of that term's choices
@@ -47,7 +47,7 @@ class Execution(Symbolic):
         super().__init__(formulas, big_endian)
         self.varying, self.inputs = varying, inputs
         self.values: dict[Term, Value] = {}
-        self.choices: list[Choice] = []
+        self.choices: list[FreeValue] = []
         self.undefined: list[Node] = []  # each a cause of undefined behaviour
         self.conditions: list[Node] = []  # those that selects test
         self.trapped: dict[Term, Node] = {}  # whether each divide did, when it last ran
@@ -62,7 +62,7 @@ class Execution(Symbolic):
     def new_choice(self, term: Term, position: Any, bits: int) -> Node:
         node = self.formulas.variable(bits)
         settled = self._settling > 0 or term.op == "freeze"
-        self.choices.append(Choice(node, term, position, settled))
+        self.choices.append(FreeValue(node, term, position, settled))
         return node
 
     def choose(self, bits: int) -> Node:

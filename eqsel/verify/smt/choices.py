@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from eqsel.verify.execution import Choice
+from eqsel.verify.execution import FreeValue
 from eqsel.verify.smt.nodes import Model, Node, reachable, run
 from eqsel.verify.smt.satisfy import satisfy
 from eqsel.verify.smt.solver import Smt
@@ -22,10 +22,10 @@ _ROUNDS_BEFORE_QUANTIFIER = 8
 _UNITS_PER_NODE = 100
 
 
-def imitate(source: Sequence[Choice], target: Sequence[Choice]) -> Guess:
+def imitate(source: Sequence[FreeValue], target: Sequence[FreeValue]) -> Guess:
     """Let each choice follow the most similar one of the target's, in order, or else be zero."""
 
-    def keys(choice: Choice) -> list[tuple[object, ...]]:
+    def keys(choice: FreeValue) -> list[tuple[object, ...]]:
         term, place = choice.term, (choice.position, choice.variable.bits)
         if term.op == "input":
             return [(term, place)]
