@@ -16,6 +16,7 @@ from eqsel.rewrite.lookalikes import without_mirror_images
 from eqsel.rewrite.repair import Repairer
 from eqsel.rules.ledger import Entry
 from eqsel.verify.prover import Prover
+from tests.support.commands import improvable
 
 TRIPLE = 'target triple = "x86_64-unknown-linux-gnu"\n'
 
@@ -72,8 +73,7 @@ def test_the_back_end_can_veto_what_the_model_prefers(monkeypatch):
 
 def test_a_large_function_is_compiled_whole_before_its_change_is_kept(monkeypatch):
     padding = "".join(f"  store volatile i64 {n}, ptr null\n" for n in range(200))
-    shared_divide = shared_multiply("f").replace("mul", "udiv")
-    text = TRIPLE + shared_divide.replace("  ret", padding + "  ret")
+    text = TRIPLE + improvable().replace("  ret", padding + "  ret")
     (function,) = optimize(text)[1].functions
     assert 200 < function.machine_after < function.machine_before
     honest = bench.verdict_on
@@ -196,3 +196,21 @@ def test_no_change_relies_on_minnum_giving_either_zero():
     outer = apply("maxnum", inner, constant(x.type, 0))
     assert Prover().refines(outer, inner, effort=8).proved
     assert not Repairer(Prover(), Slice((outer,)), 8).check((inner,)).proved
+
+
+@pytest.mark.parametrize(("metadata", "moves"), [("", True), (", !promise !{}", False)])
+def test_an_instruction_with_unknown_metadata_is_not_moved_into_a_predecessor(metadata, moves):
+    text = f"""
+define i32 @f(i1 %c, i32 %x) {{
+entry:
+  br i1 %c, label %then, label %join
+then:
+  br label %join
+join:
+  %p = phi i32 [ 7, %entry ], [ %x, %then ]
+  %r = mul i32 %p, 3{metadata}
+  ret i32 %r
+}}
+"""
+    output, _ = optimize(text)
+    assert (" mul " in output.partition("join:")[0]) == moves
