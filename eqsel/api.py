@@ -37,6 +37,7 @@ def optimize(
     effort: Literal["normal", "high"] = Options.effort,
     keep_cfg: bool = False,
     backend_check: bool = True,
+    codegen_level: int = Options.codegen_level,
     mispredict_rate: float = Options.mispredict_rate,
     profile: str | os.PathLike[str] | None = None,
     function: str | None = None,
@@ -60,6 +61,7 @@ def optimize(
         effort=effort,
         keep_cfg=keep_cfg,
         backend_check=backend_check,
+        codegen_level=codegen_level,
         mispredict_rate=mispredict_rate,
         profile=None if profile is None else os.fspath(profile),
         function=function,
@@ -95,6 +97,7 @@ def _check_values(options: Options, limits: Limits) -> None:
             raise InputError(f"unknown {name} {value!r}; {hint}")
     requirements = {
         "rules must name a set or a file": bool(options.rules),
+        "codegen_level must be 1, 2 or 3": options.codegen_level in (1, 2, 3),
         "mispredict_rate must be from 0 to 1": 0 <= options.mispredict_rate <= 1,
         "rewrite_limit must not be negative": (options.rewrite_limit or 0) >= 0,
         "timeout must be from 0.001 to 1e6 seconds": 0.001 <= limits.seconds <= 1e6,

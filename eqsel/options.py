@@ -15,6 +15,7 @@ class Options:
     effort: Literal["normal", "high"] = "normal"
     keep_cfg: bool = False
     backend_check: bool = True
+    codegen_level: int = 2  # of the back end that will compile the output, as in `llc -O2`
     mispredict_rate: float = 0.25
     profile: str | None = None  # a file written by an instrumented program
     function: str | None = None  # a regular expression; other functions are left alone

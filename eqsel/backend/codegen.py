@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from typing import Any, NamedTuple
+
+from eqsel.ir.module import Module
+from eqsel.targets.model import architecture_of
+
+_CODE_MODELS = ("tiny", "small", "kernel", "medium", "large")  # as the module flag numbers them
+_FLAG = re.compile(r'^!\d+ = !\{i32 \d, !"(PIC Level|Code Model)", i32 ([0-4])\}$', re.M)
 
 
 class Machine(NamedTuple):
     triple: str
     cpu: str
     position_independent: bool = False
+    code_model: str = "small"
+    level: int = 2
+
+
+def machine_for(module: Module, triple: str, cpu: str) -> Machine:
+    """The code generator that a build of `module` uses, as far as that carries over to `triple`."""
+    flags = {name: int(value) for name, value in _FLAG.findall(module.gaps[-1])}
+    is_own = not module.triple or architecture_of(module.triple) == architecture_of(triple)
+    code_model = _CODE_MODELS[flags.get("Code Model", 1) if is_own else 1]
+    return Machine(triple, cpu, bool(flags.get("PIC Level")), code_model, module.codegen_level)
 
 
 @cache
@@ -24,10 +41,14 @@ def _llvm() -> Any:
 
 @cache
 def _target_machine(machine: Machine, verbose: bool) -> Any:
-    # These settings give the same code as `llc -O2`.
+    # These settings give the same code as `llc`.
     target = _llvm().Target.from_triple(machine.triple)
     relocation = "pic" if machine.position_independent else "default"
-    created = target.create_target_machine(machine.cpu, opt=2, reloc=relocation, codemodel="small")
+    # llvmlite lacks the tiny model. Code for the small one also works wherever that would.
+    code_model = machine.code_model.replace("tiny", "small")
+    created = target.create_target_machine(
+        machine.cpu, opt=machine.level, reloc=relocation, codemodel=code_model
+    )
     created.set_asm_verbosity(verbose)
     return created
 

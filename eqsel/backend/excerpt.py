@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
-from eqsel.backend.codegen import Machine
+from eqsel.backend.codegen import Machine, machine_for
 from eqsel.ir.module import Function, Module
 from eqsel.ir.text.lexing import NAME, split_commas, split_words
 from eqsel.targets.model import CpuModel, architecture_of
@@ -56,10 +56,10 @@ class Excerpts:
             for name, text in flags.items()
             if not _UNWANTED_FLAG.search(text) and not (foreign and '"target-abi"' in text)
         ]
-        self._position_independent = any('"PIC Level"' in text for text in flags.values())
+        self._machine = machine_for(module, self._triple, "")
 
     def machine(self, model: CpuModel) -> Machine:
-        return Machine(self._triple, model.cpu, self._position_independent)
+        return self._machine._replace(cpu=model.cpu)
 
     def body(self, function: Function, name: str) -> str:
         """The definition under a new name, without debug information."""
@@ -114,14 +114,14 @@ class Excerpts:
         return _ANY_ATTACHMENT.sub("", line) if line.startswith("declare ") else line
 
 
-_known: WeakKeyDictionary[Module, dict[str, Excerpts]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Module, dict[tuple[str, int], Excerpts]] = WeakKeyDictionary()
 
 
 def excerpts_of(module: Module, model: CpuModel) -> Excerpts:
     known = _known.setdefault(module, {})
-    if model.triple not in known:
-        known[model.triple] = Excerpts(module, model)
-    return known[model.triple]
+    if (key := (model.triple, module.codegen_level)) not in known:
+        known[key] = Excerpts(module, model)
+    return known[key]
 
 
 def _as_external(words: list[str]) -> list[str]:

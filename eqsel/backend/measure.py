@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
-from eqsel.backend.codegen import Machine, generate
+from eqsel.backend.codegen import Machine, generate, machine_for
 from eqsel.backend.excerpt import excerpts_of
 from eqsel.backend.schedule import estimate_cycles
 from eqsel.backend.worker import BackEndError, isolated
@@ -95,7 +95,10 @@ def assembly_of(module_text: str, machine: Machine) -> str | None:
 
 
 def measure_terms(
-    programs: Sequence[Sequence[Term]], model: CpuModel, attributes: Mapping[str, str] = {}
+    programs: Sequence[Sequence[Term]],
+    model: CpuModel,
+    attributes: Mapping[str, str] = {},
+    origin: Module | None = None,
 ) -> list[Measurement | None]:
     """Compile each program as a function that takes its inputs, by name, and returns its roots."""
     if model.is_canonical:
@@ -110,7 +113,8 @@ def measure_terms(
         return f"{''.join(bodies)}attributes #0 = {{ {' '.join(kept)} }}\n"
 
     bodies = [_function_of(roots) for roots in programs]
-    return _measure(bodies, assemble, Machine(model.triple, model.cpu), model)
+    machine = machine_for(origin or Module(""), model.triple, model.cpu)
+    return _measure(bodies, assemble, machine, model)
 
 
 def _function_of(roots: Sequence[Term]) -> str:

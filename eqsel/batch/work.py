@@ -75,4 +75,4 @@ def _encode(text: str, job: Job) -> bytes:
 
     from eqsel.backend.emit import emit
 
-    return emit(text, job.emit, job.options.cpu)
+    return emit(text, job.emit, job.options.cpu, job.options.codegen_level)

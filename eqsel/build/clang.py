@@ -23,6 +23,7 @@ _RECORDS = (
     "-opt-record-file",
     "-serialize-diagnostic-file",
 )
+_NAMED_LEVELS = {"": 1, "g": 1, "s": 2, "z": 2, "fast": 3}
 _DROPPED = ("-ftime-trace", "-stats-file=")
 _UNSUPPORTED = {
     "-flto": "LTO generates code at link time",
@@ -58,14 +59,20 @@ class Step:
         return self.products().get("-o", "")
 
     @property
+    def codegen_level(self) -> int:
+        """The level that clang gives its back end."""
+        levels = [word[2:] for word in self.words if re.fullmatch(r"-O(\d*|[sz]|fast|g)", word)]
+        last = levels[-1] if levels else "0"
+        return min(int(last), 3) if last.isdigit() else _NAMED_LEVELS[last]
+
+    @property
     def optimizes(self) -> bool:
         """Whether it turns a source file into optimized code, now or through LTO."""
-        levels = [word for word in self.words if re.fullmatch(r"-O(\d*|[sz]|fast|g)", word)]
         makes_code = {"-emit-obj", "-S"} & set(self.words) or self._has("-flto")
         return (
             self.is_compile
             and bool(makes_code)
-            and levels[-1:] not in ([], ["-O0"])
+            and self.codegen_level > 0
             and not self.words[-2].startswith("assembler")
             and not {"-disable-llvm-passes", "-E", "-fsyntax-only"} & set(self.words)
         )

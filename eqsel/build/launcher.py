@@ -69,7 +69,9 @@ class Improver:
     def _remake(self, step: Step, stem: str) -> bool:
         aside = step.writing_to(stem)
         _run(aside.up_to_ir())
-        job = replace(self.template, name=step.source, source=read_bytes(aside.output))
+        options = replace(self.template.options, codegen_level=step.codegen_level)
+        source = read_bytes(aside.output)
+        job = replace(self.template, name=step.source, source=source, options=options)
         outcome = outcome_of(job, self.executor)
         if outcome.status == "changed":
             write_output(f"{stem}.ll", outcome.output)

@@ -109,6 +109,15 @@ FLAGS = {
         callback=lambda _, __, given: not given,
         help="Trust the cost model: do not compile changes to see whether they win.",
     ),
+    "codegen_level": click.option(
+        "-O",
+        "--codegen-level",
+        type=click.IntRange(1, 3),
+        metavar="LEVEL",
+        default=_DEFAULTS.codegen_level,
+        show_default=True,
+        help="The level at which the back end will compile the output, as for llc.",
+    ),
     "mispredict_rate": click.option(
         "--mispredict-rate",
         type=click.FloatRange(0, 1),

@@ -18,7 +18,9 @@ from eqsel.options import Options
 @click.option("--function", "name", metavar="NAME", help="The function.  [default: all of them]")
 @click.option("--dot", metavar="FILE", help="Draw the e-graphs, in Graphviz's language.")
 @click.option("--svg", metavar="FILE", help="Draw the e-graphs as SVG. Needs Graphviz.")
-@optimizer_options("cpu", "rules", "objective", "extractor", "effort", "keep_cfg", "backend_check")
+@optimizer_options(
+    "cpu", "rules", "objective", "extractor", "effort", "keep_cfg", "backend_check", "codegen_level"
+)
 def command(
     source: str, name: str | None, dot: str | None, svg: str | None, options: Options
 ) -> None:

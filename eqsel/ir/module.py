@@ -239,6 +239,7 @@ class Module:
 
     def __init__(self, text: str, name: str = "<module>") -> None:
         self.name = name  # for messages
+        self.codegen_level = 2  # the `-O` that the back end will get, which IR does not record
         self.functions: list[Function] = []
         self.gaps: list[str] = []  # the text before, between and after the definitions
         start = 0

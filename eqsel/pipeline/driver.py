@@ -19,6 +19,7 @@ from eqsel.targets.select import model_for
 def optimize_module(module: Module, options: Options, print_loops: bool = False) -> ModuleResult:
     """Edit `module` in place. Its text still has to go through `reader.normalize` if it changed."""
     result = ModuleResult()
+    module.codegen_level = options.codegen_level
 
     @cache
     def model_of_group(attributes: tuple[tuple[str, str], ...]) -> CpuModel:

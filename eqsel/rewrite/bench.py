@@ -77,7 +77,7 @@ class Bench:
         self._compile(whole)
         for work, programs in alone.values():
             attributes = self.module.attributes(work.function)
-            measured = measure_terms(list(programs.values()), work.model, attributes)
+            measured = measure_terms(list(programs.values()), work.model, attributes, self.module)
             self._code.update(zip(programs, measured, strict=True))
 
     def _compile(self, variants: dict[object, tuple[Work, Function]]) -> None:

@@ -67,7 +67,7 @@ class Specimen:
 
     def __init__(self, source: Module, options: Options) -> None:
         self.module = module = Module(source.text(), source.name)
-        self.options = options
+        self.options, module.codegen_level = options, options.codegen_level
         self._shared = Tools(Rulebook(), options, module.big_endian)
         self._model_for = cache(lambda group: model_for(options.cpu, module.triple, dict(group))[0])
         results = [

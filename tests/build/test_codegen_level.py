@@ -1,0 +1,76 @@
+"""What eqsel measures is compiled as the build compiles it."""
+
+import re
+
+import pytest
+from commands import eqsel, needs, run, write_files
+
+from eqsel.backend.measure import measure_variants
+from eqsel.batch.cache import Cache
+from eqsel.batch.jobs import Job
+from eqsel.build.clang import ask_driver
+from eqsel.ir.text.reader import read_module
+from eqsel.options import Options
+from eqsel.targets.select import model_for
+
+pytestmark = needs("clang-22")
+# At -O3 alone, AArch64's back end makes a branch of the first comparison.
+DESCENT = """
+extern long visits;
+unsigned long descend(unsigned long *tree, unsigned long end, unsigned long key) {
+  unsigned long node = 1;
+  visits++;
+  while (node + 1 < end) {
+    node += tree[node] <= tree[node + 1];
+    if (tree[node] <= key) break;
+    node = 2 * node + 1;
+  }
+  return node;
+}
+"""
+ARM = "--target=aarch64-linux-gnu -mcpu=neoverse-v2"
+
+
+@pytest.mark.parametrize(
+    ("flags", "level"),
+    [("-O", 1), ("-Og", 1), ("-Os", 2), ("-Oz", 2), ("-O1 -O3", 3), ("-Ofast", 3), ("-O9", 3)],
+)
+def test_the_level_is_clangs(flags, level):
+    _, [step] = ask_driver(["clang-22", *flags.split(), "-c", "-xc", "/dev/null"])
+    assert step.codegen_level == level
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        f"{ARM} -O1",
+        f"{ARM} -O2",
+        f"{ARM} -O3",
+        f"{ARM} -O2 -fno-pic -mcmodel=large",
+        "--target=x86_64-linux-gnu -O3 -fPIC -mcmodel=large",
+        "--target=riscv64-linux-gnu -O2 -fno-pic -mcmodel=medany",
+    ],
+)
+def test_measured_code_is_the_shipped_code(flags):
+    def mnemonics(lines):
+        return re.findall(r"^\t([a-z][\w.]*)", lines, re.M)
+
+    compile = ["clang-22", *flags.split(), "-S", "-o-"]
+    module = read_module(run(*compile, "-emit-llvm", "-xc", "-", stdin=DESCENT, check=0).out)
+    module.codegen_level = int(re.search(r"-O(\d)", flags)[1])
+    shipped = run(*compile, "-Xclang", "-disable-llvm-passes", "-xir", "-", stdin=module.text())
+    model, _ = model_for(None, module.triple, module.attributes(module.functions[0]))
+    [measured] = measure_variants(module, module.functions, model)
+    assert mnemonics("\n".join(measured.assembly)) == mnemonics(shipped.out) != []
+
+
+def test_emitted_code_follows_the_level(tmp_path):
+    write_files(tmp_path, {"a.c": DESCENT})
+    run("clang-22", *ARM.split(), "-O3", "-S", "-emit-llvm", "a.c", cwd=tmp_path, check=0)
+    emit = ["opt", "a.ll", "--emit=asm", "--rewrite-limit=0"]
+    assert "cinc" in eqsel(*emit, cwd=tmp_path).out
+    assert "cinc" not in eqsel(*emit, "-O3", cwd=tmp_path).out
+
+
+def test_each_level_has_its_own_cache_entry():
+    assert len({Cache().key(Job("", b"", Options(codegen_level=n))) for n in (1, 2, 3)}) == 3
