@@ -56,14 +56,28 @@ def _target_machine(machine: Machine, verbose: bool) -> Any:
 def generate(text: str, machine: Machine, kind: str = "bare") -> bytes:
     """An object file ("obj"), or assembly with comments ("asm") or without ("bare")."""
     llvm, target = _llvm(), _target_machine(machine, kind == "asm")
-    if "target datalayout" not in text:
+    if not re.search("^target datalayout", text, re.M):
         text = f'target datalayout = "{target.target_data}"\n{text}'
-    if "target triple" not in text:
+    if not re.search("^target triple", text, re.M):
         text = f'target triple = "{machine.triple}"\n{text}'
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.verify()
         output = target.emit_object(module) if kind == "obj" else target.emit_assembly(module)
     return output if isinstance(output, bytes) else str(output).encode()
+
+
+def object_format(triple: str) -> str:
+    return str(_llvm().get_object_format(triple))
+
+
+def outline(binary: bytes) -> bytes:
+    """The code of an object or program, and the size of its data, without debug information."""
+    parts = []
+    for section in (opened := _llvm().ObjectFileRef.from_data(binary)).sections():
+        if not re.search(rb"debug|symtab|strtab|^__apple_", name := section.name() or b""):
+            parts.append((name, section.size(), section.is_text() and section.data()))
+    opened.close()
+    return repr(parts).encode()
 
 
 def combine(text: str) -> bytes:
