@@ -12,6 +12,7 @@ from eqsel.errors import InputError
 
 STREAM = "-"
 MAX_FILE_BYTES = 256 << 20
+_DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/")
 
 
 def display_name(path: str | Path) -> str:
@@ -20,6 +21,13 @@ def display_name(path: str | Path) -> str:
 
 def is_bitcode(source: str | bytes) -> bool:
     return isinstance(source, bytes) and source.startswith((b"BC\xc0\xde", b"\xde\xc0\x17\x0b"))
+
+
+def is_stream(path: str | Path) -> bool:
+    """Whether it names a pipe or an open descriptor, which a second reader would find used up."""
+    with suppress(OSError):
+        return str(path).startswith(_DESCRIPTORS) or stat.S_ISFIFO(os.stat(path).st_mode)
+    return False
 
 
 def file_size(path: str) -> int:
@@ -72,8 +80,7 @@ def replace_file(path: Path, data: bytes) -> None:
         mode = path.stat().st_mode
     except FileNotFoundError:
         mode = None
-    is_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
-    if is_descriptor or (mode is not None and not stat.S_ISREG(mode)):
+    if is_stream(path) or (mode is not None and not stat.S_ISREG(mode)):
         with open(path, "ab") as stream:  # a device, a pipe or a redirection must not be replaced
             stream.write(data)
         return

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from eqsel.files import is_stream
+
 LLVM_MAJOR = 22
 
 _WORD = re.compile(r'"((?:[^"\\]|\\.)*)"', re.S)
@@ -23,6 +25,8 @@ _RECORDS = (
     "-opt-record-file",
     "-serialize-diagnostic-file",
 )
+# Flags followed by the command line itself, for the object to record.
+_ECHOES = ("-record-command-line", "-dwarf-debug-flags")
 _NAMED_LEVELS = {"": 1, "g": 1, "s": 2, "z": 2, "fast": 3}
 _DROPPED = ("-ftime-trace", "-stats-file=")
 _UNSUPPORTED = {
@@ -80,9 +84,14 @@ class Step:
     @property
     def obstacle(self) -> str:
         """Why eqsel cannot come between this compile's optimizer and back end, if it cannot."""
-        if self.source == "-" or not os.path.isfile(self.source):
+        read = [word for flag, word in pairwise(self.words) if flag not in _PRODUCTS + _RECORDS]
+        if self.source == "-" or not os.path.isfile(self.source) or any(map(is_stream, read)):
             return "its source can be read only once"
         return next((why for flag, why in _UNSUPPORTED.items() if self._has(flag)), "")
+
+    @property
+    def has_debug_info(self) -> bool:
+        return self._has("-debug-info-kind")
 
     def products(self) -> dict[str, str]:
         return {flag: file for flag, file in pairwise(self.words) if flag in _PRODUCTS}
@@ -111,11 +120,18 @@ class Step:
 
 def ask_driver(command: Sequence[str]) -> tuple[int | None, list[Step]]:
     """clang's major version (None for another compiler), and its steps (none if it refuses)."""
-    asked = subprocess.run([*command, "-###"], stdin=subprocess.DEVNULL, capture_output=True)
+    end = command.index("--") if "--" in command else len(command)  # only files follow that
+    question = [*command[:end], "-###", *command[end:]]
+    asked = subprocess.run(question, stdin=subprocess.DEVNULL, capture_output=True)
     text = os.fsdecode(asked.stderr)
     version = re.search(r"clang version (\d+)", text)
-    steps = [
-        Step(tuple(re.sub(r"\\(.)", r"\1", word, flags=re.S) for word in _WORD.findall(line)))
-        for line in _STEP.findall(text)
-    ]
+    steps = list(map(_read_step, _STEP.findall(text)))
     return int(version[1]) if version else None, [] if asked.returncode else steps
+
+
+def _read_step(line: str) -> Step:
+    words = [re.sub(r"\\(.)", r"\1", word, flags=re.S) for word in _WORD.findall(line)]
+    for index, flag in enumerate(words[:-1]):
+        if flag in _ECHOES:
+            words[index + 1] = re.sub(r"(?<!\\) -###(?= |$)", "", words[index + 1])
+    return Step(tuple(words))

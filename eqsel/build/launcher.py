@@ -2,13 +2,16 @@
 
 The command first runs exactly as given, so its diagnostics, dependency files and exit code are the
 compiler's own. Only where eqsel then improves a file's IR is the output made again and replaced.
+
+IR does not record every flag, and a source can read differently the second time. So the output is
+first made again from the IR as it was, and is replaced only if that gives the same code.
 """
 
 from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,12 +19,18 @@ from tempfile import TemporaryDirectory
 from eqsel.batch.jobs import Executor, Job, Outcome
 from eqsel.batch.runner import outcome_of
 from eqsel.build.clang import LLVM_MAJOR, Step, ask_driver
-from eqsel.files import read_bytes, write_output
+from eqsel.build.likeness import same_apart_from_debug_info, same_assembly
+from eqsel.files import is_stream, read_bytes, write_output
+
+_NOT_REPRODUCED = (
+    "clang does not make the same output again from its own IR; a flag such as -ffp-contract=fast"
+    " may be missing from the IR, or the source may use __TIME__"
+)
 
 
 def steps_to_improve(command: Sequence[str]) -> tuple[list[Step], str]:
     """The command's steps, or none when it is to be left alone, with a note if that is news."""
-    if any(word.startswith(("@/dev/", "@/proc/")) for word in command):
+    if any(word.startswith("@") and is_stream(word[1:]) for word in command):
         return [], "its arguments can be read only once"
     if "-###" in command:
         return [], ""
@@ -40,7 +49,8 @@ def steps_to_improve(command: Sequence[str]) -> tuple[list[Step], str]:
     if obstacle := next((step.obstacle for step in compiles if step.obstacle), ""):
         return [], obstacle
     for step in [last] if last.is_link else compiles:
-        if step.output == "-" or (os.path.exists(step.output) and not os.path.isfile(step.output)):
+        is_special = os.path.exists(step.output) and not os.path.isfile(step.output)
+        if step.output == "-" or is_special or is_stream(step.output):
             return [], "" if step.output == os.devnull else "its output is not a file"
     return steps, ""
 
@@ -52,42 +62,78 @@ class Improver:
     template: Job
     executor: Executor
     tell: Callable[[str, Outcome], None]
+    decline: Callable[[str], None]  # is given the reason why an output is left alone
 
     def improve(self, steps: Sequence[Step]) -> None:
-        with TemporaryDirectory(prefix="eqsel-") as folder:
-            stems = {step: os.path.join(folder, str(index)) for index, step in enumerate(steps)}
-            better = [step for step in steps if step.optimizes and self._remake(step, stems[step])]
-            if better and steps[-1].is_link:
-                _link_again(steps, stems, better)
-            for step in better:
-                for flag, file in step.products().items():
-                    if flag != "-o" or not steps[-1].is_link:
-                        _install(stems[step] + flag, file)
-            if better and steps[-1].is_link:
-                _install(stems[steps[-1]] + "-o", steps[-1].output)
+        """A command that links has one output, and any other has one for each step."""
+        for group in [steps] if steps[-1].is_link else [[step] for step in steps]:
+            with TemporaryDirectory(prefix="eqsel-") as folder:
+                self._improve(_Rebuild(group, folder))
 
-    def _remake(self, step: Step, stem: str) -> bool:
-        aside = step.writing_to(stem)
-        _run(aside.up_to_ir())
+    def _improve(self, rebuild: _Rebuild) -> None:
+        modules = {step: rebuild.module_of(step) for step in rebuild.steps if step.optimizes}
+        outcomes = {step: self._optimize(step, module) for step, module in modules.items()}
+        better = {step: new.output for step, new in outcomes.items() if new.status == "changed"}
+        if better:
+            control = rebuild.outputs({step: modules[step] for step in better})
+            if not all(rebuild.matches(file, data) for file, data in control.items()):
+                self.decline(f"{', '.join(step.source for step in better)}: {_NOT_REPRODUCED}")
+                return
+            for file, data in rebuild.outputs(better).items():
+                write_output(file, data)
+        for step, outcome in outcomes.items():
+            self.tell(step.source, outcome)
+
+    def _optimize(self, step: Step, module: bytes) -> Outcome:
         options = replace(self.template.options, codegen_level=step.codegen_level)
-        source = read_bytes(aside.output)
-        job = replace(self.template, name=step.source, source=source, options=options)
-        outcome = outcome_of(job, self.executor)
-        if outcome.status == "changed":
-            write_output(f"{stem}.ll", outcome.output)
-            _run(aside.from_ir(f"{stem}.ll"))
-        self.tell(step.source, outcome)
-        return outcome.status == "changed"
+        job = replace(self.template, name=step.source, source=module, options=options)
+        return outcome_of(job, self.executor)
 
 
-def _link_again(steps: Sequence[Step], stems: dict[Step, str], better: Sequence[Step]) -> None:
-    """The driver has deleted its objects, so those that eqsel left alone are compiled again."""
-    *compiles, link = steps
-    for step in compiles:
-        if step not in better:
-            _run(step.writing_to(stems[step]))
-    objects = {step.output: stems[step] + "-o" for step in compiles}
-    _run(Step(tuple(objects.get(word, word) for word in link.words)).writing_to(stems[link]))
+class _Rebuild:
+    """Runs one compile, or several and their link, with all that they write kept in a folder."""
+
+    def __init__(self, steps: Sequence[Step], folder: str) -> None:
+        self.steps = steps
+        self._stems = {step: os.path.join(folder, str(index)) for index, step in enumerate(steps)}
+        self._aside = {step: step.writing_to(stem) for step, stem in self._stems.items()}
+        self._compiled: set[Step] = set()
+
+    def module_of(self, step: Step) -> bytes:
+        _run(self._aside[step].up_to_ir())
+        return read_bytes(self._aside[step].output)
+
+    def matches(self, file: str, made: bytes) -> bool:
+        """Whether `made` is what the compiler wrote to `file`."""
+        theirs, last = Path(file).read_bytes(), self.steps[-1]
+        if made == theirs:
+            return True
+        if file == last.output and last.is_compile and "-S" in last.words:
+            return same_assembly(made, theirs)
+        has_debug_info = any(step.has_debug_info for step in self.steps)
+        return has_debug_info and same_apart_from_debug_info(made, theirs)
+
+    def outputs(self, modules: Mapping[Step, bytes]) -> dict[str, bytes]:
+        """The content of each file that would differ if these steps made code for these modules."""
+        files = {}
+        for step, module in modules.items():
+            stem = self._stems[step]
+            write_output(f"{stem}.ll", module)
+            _run(self._aside[step].from_ir(f"{stem}.ll"))
+            files |= {file: stem + flag for flag, file in step.products().items()}
+        *compiles, last = self.steps
+        if last.is_link:
+            # The driver has deleted its objects, so those that eqsel left alone are made again.
+            for step in set(compiles) - set(modules) - self._compiled:
+                _run(self._aside[step])
+                self._compiled.add(step)
+            objects = {step.output: self._aside[step].output for step in compiles}
+            _run(Step(tuple(objects.get(word, word) for word in self._aside[last].words)))
+            files = {file: made for file, made in files.items() if file not in objects}
+            files[last.output] = self._aside[last].output
+        return {
+            file: Path(made).read_bytes() for file, made in files.items() if os.path.exists(made)
+        }
 
 
 class StepError(Exception):
@@ -100,8 +146,3 @@ def _run(step: Step) -> None:
         lines = os.fsdecode(done.stderr).splitlines()
         cause = next((line for line in lines if "error" in line), f"exit code {done.returncode}")
         raise StepError(f"{os.path.basename(step.words[0])} failed: {cause}")
-
-
-def _install(made: str, destination: str) -> None:
-    if os.path.exists(made):
-        write_output(destination, Path(made).read_bytes())

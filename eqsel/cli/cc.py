@@ -88,7 +88,7 @@ def command(compiler: tuple[str, ...]) -> None:
         steps, note = steps_to_improve(compiler)
         if not steps:
             if note:
-                say(f"note: not optimized by eqsel: {note}")
+                _decline(note)
             _become(compiler)
     except OSError as error:
         raise InputError(f"cannot run the compiler: {error.strerror}", compiler[0]) from None
@@ -98,7 +98,7 @@ def command(compiler: tuple[str, ...]) -> None:
             sys.exit(code if code > 0 else 128 - code)
         try:
             with closing(Runner(local_executor(1), settings.use_cache)) as runner:
-                Improver(settings.template, runner, settings.tell).improve(steps)
+                Improver(settings.template, runner, settings.tell, _decline).improve(steps)
         except (StepError, OSError) as error:
             say(f"warning: kept the compiler's output: {error}")
         except BaseException:
@@ -107,6 +107,10 @@ def command(compiler: tuple[str, ...]) -> None:
                 if os.path.isfile(step.output):
                     os.unlink(step.output)
             raise
+
+
+def _decline(reason: str) -> None:
+    say(f"note: not optimized by eqsel: {reason}")
 
 
 def _become(compiler: tuple[str, ...]) -> NoReturn:

@@ -8,6 +8,7 @@ from commands import EQSEL, ROOT, eqsel, needs, read_files, run, write_files
 
 from eqsel.batch.jobs import Job
 from eqsel.batch.work import run_job
+from eqsel.build.likeness import same_apart_from_debug_info, same_assembly
 from eqsel.options import Options
 
 pytestmark = needs("clang-22")
@@ -99,12 +100,82 @@ def test_what_it_cannot_improve_gets_a_note(both, arguments, why):
     [
         ([CLANG, "@my flags.rsp"], ["from response.o"]),
         ([CLANG, "-O2", "-c", "plain.c", "pad.c", '-DTEXT="a $b\\\\"'], ["pad.o"]),
+        ([CLANG, "-O2", "-c", "--", "pad.c"], ["pad.o"]),
         ([CLANG, "-O2", "-S", "pad.c"], ["pad.s"]),
         ([CLANG, "-O2", "-c", "-x", "c++", "pad.c"], ["pad.o"]),
     ],
 )
 def test_other_ways_to_compile(both, arguments, differing):
     assert both(*arguments) == differing
+
+
+# `fused` is one instruction only if the back end is told -ffp-contract=fast, which IR cannot say.
+BYSTANDERS = """
+_Thread_local int mine;
+_Atomic int shared;
+int common, table[9] = {1};
+static void start(void) __attribute__((constructor));
+static void start(void) { mine = common; }
+double fused(double a, double b, double c) {
+#pragma STDC FP_CONTRACT OFF
+  return a * b + c;
+}
+int ordered(int n) { __c11_atomic_thread_fence(5); return shared += table[n] + mine; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "survives"),
+    [
+        ("", True),
+        ("-g -ffunction-sections -fdata-sections -fcommon", True),
+        ("-fPIC -fno-plt -mtls-dialect=gnu2", True),
+        ("-fno-pic -mcmodel=large -fno-use-init-array", True),
+        ("-femulated-tls -fcf-protection -fstack-protector-all", True),
+        ("-mllvm -x86-cmov-converter=false -falign-loops=64 -fno-addrsig", True),
+        ("-fbasic-block-address-map -fstack-size-section", True),
+        ("-frecord-command-line -g -grecord-command-line", True),
+        ("-ffp-contract=fast", True),
+        ("-mfma -ffp-contract=fast", False),
+        ("-mfma -ffp-contract=fast -g", False),
+        ("-mfma -ffast-math", False),
+        ("-mthread-model single --target=armv7-linux-gnueabihf", False),
+        ("-fstack-usage", True),
+    ],
+)
+def test_a_flag_survives_or_the_file_is_left_to_clang(tmp_path, flags, survives):
+    write_files(tmp_path, {"a.c": BYSTANDERS + SOURCES["pad.c"]})
+    command = [CLANG, "--target=x86_64-linux-gnu", "-O2", *flags.split(), "-c", "a.c"]
+    run(*command, cwd=tmp_path, check=0)
+    theirs = read_files(tmp_path)
+    # Instrumenting changes `pad` on every target, whatever the cost model says.
+    mode = "" if survives else "--instrument"
+    said = eqsel("cc", *command, cwd=tmp_path, env={"EQSEL_FLAGS": mode}).err
+    assert (read_files(tmp_path) != theirs) == survives
+    assert ("not optimized by eqsel: a.c: " in said) != survives
+    assert b"-###" not in (tmp_path / "a.o").read_bytes()
+
+
+@pytest.mark.parametrize("link", ["-c", "-shared"])
+@pytest.mark.parametrize("source", ["/dev/stdin", "indirect.c"])
+def test_a_source_on_standard_input_loses_no_function(tmp_path, source, link):
+    files = {"lib.c": "int from_stdin(void) { return 1; }", "indirect.c": '#include "/dev/stdin"'}
+    write_files(tmp_path, SOURCES | files)
+    command = [*EQSEL, "cc", CLANG, "-O2", "-include", "pad.c", "-xc", link, source, "-o", "out"]
+    done = run("sh", "-c", f"{shlex.join(command)} < lib.c", cwd=tmp_path, check=0)
+    assert "not optimized by eqsel" in done.err
+    assert b"from_stdin" in (tmp_path / "out").read_bytes()
+
+
+def test_debug_info_is_no_part_of_the_comparison(tmp_path):
+    write_files(tmp_path, SOURCES)
+
+    def built(*flags):
+        return run(CLANG, "-O2", "-g", *flags, "pad.c", "-o-", cwd=tmp_path, check=0).stdout
+
+    for form, same in (("-c", same_apart_from_debug_info), ("-S", same_assembly)):
+        assert same(built(form), built(form, "-fdebug-compilation-dir=/elsewhere/"))
+        assert not same(built(form), built(form, "-fcf-protection"))
 
 
 def test_split_debug_info_matches_its_object(both):
