@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import sys
+from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
@@ -52,6 +53,49 @@ def read_bytes(path: str | Path) -> bytes:
         )
         raise InputError(cause, display_name(path))
     return data
+
+
+def refuse_overwriting(
+    outputs: Iterable[tuple[str, str]], inputs: Iterable[tuple[str, str]]
+) -> None:
+    """Raise unless each output is apart from the inputs and the other outputs.
+
+    Each is a description and a path. `inputs` is not looked at if all the outputs are new.
+    """
+    writers: dict[object, tuple[str, str]] = {}
+    for writer, path in outputs:
+        place = path if path == STREAM else _identity(path) or os.path.realpath(path)
+        if place in writers and place != os.devnull:
+            cause = f"both {writers[place][0]} and {writer} would be written here"
+            raise InputError(f"{cause}, and cannot share one place", "" if path == STREAM else path)
+        writers[place] = writer, path
+    if any(os.path.isfile(path) for _, path in writers.values()):
+        for kind, path in inputs:
+            if found := writers.get(_identity(path)):
+                cause = (
+                    f"{found[0]} would overwrite {kind}: this run reads it, so cannot also write it"
+                )
+                raise InputError(cause, found[1])
+
+
+def same_file(source: str, destination: str) -> bool:
+    found = _identity(source)
+    return found is not None and destination != STREAM and found == _identity(destination)
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    """Equal for all the names of one regular file, which standard input may also be."""
+    with suppress(OSError, ValueError):
+        if stat.S_ISREG((found := os.stat(0 if path == STREAM else path)).st_mode):
+            return found.st_dev, found.st_ino
+    return None
+
+
+def make_parent(path: str) -> None:
+    try:
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make its folder: {error.strerror}", path) from None
 
 
 def write_output(path: str | Path | None, content: str | bytes) -> None:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from eqsel.batch.jobs import Format
 from eqsel.errors import InputError
-from eqsel.files import STREAM, is_bitcode
+from eqsel.files import STREAM, display_name, is_bitcode, refuse_overwriting, same_file
 
 _SUFFIXES: dict[Format, str] = {"ll": ".ll", "bc": ".bc", "asm": ".s", "obj": ".o"}
-_FORMATS = {suffix: format for format, suffix in _SUFFIXES.items()}
+_FORMATS: dict[str, Format] = {suffix: format for format, suffix in _SUFFIXES.items()}
+_FORMATS |= {".asm": "asm", ".obj": "obj"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,18 @@ class Task:
 class Plan:
     tasks: list[Task]
     is_batch: bool
+
+    @property
+    def sources(self) -> list[str]:
+        return [task.source for task in self.tasks]
+
+    def outputs(self) -> list[tuple[str, str]]:
+        """Described for messages. A module may go back to its own file as IR, and is left out."""
+        return [
+            (f"the output for {display_name(task.source)}", task.destination)
+            for task in self.tasks
+            if task.emit in ("asm", "obj") or not same_file(task.source, task.destination)
+        ]
 
 
 def plan(inputs: Sequence[str], output: str | None, emit: Format | None, dry_run: bool) -> Plan:
@@ -45,18 +58,19 @@ def plan(inputs: Sequence[str], output: str | None, emit: Format | None, dry_run
             raise InputError("cannot read: No such file or directory", name)
         for source, relative in _modules_under(name, output, alone=len(inputs) == 1):
             tasks.append(_task_in_folder(source, os.path.join(output or "", relative), emit))
+    work = Plan(tasks, is_batch=True)
     if output:
-        _refuse_clashes(tasks)
-    return Plan(tasks, is_batch=True)
+        refuse_overwriting(work.outputs(), [("a module", path) for path in work.sources])
+    return work
 
 
 def _single_task(source: str, output: str, emit: Format | None) -> Task:
     if output != STREAM and source != STREAM:
         if os.path.isdir(output) or output.endswith(os.sep):
             return _task_in_folder(source, os.path.join(output, Path(source).name), emit)
-        if os.path.realpath(source) == os.path.realpath(output) and not emit:
+        if same_file(source, output) and not emit:
             return _task_in_folder(source, output, None)
-    return Task(source, output, emit or _FORMATS.get(Path(output).suffix, "ll"))
+    return Task(source, output, emit or _FORMATS.get(Path(output).suffix.lower(), "ll"))
 
 
 def _task_in_folder(source: str, destination: str, emit: Format | None) -> Task:
@@ -100,15 +114,3 @@ def _is_module(path: str) -> bool:
             return is_bitcode(file.read(4))
     except OSError:
         return False
-
-
-def _refuse_clashes(tasks: list[Task]) -> None:
-    writers: dict[str, Task] = {}
-    readers = {os.path.abspath(task.source): task for task in tasks}
-    for task in tasks:
-        place = os.path.abspath(task.destination)
-        if (other := writers.setdefault(place, task)) is not task:
-            cause = f"both {other.source} and {task.source} would be written here"
-            raise InputError(cause, task.destination)
-        if readers.get(place, task) is not task:
-            raise InputError(f"an input, which {task.source} would overwrite", task.destination)

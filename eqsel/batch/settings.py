@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Iterator
 
 from eqsel.files import read_bytes
 from eqsel.options import Options
-from eqsel.rules.catalog import load_rules, rules_digest, shipped_sets
+from eqsel.rules.catalog import load_rules, rule_files, rules_digest, shipped_sets
 
 
 def check_options(options: Options) -> None:
@@ -22,6 +23,17 @@ def check_options(options: Options) -> None:
         from eqsel.profile.reader import read_profile
 
         read_profile(options.profile)
+
+
+def files_read(options: Options, *other_cpus: str) -> Iterator[tuple[str, str]]:
+    """What kind of file, and its path, for each that a run with these options reads."""
+    if options.profile:
+        yield "the profile", options.profile
+    yield from (("a rule file", file) for file in rule_files(options.rules))
+    for cpu in filter(None, (options.cpu, *other_cpus)):
+        from eqsel.targets.select import model_files
+
+        yield from (("a CPU model", str(file)) for file in model_files(cpu))
 
 
 def named_files(options: Options) -> dict[str, bytes]:

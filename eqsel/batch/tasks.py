@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,7 +9,7 @@ from functools import partial
 from eqsel.batch.jobs import Executor, Job, Outcome
 from eqsel.batch.plan import Plan, Task
 from eqsel.errors import InputError
-from eqsel.files import STREAM, display_name, file_size, is_bitcode, read_bytes, write_output
+from eqsel.files import display_name, file_size, is_bitcode, make_parent, read_bytes, write_output
 
 
 def run_plan(
@@ -22,7 +21,8 @@ def run_plan(
     def receive(task: Task, outcome: Outcome) -> None:
         if write and outcome.status != "error":
             try:
-                _write(task, outcome.output)
+                make_parent(task.destination)
+                write_output(task.destination, outcome.output)
             except InputError as error:
                 outcome = Outcome("error", error=error)
         outcomes[task] = replace(outcome, output=b"")
@@ -40,16 +40,3 @@ def run_plan(
         executor.submit(job, partial(receive, task))
     executor.finish()
     return {task: outcomes[task] for task in plan.tasks}
-
-
-def _write(task: Task, output: bytes) -> None:
-    if task.destination != STREAM:
-        make_parent(task.destination)
-    write_output(task.destination, output)
-
-
-def make_parent(path: str) -> None:
-    try:
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make its folder: {error.strerror}", path) from None

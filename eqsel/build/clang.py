@@ -70,16 +70,18 @@ class Step:
         return min(int(last), 3) if last.isdigit() else _NAMED_LEVELS[last]
 
     @property
-    def optimizes(self) -> bool:
-        """Whether it turns a source file into optimized code, now or through LTO."""
-        makes_code = {"-emit-obj", "-S"} & set(self.words) or self._has("-flto")
+    def makes_code(self) -> bool:
+        """Whether it turns a source file into code, now or through LTO."""
         return (
             self.is_compile
-            and bool(makes_code)
-            and self.codegen_level > 0
+            and (bool({"-emit-obj", "-S"} & set(self.words)) or self._has("-flto"))
             and not self.words[-2].startswith("assembler")
             and not {"-disable-llvm-passes", "-E", "-fsyntax-only"} & set(self.words)
         )
+
+    @property
+    def optimizes(self) -> bool:
+        return self.makes_code and self.codegen_level > 0
 
     @property
     def obstacle(self) -> str:

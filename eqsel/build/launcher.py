@@ -28,8 +28,11 @@ _NOT_REPRODUCED = (
 )
 
 
-def steps_to_improve(command: Sequence[str]) -> tuple[list[Step], str]:
-    """The command's steps, or none when it is to be left alone, with a note if that is news."""
+def steps_to_improve(command: Sequence[str], is_expected: bool) -> tuple[list[Step], str]:
+    """The command's steps, or none when it is to be left alone, with a note if that is news.
+
+    A command without `-O` is news only where the user has asked for something: `is_expected`.
+    """
     if any(word.startswith("@") and is_stream(word[1:]) for word in command):
         return [], "its arguments can be read only once"
     if "-###" in command:
@@ -39,6 +42,8 @@ def steps_to_improve(command: Sequence[str]) -> tuple[list[Step], str]:
         optimizing = "-c" in command and any(word.startswith("-O") for word in command)
         return [], f"{command[0]} is not clang" if optimizing else ""
     compiles = [step for step in steps if step.optimizes]
+    if is_expected and not compiles and any(step.makes_code for step in steps):
+        return [], "profiles are recorded and used only at -O1 or higher"
     if not compiles:
         return [], ""
     if version != LLVM_MAJOR:

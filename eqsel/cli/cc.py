@@ -9,15 +9,24 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from typing import NoReturn
 
 import click
 
 from eqsel.batch.jobs import Job, Limits, Outcome
 from eqsel.batch.runner import Runner, local_executor
+from eqsel.batch.settings import files_read
 from eqsel.build.launcher import Improver, StepError, steps_to_improve
-from eqsel.cli.common import optimizer_options, say, unwinding_on_signals, worker_options
+from eqsel.cli.common import (
+    optimizer_options,
+    say,
+    unwinding_on_signals,
+    warn_if_unmatched,
+    worker_options,
+)
 from eqsel.errors import InputError
+from eqsel.files import refuse_overwriting
 from eqsel.options import Options
 from eqsel.report.document import file_report
 from eqsel.report.summary import describe
@@ -29,6 +38,10 @@ class _Settings:
     use_cache: bool
     verbose: bool
 
+    @property
+    def uses_profile(self) -> bool:
+        return self.template.action == "instrument" or bool(self.template.options.profile)
+
     def tell(self, source: str, outcome: Outcome) -> None:
         if outcome.status == "passed-through":
             say(f"warning: {outcome.error}")
@@ -38,6 +51,8 @@ class _Settings:
         if self.verbose or self.template.options.profile:
             for note in outcome.result.notes:
                 say(f"note: {source}: {note}")
+        if not self.verbose and (names := [each.name for each in outcome.result.functions]):
+            warn_if_unmatched(self.template.options, names, f" in {source}")
         if self.verbose and not outcome.error:
             functions = file_report(source, None, outcome)["functions"]
             if self.template.action == "instrument":
@@ -85,7 +100,7 @@ def command(compiler: tuple[str, ...]) -> None:
     """
     settings = _read_settings()
     try:
-        steps, note = steps_to_improve(compiler)
+        steps, note = steps_to_improve(compiler, settings.uses_profile)
         if not steps:
             if note:
                 _decline(note)
@@ -93,6 +108,12 @@ def command(compiler: tuple[str, ...]) -> None:
     except OSError as error:
         raise InputError(f"cannot run the compiler: {error.strerror}", compiler[0]) from None
 
+    products = {file for step in steps for file in step.products().values()}
+    sources = [step.source for step in steps if step.is_compile]
+    refuse_overwriting(
+        [("the compiler", file) for file in products],
+        chain([("a source file", file) for file in sources], files_read(settings.template.options)),
+    )
     with unwinding_on_signals():
         if code := subprocess.call(compiler, close_fds=False):
             sys.exit(code if code > 0 else 128 - code)

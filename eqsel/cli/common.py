@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from eqsel.batch.jobs import Job, Limits
-from eqsel.files import display_name, read_bytes
+from eqsel.errors import InputError, near_names
+from eqsel.files import STREAM, display_name, make_parent, read_bytes, refuse_overwriting
 from eqsel.options import Options
 
 if TYPE_CHECKING:
@@ -39,6 +42,35 @@ def load_module(path: str) -> Module:
 def say(message: str) -> None:
     """Tell the user something, away from the output."""
     click.echo(f"eqsel: {message}", err=True)
+
+
+def check_outputs(
+    flags: Mapping[str, str | None],
+    sources: Iterable[str],
+    settings: Iterable[tuple[str, str]] = (),
+    modules: Iterable[tuple[str, str]] = (),
+) -> None:
+    """Refuse before the work what would fail, or do harm, after it.
+
+    A command writes the files that `flags` name, and `modules`. It reads `sources` and `settings`.
+    """
+    named = [(flag, path) for flag, path in flags.items() if path is not None]
+    for flag, path in named:
+        if path != STREAM and (not path or os.path.isdir(path)):
+            raise InputError(f"{flag} needs the name of a file", path)
+    refuse_overwriting(
+        [*modules, *named], chain((("a module", path) for path in sources), settings)
+    )
+    for _, path in named:
+        make_parent(path)
+
+
+def warn_if_unmatched(options: Options, names: Iterable[str], where: str = "") -> None:
+    """Say so if `--function` picks none of the functions that a command has read."""
+    known = {name.strip('"') for name in names}
+    if (pattern := options.function) and not any(re.search(pattern, name) for name in known):
+        hint = f"; {near_names(pattern, known)}" if known and not where else ""
+        say(f"warning: --function '{pattern}' matches no function{where}{hint}")
 
 
 def _split_rules(_: click.Context, __: click.Parameter, lists: tuple[str, ...]) -> tuple[str, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from collections.abc import Sequence
 
@@ -11,8 +10,8 @@ import click
 
 from eqsel.backend.worker import BackEndError, isolated, stop
 from eqsel.batch.plan import plan
-from eqsel.batch.tasks import make_parent
-from eqsel.cli.common import load_module, optimizer_options, say
+from eqsel.batch.settings import files_read
+from eqsel.cli.common import check_outputs, load_module, optimizer_options, say, warn_if_unmatched
 from eqsel.errors import InputError
 from eqsel.files import STREAM, display_name, write_output
 from eqsel.lab.compare.modules import ModuleComparison, compare_module
@@ -54,10 +53,10 @@ def command(
     """
     models, rules = _models(cpus), load_rules(options.rules)
     work = plan(inputs, None, None, dry_run=True)
-    paths = [task.source for task in work.tasks]
+    paths = work.sources
     if not paths:
         raise InputError("found no .ll, .bc or other bitcode files", ", ".join(inputs))
-    _check_destinations([name for name in (json_file, html_file) if name is not None], paths)
+    check_outputs({"--json": json_file, "--html": html_file}, paths, files_read(options, *models))
     for note in rules.notes:
         say(f"note: {note}")
     files = []
@@ -73,6 +72,8 @@ def command(
             say(f"error: {error}")
         for note in file["notes"]:
             say(f"note: {file['input']}: {note}")
+    if not any(file["problem"] or file["functions"] for file in files):
+        warn_if_unmatched(options, ())
     report = document(files, models, options)
     if json_file:
         write_output(json_file, json.dumps(report, indent=2) + "\n")
@@ -97,18 +98,6 @@ def _models(lists: Sequence[str]) -> dict[str, CpuModel]:
     if not models:
         raise InputError("--cpu needs at least one CPU; `eqsel targets` lists them")
     return models
-
-
-def _check_destinations(names: Sequence[str], inputs: Sequence[str]) -> None:
-    """Refuse before the work what would fail, or do harm, after it."""
-    if len(set(map(os.path.realpath, names))) < len(names):
-        raise InputError("--json and --html cannot both go to one place")
-    for name in (name for name in names if name != STREAM):
-        if not name or os.path.isdir(name):
-            raise InputError("--json and --html need the name of a file", name)
-        if os.path.realpath(name) in map(os.path.realpath, inputs):
-            raise InputError("the comparison would overwrite a module", name)
-        make_parent(name)
 
 
 def _entry(path: str, cpus: Sequence[str], options: Options) -> Json:

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import click
 
-from eqsel.cli.common import load_module, optimizer_options, say
+from eqsel.batch.settings import files_read
+from eqsel.cli.common import check_outputs, load_module, optimizer_options, say
 from eqsel.errors import InputError, near_names
 from eqsel.files import STREAM, write_output
 from eqsel.options import Options
@@ -32,6 +33,7 @@ def command(
     from eqsel.report.explain import story_lines
     from eqsel.rules.catalog import load_rules
 
+    check_outputs({"--dot": dot, "--svg": svg}, [source], files_read(options))
     if svg is not None:
         find_dot()
     rules, module = load_rules(options.rules), load_module(source)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from contextlib import closing
 
@@ -12,12 +11,15 @@ from eqsel.batch.jobs import Executor, Format, Job, Limits, Outcome
 from eqsel.batch.plan import Plan, Task, plan
 from eqsel.batch.pool import usable_cores
 from eqsel.batch.runner import Runner, local_executor
-from eqsel.batch.tasks import make_parent, run_plan
+from eqsel.batch.settings import files_read
+from eqsel.batch.tasks import run_plan
 from eqsel.cli.common import (
+    check_outputs,
     optimizer_options,
     output_option,
     say,
     unwinding_on_signals,
+    warn_if_unmatched,
     worker_options,
 )
 from eqsel.errors import InputError
@@ -67,7 +69,10 @@ def command(
     inputs, OUTPUT is a folder that gets the same file names. It may be the input itself.
     """
     work = plan(inputs, output, emit, dry_run)
-    _check_destinations(work, report, dry_run)
+    if not dry_run:
+        _check_terminal(work)
+    written = [] if dry_run else work.outputs()
+    check_outputs({"--report": report}, work.sources, files_read(options), written)
     template = Job("", b"", options, print_loops=print_loops, limits=limits)
     runner = Runner(_executor(scheduler, jobs, options), use_cache=not no_cache)
     with unwinding_on_signals(), closing(runner), progress_bar(len(work.tasks)) as advance:
@@ -76,6 +81,8 @@ def command(
         file_report(task.source, None if dry_run else task.destination, outcome)
         for task, outcome in outcomes.items()
     ]
+    if not any(file["problem"] for file in files):
+        warn_if_unmatched(options, (each["name"] for file in files for each in file["functions"]))
     _tell(work, outcomes, files)
     if report:
         write_output(report, report_text(files, options))
@@ -91,23 +98,10 @@ def _executor(scheduler: str | None, jobs: int | None, options: Options) -> Exec
     return Cluster(scheduler, options)
 
 
-def _check_destinations(work: Plan, report: str | None, dry_run: bool) -> None:
-    """Refuse before the work what would fail, or do harm, after it."""
-    written = [] if dry_run else work.tasks
-    for task in written:
+def _check_terminal(work: Plan) -> None:
+    for task in work.tasks:
         if task.destination == STREAM and task.emit in ("bc", "obj") and sys.stdout.isatty():
             raise InputError(f"--emit {task.emit} is binary: give -o FILE, or redirect the output")
-    if report is None:
-        return
-    if report == STREAM and any(task.destination == STREAM for task in written):
-        raise InputError("the module and the report cannot both go to standard output")
-    if report != STREAM:
-        modules = [task.source for task in work.tasks] + [task.destination for task in written]
-        if os.path.realpath(report) in map(os.path.realpath, modules):
-            raise InputError("the report would overwrite a module", report)
-        if not report or os.path.isdir(report):
-            raise InputError("--report needs the name of a file", report)
-        make_parent(report)
 
 
 def _tell(work: Plan, outcomes: dict[Task, Outcome], files: list[FileReport]) -> None:

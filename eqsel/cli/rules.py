@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING
 import click
 
 from eqsel.batch.plan import plan
-from eqsel.cli.common import load_module, optimizer_options, reject_nan, say
+from eqsel.batch.settings import files_read
+from eqsel.cli.common import (
+    check_outputs,
+    load_module,
+    optimizer_options,
+    reject_nan,
+    say,
+    warn_if_unmatched,
+)
 from eqsel.errors import InputError
 from eqsel.files import STREAM, write_output
 from eqsel.options import Options
@@ -52,10 +60,12 @@ def _load(specs: Sequence[str]) -> RuleSet:
     return rules
 
 
-def _modules(inputs: Sequence[str]) -> list[Module]:
+def _modules(inputs: Sequence[str], options: Options) -> list[Module]:
     if not (tasks := plan(inputs, None, None, dry_run=True).tasks):
         raise InputError("there are no modules here", inputs[0])
-    return [load_module(task.source) for task in tasks]
+    modules = [load_module(task.source) for task in tasks]
+    warn_if_unmatched(options, (each.name for module in modules for each in module.functions))
+    return modules
 
 
 def _show(families: Iterable[list[Checked]], as_json: bool) -> list[list[Checked]]:
@@ -109,7 +119,7 @@ def stats(inputs: tuple[str, ...], options: Options) -> None:
     from eqsel.report.rules import usage_lines
 
     rules = _load(options.rules)
-    specimens = (Specimen(module, options) for module in _modules(inputs))
+    specimens = (Specimen(module, options) for module in _modules(inputs, options))
     click.echo("\n".join(usage_lines(measure_usage(specimens, rules, say))))
     if "search" in rules.mechanisms:
         say("the search stands in for many rules; add -search to --rules to measure them alone")
@@ -136,7 +146,7 @@ def diff(
     from eqsel.report.rules import difference_lines
     from eqsel.targets.select import model_for
 
-    rules, other, modules = _load(options.rules), _load(_split(against)), _modules(inputs)
+    rules, other, modules = _load(options.rules), _load(_split(against)), _modules(inputs, options)
     for cpu in _split(cpus):
         model_for(cpu, "", {})  # refuse a bad name before the work starts
     choices: list[str | None] = [*_split(cpus)]
@@ -169,10 +179,9 @@ def discover(inputs: tuple[str, ...], output: str, time_limit: float, options: O
 
     rules, target = _load(options.rules), Path(output).resolve()
     discovery = Discovery(rules, time_limit, say)
-    modules = _modules(inputs)
-    read = {*(rule.place.file for rule in rules.rules), *(module.name for module in modules)}
-    if any(Path(name).resolve() == target for name in read):
-        raise InputError("this run reads that file, so it cannot also write it", output)
+    modules = _modules(inputs, options)
+    sources = plan(inputs, None, None, dry_run=True).sources
+    check_outputs({"-o": output}, sources, files_read(options))
     if output != STREAM and not target.is_file():
         write_output(output, discovery.text())  # find out now if it cannot be written
     try:

@@ -75,18 +75,34 @@ def _compare_modules(before: Module, after: Module, effort: int) -> tuple[str, l
     old, new = Fingerprints(before), Fingerprints(after)
     counts: Counter[str] = Counter()
     details = []
-    for source, target in pairs:
+    for source in before.functions:
+        target = targets.get(source.name)
+        if loss := _loss(source, target, after):
+            counts["refuted"] += 1
+            details.append(f"@{source.name}: refuted: {after.name} {loss}")
+            continue
+        if not target:
+            continue
         if old.of(source) == new.of(target):
             counts["unchanged"] += 1
             continue
         status, lines = _report(_verify(before, source, after, target, effort), source)
         counts[status] += 1
         details += [f"@{source.name}: {lines[0]}", *lines[1:]]
-    for module in (before, after):
-        if alone := len(module.functions) - len(pairs):
+    for module, compared in ((before, counts.total()), (after, len(pairs))):
+        if alone := len(module.functions) - compared:
             details.append(f"not compared: {alone} defined only in {module.name}")
     worst = next((status for status in _EXIT_CODES if counts[status]), "proved")
     tally = ", ".join(
         f"{counts[word]} {word}" for word in (*_EXIT_CODES, "unchanged") if counts[word]
     )
-    return worst, [f"{worst}: {len(pairs)} function{'s' * (len(pairs) > 1)} ({tally})", *details]
+    total = counts.total()
+    return worst, [f"{worst}: {total} function{'s' * (total > 1)} ({tally})", *details]
+
+
+def _loss(source: Function, target: Function | None, after: Module) -> str:
+    """How `after` fails those who call `source`, if it does."""
+    if target:
+        return "no longer exports it" if target.is_discardable > source.is_discardable else ""
+    is_needed = not source.is_discardable or after.declares(source.name)
+    return "does not define it" if is_needed and source.linkage != "available_externally" else ""

@@ -157,6 +157,16 @@ class Function:
         return parameters
 
     @property
+    def linkage(self) -> str:
+        """The first word after `define`: the linkage, unless that is external."""
+        return self.header.split(" ", 2)[1]
+
+    @property
+    def is_discardable(self) -> bool:
+        """Whether its linkage lets a module drop it once nothing there uses it."""
+        return self.linkage.startswith(("private", "internal", "linkonce", "available_"))
+
+    @property
     def attribute_group(self) -> str:
         return next((word for word in self._signature[1:] if word.startswith("#")), "")
 
@@ -293,6 +303,10 @@ class Module:
 
     def function(self, name: str) -> Function | None:
         return next((f for f in self.functions if name in (f.name, f.name.strip('"'))), None)
+
+    def declares(self, name: str) -> bool:
+        declaration = re.compile(rf"^declare [^@\n]*@{re.escape(name)}\(", re.M)
+        return any(map(declaration.search, self.gaps))
 
     def shadows_a_type(self, function: Function) -> bool:
         """Whether a local is spelled like a named type, which makes renaming by text unsafe."""

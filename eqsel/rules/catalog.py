@@ -74,6 +74,10 @@ def _sources(specs: Sequence[str]) -> tuple[tuple[Source, ...], tuple[str, ...]]
     return tuple(map(_read, dict.fromkeys(paths))), excluded
 
 
+def rule_files(specs: Sequence[str]) -> list[str]:
+    return [source.file for source in (_prelude_source(), *_sources(specs)[0])]
+
+
 def rules_digest(specs: Sequence[str]) -> str:
     """A hash of all that `specs` stand for, found without parsing them."""
     return _digest(*_sources(specs))

@@ -38,6 +38,12 @@ def load_model(name_or_file: str) -> CpuModel:
     return _named(name_or_file, "")[0]
 
 
+def model_files(name_or_file: str) -> list[Path]:
+    """The user's files behind a `--cpu`: the one that it names, and those that this extends."""
+    load_model(name_or_file)
+    return list(_loaded.get(name_or_file, (None, {}))[1])
+
+
 def model_for(cpu: str | None, triple: str, attributes: Mapping[str, str]) -> Choice:
     """`cpu` decides if it is given; then the function's attributes; then the module's triple."""
     if cpu:

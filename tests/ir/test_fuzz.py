@@ -3,7 +3,6 @@
 import os
 import random
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -111,9 +110,13 @@ def test_the_spelling_of_names_changes_no_rewrite():
 def test_damaged_ir_is_refused_or_understood():
     understood = 0
     for seed in range(ROUNDS * 10):
-        with suppress(InputError):
+        try:
             text = normalize(mutated(AWKWARD, seed))
-            understood += len(shape(text)) == len(re.findall("^define ", text, re.M))
+        except InputError:
+            continue
+        defined = [function for function in parse(text).functions if not function.is_declaration]
+        assert len(shape(text)) == len(defined), seed
+        understood += 1
     assert 0 < understood < ROUNDS * 10
 
 
