@@ -1,1 +1,1 @@
-"""Many modules, safely: supervised workers, the cache, clusters and compiler commands."""
+"""Many modules, safely: supervised workers, the cache and clusters."""

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import os
-import re
-import selectors
-import signal
+import time
 from dataclasses import dataclass, replace
 
 from eqsel.batch.jobs import Job, Limits, Outcome, Receiver
-from eqsel.batch.usage import Usage, usage_by_group, usage_of
-from eqsel.batch.worker import Worker
 from eqsel.errors import InputError
 from eqsel.files import is_bitcode
+from eqsel.processes import Child, Failure, answered
 
 _TICK_SECONDS = 0.05
-_ROUNDS_PER_CENSUS = 20  # reading all of /proc is too slow to do on each tick
+_UNWATCHED_TICKS = 5  # a job this quick needs no watching, so it need not wait for psutil to load
+_TICKS_PER_CENSUS = 20
 _STALLED = "stopped making progress"
 _STALL_FACTOR = 20  # a job that is stuck without using the CPU gets this many times its limit
-_LAST_WORDS = re.compile(r"LLVM ERROR: .*|Assertion .* failed|memory allocation of .*")
 
 
 def usable_cores() -> int:
@@ -32,16 +29,20 @@ class _Attempt:
     job: Job
     receiver: Receiver
     ticks: int = 0  # counted, not read from a clock, which would run on under Ctrl-Z
-    first_seen: float | None = None  # the group's CPU time when it was first added up
+    first_seen: float | None = None  # the family's CPU time when it was first added up
 
-    def excess(self, worker: Usage, group: Usage | None) -> str:
+    def excess(self, worker: Child) -> str:
         """The limit that the job has passed, if any. A worker times only itself."""
         limits = self.job.limits
-        if (group or worker).megabytes > limits.megabytes:
+        if self.ticks < _UNWATCHED_TICKS:
+            return ""
+        is_census = self.ticks % _TICKS_PER_CENSUS == 0
+        usage = worker.usage(with_descendants=is_census)
+        if usage.megabytes > limits.megabytes:
             return f"needed over {limits.megabytes} MB (see --memory-limit)"
-        if group:
-            self.first_seen = group.seconds if self.first_seen is None else self.first_seen
-            if group.seconds - self.first_seen > limits.seconds:
+        if is_census:
+            self.first_seen = usage.seconds if self.first_seen is None else self.first_seen
+            if usage.seconds - self.first_seen > limits.seconds:
                 return _too_slow(limits)
         return _STALLED if self.ticks * _TICK_SECONDS > _STALL_FACTOR * limits.seconds else ""
 
@@ -55,13 +56,14 @@ class Pool:
 
     def __init__(self, size: int, may_fork: bool) -> None:
         self._size, self._may_fork = size, may_fork
-        self._idle: list[Worker] = []
-        self._busy: dict[Worker, _Attempt] = {}
-        self._rounds = 0
+        self._idle: list[Child] = []
+        self._busy: dict[Child, _Attempt] = {}
+        self._next_tick = 0.0
 
     def submit(self, job: Job, receiver: Receiver) -> None:
         while len(self._busy) >= self._size:
             self._watch()
+        self._idle = [worker for worker in self._idle if worker.is_usable]
         self._start(job, receiver, self._idle.pop() if self._idle else None)
 
     def finish(self) -> None:
@@ -69,71 +71,49 @@ class Pool:
             self._watch()
 
     def close(self) -> None:
-        busy = set(self._busy)
-        for worker in self._release():
-            if worker in busy:
-                worker.stop()
-            else:
-                worker.retire()
+        while self._busy:
+            self._busy.popitem()[0].stop()
+        while self._idle:
+            self._idle.pop().retire()
 
-    def disown(self) -> None:
-        """Forget the workers in the child of a fork, leaving them to the parent."""
-        for worker in self._release():
-            worker.disown()
-
-    def _release(self) -> list[Worker]:
-        workers = [*self._idle, *self._busy]
-        self._idle, self._busy = [], {}
-        return workers
-
-    def _start(self, job: Job, receiver: Receiver, worker: Worker | None = None) -> None:
+    def _start(self, job: Job, receiver: Receiver, worker: Child | None = None) -> None:
         try:
-            worker = worker or Worker(self._may_fork)
+            worker = worker or Child(fork=self._may_fork and _single_threaded())
         except OSError as error:
             raise InputError(f"cannot start a worker process: {error.strerror}") from None
         self._busy[worker] = _Attempt(job, receiver)
-        worker.send(job)
+        worker.call(job.limits.seconds, _work, job)
 
     def _watch(self) -> None:
         """Wait a moment, then deal with each worker that has answered or overstepped."""
-        with selectors.PollSelector() as selector:
-            for worker in self._busy:
-                selector.register(worker.results, selectors.EVENT_READ)
-                selector.register(worker.log, selectors.EVENT_READ)
-            ready = {key.fd for key, _ in selector.select(_TICK_SECONDS)}
-        self._rounds += 1
-        groups = usage_by_group() if self._rounds % _ROUNDS_PER_CENSUS == 0 else {}
-        for worker, attempt in list(self._busy.items()):
-            attempt.ticks += not ready
-            if worker.log in ready:
-                worker.read_log()
-            if worker.results in ready:
-                self._collect(worker)
-            elif excess := attempt.excess(usage_of(worker.pid), groups.get(worker.pid)):
-                self._fail(worker, excess)
+        for worker in answered(self._busy, _TICK_SECONDS):
+            self._collect(worker)
+        if time.monotonic() >= self._next_tick:
+            self._next_tick = time.monotonic() + _TICK_SECONDS
+            for worker, attempt in list(self._busy.items()):
+                attempt.ticks += 1
+                if excess := attempt.excess(worker):
+                    self._fail(worker, excess)
 
-    def _collect(self, worker: Worker) -> None:
-        answer = worker.receive()
-        if not isinstance(answer, Outcome):
-            self._fail(worker, answer)
+    def _collect(self, worker: Child) -> None:
+        answer, limits = worker.result(), self._busy[worker].job.limits
+        if isinstance(answer, Failure):
+            self._fail(worker, _too_slow(limits) if answer.timed_out else answer.reason)
             return
-        if "ignoring debug info" in worker.read_log():
+        if "ignoring debug info" in worker.printed():
             answer.result.notes.append("its debug info is invalid, and was dropped")
         attempt = self._busy.pop(worker)
-        if usage_of(worker.pid).megabytes > attempt.job.limits.megabytes // 4:
+        if attempt.ticks >= _UNWATCHED_TICKS and worker.usage().megabytes > limits.megabytes // 4:
             worker.retire()
         else:
             self._idle.append(worker)
         attempt.receiver(answer)
 
-    def _fail(self, worker: Worker, reason: str | None) -> None:
+    def _fail(self, worker: Child, reason: str) -> None:
         attempt = self._busy.pop(worker)
-        job, log, was_warm = attempt.job, worker.read_log(), worker.was_warm
-        code = worker.stop()
-        if code == -signal.SIGPROF:
-            reason = _too_slow(job.limits)
-        reason = reason or _describe_death(code, log)
-        if was_warm and reason not in (_STALLED, _too_slow(job.limits)):
+        job = attempt.job
+        worker.stop()
+        if worker.calls > 1 and reason not in (_STALLED, _too_slow(job.limits)):
             # What earlier jobs left behind must not decide this one's fate.
             self._start(job, attempt.receiver)
         elif job.action == "copy":
@@ -162,13 +142,18 @@ def pass_through(job: Job, reason: str, receiver: Receiver) -> tuple[Job, Receiv
     return replace(job, action="copy", limits=limits), receive
 
 
-def _describe_death(code: int, log: str) -> str:
-    if last_words := _LAST_WORDS.search(log):
-        return f"crashed ({last_words[0][:300]})"
-    if code < 0:
-        return f"crashed ({signal.strsignal(-code)})"
-    last_line = log.strip().rpartition("\n")[2][:300]
-    return f"crashed ({last_line or f'exit code {code}'})"
+def _work(job: Job) -> Outcome:
+    from eqsel.batch.work import run_job  # only workers pay for its imports
+
+    return run_job(job)
+
+
+def _single_threaded() -> bool:
+    """Native threads count too: a fork would leave their locks held for ever."""
+    try:
+        return len(os.listdir("/proc/self/task")) == 1
+    except OSError:
+        return False
 
 
 def _unreadable(job: Job, reason: str) -> InputError:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -101,17 +100,3 @@ def borrowed_pool(job: Job) -> Iterator[Pool]:
 def _reuse_key(job: Job) -> str:
     files = named_files(job.options)
     return repr((os.getcwd(), files)) if files else ""
-
-
-@atexit.register
-def _stop_spares() -> None:
-    for _, pool in _spare:
-        pool.close()
-
-
-def _disown_spares() -> None:
-    for _, pool in _spare:
-        pool.disown()
-
-
-os.register_at_fork(after_in_child=_disown_spares)

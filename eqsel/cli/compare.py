@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import click
 
-from eqsel.backend.worker import BackEndError, isolated, stop
+from eqsel.backend.worker import BackEndError, isolated
 from eqsel.batch.plan import plan
 from eqsel.batch.settings import files_read
 from eqsel.cli.common import check_outputs, load_module, optimizer_options, say, warn_if_unmatched
@@ -108,16 +108,12 @@ def _entry(path: str, cpus: Sequence[str], options: Options) -> Json:
         entry: Json = json.loads(isolated(_compare, text, name, cpus, options))
         return entry
     except BackEndError as error:
-        stop()  # a panic can leave the e-graph unusable
         return file_entry(ModuleComparison(name, error=InputError(f"comparing failed: {error}")))
     except InputError as error:
         return file_entry(ModuleComparison(name, error=error))
 
 
 def _compare(text: str, name: str, cpus: Sequence[str], options: Options) -> bytes:
-    try:
-        models = {cpu: load_model(cpu) for cpu in cpus}
-        comparison = compare_module(text, name, models, load_rules(options.rules), options)
-        return json.dumps(file_entry(comparison)).encode()
-    except BaseException as error:  # a panic in egglog is not an Exception
-        raise RuntimeError(f"{type(error).__name__}: {error}") from None
+    models = {cpu: load_model(cpu) for cpu in cpus}
+    comparison = compare_module(text, name, models, load_rules(options.rules), options)
+    return json.dumps(file_entry(comparison)).encode()

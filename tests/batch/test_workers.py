@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from commands import (
     IDLE,
@@ -22,7 +23,6 @@ from commands import (
     write_files,
 )
 
-from eqsel.batch.usage import usage_of
 from eqsel.files import replace_file
 from eqsel.ir.text.reader import parse
 
@@ -37,6 +37,13 @@ FAULTY = [
 
 def named(fault):
     return f"; as written\n{IDLE.replace('idle', fault)}"
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def run_batch(tmp_path, files, *flags, check=1):
@@ -56,6 +63,7 @@ def run_batch(tmp_path, files, *flags, check=1):
         ("corrupt", [], "a bug in eqsel (BrokenOutputError"),
         ("spin", ["--timeout=1.5"], "over 1.5 s of CPU time"),
         ("child_spins", ["--timeout=1.5"], "over 1.5 s of CPU time"),
+        ("back_end_spins", ["--timeout=1.5"], "over 1.5 s of CPU time"),
         ("hoard", ["--memory-limit=250"], "over 250 MB"),
         ("child_hoards", ["--memory-limit=250"], "over 250 MB"),
     ],
@@ -122,9 +130,10 @@ def test_workers_are_reused_and_what_they_print_cannot_block_them(tmp_path):
     assert len({file["notes"][0] for file in report.values()}) == 2
 
 
+@pytest.mark.parametrize("fault", ["announce", "back_end_announces"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_no_worker_outlives_the_command(tmp_path, number):
-    write_files(tmp_path, {"a.ll": named("announce")})
+def test_no_worker_outlives_the_command(tmp_path, number, fault):
+    write_files(tmp_path, {"a.ll": named(fault)})
     with subprocess.Popen(
         [*FAULTY, "a.ll", "-o", "a.ll"],
         cwd=tmp_path,
@@ -133,13 +142,13 @@ def test_no_worker_outlives_the_command(tmp_path, number):
     ) as process:
         wait_until((tmp_path / "pids").exists)
         pids = (tmp_path / "pids").read_text().split()
-        assert all(usage_of(pid).megabytes for pid in pids)
+        assert all(map(is_running, pids))
         process.send_signal(number)
         assert b"Traceback" not in process.stderr.read()
     assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
-    wait_until(lambda: not any(usage_of(pid).megabytes for pid in pids), seconds=10)
+    wait_until(lambda: not any(map(is_running, pids)), seconds=10)
     assert sorted(os.listdir(tmp_path)) == ["a.ll", "pids"]
-    assert (tmp_path / "a.ll").read_text() == named("announce")
+    assert (tmp_path / "a.ll").read_text() == named(fault)
 
 
 def test_a_write_that_runs_out_of_room_leaves_the_old_file(tmp_path):

@@ -6,6 +6,7 @@ import time
 import types
 from pathlib import Path
 
+from eqsel.backend.worker import isolated
 from eqsel.cli import main
 from eqsel.rewrite.results import FunctionResult, ModuleResult
 
@@ -52,6 +53,8 @@ FAULTS = {
     "child_spins": lambda: in_child(spin),
     "child_hoards": lambda: in_child(hoard),
     "announce": announce,
+    "back_end_announces": lambda: isolated(announce),
+    "back_end_spins": lambda: isolated(spin),
     "fresh_only": lambda: len(seen) > 1 and abort(),
     "chatter": lambda: print("x" * 1_000_000),
 }
