@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from eqsel.batch.jobs import Job, Limits
 from eqsel.batch.runner import Runner, borrowed_pool, outcome_of
 from eqsel.errors import InputError, near_names
-from eqsel.files import read_bytes
+from eqsel.files import decode_text, read_bytes
 from eqsel.options import Options
 from eqsel.report.document import FileReport, file_report
 
@@ -76,8 +76,7 @@ def optimize(
         raise outcome.error
     if outcome.error:
         warnings.warn(str(outcome.error), RuntimeWarning, stacklevel=2)
-    text = outcome.output.decode("utf-8-sig", "surrogateescape")
-    return Optimized(text, file_report(job.name, None, outcome))
+    return Optimized(decode_text(outcome.output), file_report(job.name, None, outcome))
 
 
 def _read(source: object) -> tuple[str, bytes]:

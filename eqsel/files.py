@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import stat
 import sys
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from pathlib import Path
+
+import webencodings
 
 from eqsel.errors import InputError
 
@@ -53,6 +56,20 @@ def read_bytes(path: str | Path) -> bytes:
         )
         raise InputError(cause, display_name(path))
     return data
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8, or the UTF-16 that a byte order mark announces. A stray byte becomes `\\E9`."""
+    return str(webencodings.decode(data, webencodings.UTF8, "eqsel-escape")[0])
+
+
+def _escape(error: UnicodeError) -> tuple[str, int]:
+    """LLVM allows any byte in a string or comment, and reads this escape as the byte itself."""
+    assert isinstance(error, UnicodeDecodeError)
+    return "".join(f"\\{byte:02X}" for byte in error.object[error.start : error.end]), error.end
+
+
+codecs.register_error("eqsel-escape", _escape)
 
 
 def refuse_overwriting(

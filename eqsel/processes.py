@@ -82,7 +82,9 @@ class Child:
             cause = str(signal.strsignal(-code))
         else:
             cause = log.strip().rpartition("\n")[2] or f"exit code {code}"
-        return Failure(f"crashed ({last_words or cause[:300]})", code == -signal.SIGPROF, last_words)
+        return Failure(
+            f"crashed ({last_words or cause[:300]})", code == -signal.SIGPROF, last_words
+        )
 
     def printed(self) -> str:
         """The end of what the child has printed during this call."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from eqsel.errors import InputError, near_names
-from eqsel.files import read_bytes
+from eqsel.files import decode_text, read_bytes
 
 if TYPE_CHECKING:
     from eqsel.rules.parser import RuleFile
@@ -51,10 +51,7 @@ def shipped_sets() -> dict[str, Path]:
 
 
 def _read(path: Path) -> Source:
-    try:
-        return Source(path.stem, str(path), read_bytes(path).decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError("a rule file must be UTF-8 text", str(path)) from None
+    return Source(path.stem, str(path), decode_text(read_bytes(path)))
 
 
 def _sources(specs: Sequence[str]) -> tuple[tuple[Source, ...], tuple[str, ...]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from eqsel.errors import InputError
-from eqsel.files import read_bytes
+from eqsel.files import decode_text, read_bytes
 from eqsel.targets.model import CpuModel
 
 VERSION = 1
@@ -42,9 +42,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        return tomllib.loads(read_bytes(path).decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError("not a model file: it is not UTF-8 text", str(path)) from None
+        return tomllib.loads(decode_text(read_bytes(path)))
     except RecursionError:
         raise InputError("not a model file: it is nested too deeply", str(path)) from None
     except ValueError as error:

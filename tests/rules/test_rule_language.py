@@ -269,7 +269,8 @@ def test_check_refutes_with_poison_in_the_counterexample(tmp_path):
         ("(rewrite r (sub x x) 0) (rewrite s (or x x) x)", 0, "2 rules: 1 equality, 1 refinement"),
         (NEVER_APPLIES, 3, "1 rule: 1 unproved"),
         ("(rewrite r)", 2, "eqsel: error: mine.rules:1:1: expected (rewrite NAME LEFT RIGHT)"),
-        (b"\xff\xfe(\0", 2, "eqsel: error: mine.rules: a rule file must be UTF-8 text"),
+        ("(rewrite r (sub x x) 0)".encode("utf-16"), 0, "1 rule: 1 refinement"),
+        ("; café\n(rewrite r (sub x x) 0)".encode("latin-1"), 0, "1 rule: 1 refinement"),
     ],
 )
 def test_the_exit_code_of_check(tmp_path, text, code, last_line):

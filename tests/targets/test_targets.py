@@ -353,3 +353,10 @@ def test_the_commands_list_and_show_models(tmp_path):
         load_model(str(tmp_path / "shown.toml")).fingerprint == load_model("cortex-a53").fingerprint
     )
     assert "did you mean" in eqsel("targets", "show", "znver", check=2).err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+def test_a_model_file_is_decoded_as_ir_is(tmp_path, encoding):
+    text = '# café\r\nversion = 1\r\nextends = "znver3"\r\nload-latency = 77\r\n'
+    (tmp_path / "mine.toml").write_bytes(text.encode(encoding))
+    assert load_model(str(tmp_path / "mine.toml")).load_latency == 77

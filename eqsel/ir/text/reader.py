@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 import weakref
 from functools import cache
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from eqsel.errors import InputError
-from eqsel.files import display_name, is_bitcode, read_bytes
+from eqsel.files import decode_text, display_name, is_bitcode, read_bytes
 from eqsel.ir.module import Module
 from eqsel.ir.text import diagnosis
 
@@ -95,17 +94,10 @@ def _without_debug_info(printed: str) -> Any:
 
 
 def _as_text(source: str | bytes, name: str) -> str:
-    if isinstance(source, str):
-        text = source.removeprefix("\ufeff")
-    elif source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = source.decode("utf-16", "replace")
-    else:
-        diagnosis.refuse_other_formats(source, name)
-        text = source.decode("utf-8-sig", "surrogateescape")
+    data = source.encode(errors="surrogateescape") if isinstance(source, str) else source
+    diagnosis.refuse_other_formats(data, name)
+    text = decode_text(data)
     if "\0" in text:  # llvmlite would take it for the end, and lose the rest
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError("a NUL byte: this is neither LLVM IR text nor bitcode", name, line)
-    if not text.isascii():
-        # LLVM allows any byte in a string or comment, and reads `\E9` as the byte itself.
-        text = re.sub("[\udc80-\udcff]", lambda byte: f"\\{ord(byte[0]) & 0xFF:02X}", text)
     return text
