@@ -11,6 +11,8 @@ from eqsel.ir.text.lexing import split_commas
 
 Kind = Literal["int", "float", "ptr", "struct", "opaque"]
 
+_MOST_STRUCTS = 64  # in one type, since all that walks a type recurses
+
 # Name: (width, exponent bits).
 FLOAT_FORMATS = {
     "half": (16, 5),
@@ -92,7 +94,7 @@ def parse_type(text: str) -> Type:
         lane = parse_type(vector[2])
         if lane.kind != "opaque":
             return Type(text, lane.kind, lane.bits, int(vector[1]), lane.exponent_bits)
-    if text.startswith("{ ") and text.endswith(" }"):
+    if text.startswith("{ ") and text.endswith(" }") and text.count("{") <= _MOST_STRUCTS:
         fields = tuple(map(parse_type, split_commas(text[2:-2])))
         if all(field.kind != "opaque" for field in fields):
             return Type(text, "struct", fields=fields)
