@@ -12,7 +12,6 @@ from eqsel.files import is_bitcode
 from eqsel.processes import Child, Failure, answered
 
 _TICK_SECONDS = 0.05
-_UNWATCHED_TICKS = 5  # a job this quick needs no watching, so it need not wait for psutil to load
 _TICKS_PER_CENSUS = 20
 _STALLED = "stopped making progress"
 _STALL_FACTOR = 20  # a job that is stuck without using the CPU gets this many times its limit
@@ -31,10 +30,15 @@ class _Attempt:
     ticks: int = 0  # counted, not read from a clock, which would run on under Ctrl-Z
     first_seen: float | None = None  # the family's CPU time when it was first added up
 
+    def is_watched(self, worker: Child) -> bool:
+        """A new worker cannot fill the usual limit at once, so a quick run never loads psutil."""
+        is_tight = self.job.limits.megabytes < Limits.megabytes
+        return is_tight or worker.calls > 1 or self.ticks >= _TICKS_PER_CENSUS
+
     def excess(self, worker: Child) -> str:
         """The limit that the job has passed, if any. A worker times only itself."""
         limits = self.job.limits
-        if self.ticks < _UNWATCHED_TICKS:
+        if not self.is_watched(worker):
             return ""
         is_census = self.ticks % _TICKS_PER_CENSUS == 0
         usage = worker.usage(with_descendants=is_census)
@@ -103,7 +107,7 @@ class Pool:
         if "ignoring debug info" in worker.printed():
             answer.result.notes.append("its debug info is invalid, and was dropped")
         attempt = self._busy.pop(worker)
-        if attempt.ticks >= _UNWATCHED_TICKS and worker.usage().megabytes > limits.megabytes // 4:
+        if attempt.is_watched(worker) and worker.usage().megabytes > limits.megabytes // 4:
             worker.retire()
         else:
             self._idle.append(worker)

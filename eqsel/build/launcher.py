@@ -120,7 +120,7 @@ class _Rebuild:
 
     def outputs(self, modules: Mapping[Step, bytes]) -> dict[str, bytes]:
         """The content of each file that would differ if these steps made code for these modules."""
-        files = {}
+        files: dict[str, str] = {}
         for step, module in modules.items():
             stem = self._stems[step]
             write_output(f"{stem}.ll", module)

@@ -15,7 +15,7 @@ def with_init_arrays(text: str) -> str:
     """Replace `llvm.global_ctors` and `llvm.global_dtors` by what `llc` makes of them."""
 
     def lower(found: re.Match[str]) -> str:
-        lines = []
+        lines: list[str] = []
         for priority, function, key in sorted(_entries(found[2]), key=lambda entry: entry[0]):
             if (group := _group_of(key, text)) is not None:
                 suffix = f".{priority}" if priority != _DEFAULT_PRIORITY else ""
