@@ -18,7 +18,7 @@ import click
 
 from eqsel.batch.jobs import Job, Limits
 from eqsel.errors import InputError, near_names
-from eqsel.files import STREAM, display_name, make_parent, read_bytes, refuse_overwriting
+from eqsel.files import STREAM, display_name, read_bytes, refuse_overwriting
 from eqsel.options import Options
 
 if TYPE_CHECKING:
@@ -61,8 +61,6 @@ def check_outputs(
     refuse_overwriting(
         [*modules, *named], chain((("a module", path) for path in sources), settings)
     )
-    for _, path in named:
-        make_parent(path)
 
 
 def warn_if_unmatched(options: Options, names: Iterable[str], where: str = "") -> None:

@@ -13,7 +13,7 @@ from eqsel.batch.plan import plan
 from eqsel.batch.settings import files_read
 from eqsel.cli.common import check_outputs, load_module, optimizer_options, say, warn_if_unmatched
 from eqsel.errors import InputError
-from eqsel.files import STREAM, display_name, write_output
+from eqsel.files import STREAM, display_name, make_parent, write_output
 from eqsel.lab.compare.modules import ModuleComparison, compare_module
 from eqsel.options import Options
 from eqsel.report.compare.document import OPTIONS, Json, conclusion, document, file_entry
@@ -57,6 +57,8 @@ def command(
     if not paths:
         raise InputError("found no .ll, .bc or other bitcode files", ", ".join(inputs))
     check_outputs({"--json": json_file, "--html": html_file}, paths, files_read(options, *models))
+    for path in filter(None, (json_file, html_file)):
+        make_parent(path)
     for note in rules.notes:
         say(f"note: {note}")
     files = []

@@ -23,7 +23,7 @@ from eqsel.cli.common import (
     worker_options,
 )
 from eqsel.errors import InputError
-from eqsel.files import STREAM, display_name, write_output
+from eqsel.files import STREAM, display_name, make_parent, write_output
 from eqsel.options import Options
 from eqsel.report.document import FileReport, file_report, report_text
 from eqsel.report.summary import describe, describe_batch, print_table, progress_bar
@@ -73,6 +73,7 @@ def command(
         _check_terminal(work)
     written = [] if dry_run else work.outputs()
     check_outputs({"--report": report}, work.sources, files_read(options), written)
+    make_parent(report or "")
     template = Job("", b"", options, print_loops=print_loops, limits=limits)
     runner = Runner(_executor(scheduler, jobs, options), use_cache=not no_cache)
     with unwinding_on_signals(), closing(runner), progress_bar(len(work.tasks)) as advance:
