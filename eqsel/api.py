@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from eqsel.batch.jobs import Job, Limits
 from eqsel.batch.runner import Runner, borrowed_pool, outcome_of
 from eqsel.errors import InputError, near_names
-from eqsel.files import read_bytes
+from eqsel.files import decode_text, read_bytes
 from eqsel.options import Options
 from eqsel.report.document import FileReport, file_report
 
@@ -37,6 +37,7 @@ def optimize(
     effort: Literal["normal", "high"] = Options.effort,
     keep_cfg: bool = False,
     backend_check: bool = True,
+    codegen_level: int = Options.codegen_level,
     mispredict_rate: float | None = Options.mispredict_rate,
     profile: str | os.PathLike[str] | None = None,
     function: str | None = None,
@@ -60,6 +61,7 @@ def optimize(
         effort=effort,
         keep_cfg=keep_cfg,
         backend_check=backend_check,
+        codegen_level=codegen_level,
         mispredict_rate=mispredict_rate,
         profile=None if profile is None else os.fspath(profile),
         function=function,
@@ -74,8 +76,7 @@ def optimize(
         raise outcome.error
     if outcome.error:
         warnings.warn(str(outcome.error), RuntimeWarning, stacklevel=2)
-    text = outcome.output.decode("utf-8-sig", "surrogateescape")
-    return Optimized(text, file_report(job.name, None, outcome))
+    return Optimized(decode_text(outcome.output), file_report(job.name, None, outcome))
 
 
 def _read(source: object) -> tuple[str, bytes]:
@@ -95,6 +96,7 @@ def _check_values(options: Options, limits: Limits) -> None:
             raise InputError(f"unknown {name} {value!r}; {hint}")
     requirements = {
         "rules must name a set or a file": bool(options.rules),
+        "codegen_level must be 1, 2 or 3": options.codegen_level in (1, 2, 3),
         "mispredict_rate must be from 0 to 1": 0 <= (options.mispredict_rate or 0) <= 1,
         "rewrite_limit must not be negative": (options.rewrite_limit or 0) >= 0,
         "timeout must be from 0.001 to 1e6 seconds": 0.001 <= limits.seconds <= 1e6,

@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from typing import Any, NamedTuple
+
+from eqsel.ir.module import Module
+from eqsel.targets.model import architecture_of
+
+_CODE_MODELS = ("tiny", "small", "kernel", "medium", "large")  # as the module flag numbers them
+_FLAG = re.compile(r'^!\d+ = !\{i32 \d, !"(PIC Level|Code Model)", i32 ([0-4])\}$', re.M)
 
 
 class Machine(NamedTuple):
     triple: str
     cpu: str
     position_independent: bool = False
+    code_model: str = "small"
+    level: int = 2
+
+
+def machine_for(module: Module, triple: str, cpu: str) -> Machine:
+    """The code generator that a build of `module` uses, as far as that carries over to `triple`."""
+    flags = {name: int(value) for name, value in _FLAG.findall(module.gaps[-1])}
+    is_own = not module.triple or architecture_of(module.triple) == architecture_of(triple)
+    code_model = _CODE_MODELS[flags.get("Code Model", 1) if is_own else 1]
+    return Machine(triple, cpu, bool(flags.get("PIC Level")), code_model, module.codegen_level)
 
 
 @cache
@@ -24,10 +41,14 @@ def _llvm() -> Any:
 
 @cache
 def _target_machine(machine: Machine, verbose: bool) -> Any:
-    # These settings give the same code as `llc -O2`.
+    # These settings give the same code as `llc`.
     target = _llvm().Target.from_triple(machine.triple)
     relocation = "pic" if machine.position_independent else "default"
-    created = target.create_target_machine(machine.cpu, opt=2, reloc=relocation, codemodel="small")
+    # llvmlite lacks the tiny model. Code for the small one also works wherever that would.
+    code_model = machine.code_model.replace("tiny", "small")
+    created = target.create_target_machine(
+        machine.cpu, opt=machine.level, reloc=relocation, codemodel=code_model
+    )
     created.set_asm_verbosity(verbose)
     return created
 
@@ -35,14 +56,28 @@ def _target_machine(machine: Machine, verbose: bool) -> Any:
 def generate(text: str, machine: Machine, kind: str = "bare") -> bytes:
     """An object file ("obj"), or assembly with comments ("asm") or without ("bare")."""
     llvm, target = _llvm(), _target_machine(machine, kind == "asm")
-    if "target datalayout" not in text:
+    if not re.search("^target datalayout", text, re.M):
         text = f'target datalayout = "{target.target_data}"\n{text}'
-    if "target triple" not in text:
+    if not re.search("^target triple", text, re.M):
         text = f'target triple = "{machine.triple}"\n{text}'
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.verify()
         output = target.emit_object(module) if kind == "obj" else target.emit_assembly(module)
     return output if isinstance(output, bytes) else str(output).encode()
+
+
+def object_format(triple: str) -> str:
+    return str(_llvm().get_object_format(triple))
+
+
+def outline(binary: bytes) -> bytes:
+    """The code of an object or program, and the size of its data, without debug information."""
+    parts = []
+    for section in (opened := _llvm().ObjectFileRef.from_data(binary)).sections():
+        if not re.search(rb"debug|symtab|strtab|^__apple_", name := section.name() or b""):
+            parts.append((name, section.size(), section.is_text() and section.data()))
+    opened.close()
+    return repr(parts).encode()
 
 
 def combine(text: str) -> bytes:

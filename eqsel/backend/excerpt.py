@@ -5,9 +5,9 @@ from __future__ import annotations
 import platform
 from weakref import WeakKeyDictionary
 
-from eqsel.backend.codegen import Machine
+from eqsel.backend.codegen import Machine, machine_for
 from eqsel.ir.module import Module
-from eqsel.ir.text.excerpt import Cutter, is_position_independent
+from eqsel.ir.text.excerpt import Cutter
 from eqsel.targets.model import CpuModel, architecture_of
 
 
@@ -20,17 +20,17 @@ class Excerpts(Cutter):
         keeps_asm = not foreign and architecture_of(platform.machine()) == model.architecture
         self._triple = model.triple if foreign else module.triple
         super().__init__(module, foreign, keeps_asm)
-        self._position_independent = is_position_independent(module)
+        self._machine = machine_for(module, self._triple, "")
 
     def machine(self, model: CpuModel) -> Machine:
-        return Machine(self._triple, model.cpu, self._position_independent)
+        return self._machine._replace(cpu=model.cpu)
 
 
-_known: WeakKeyDictionary[Module, dict[str, Excerpts]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Module, dict[tuple[str, int], Excerpts]] = WeakKeyDictionary()
 
 
 def excerpts_of(module: Module, model: CpuModel) -> Excerpts:
     known = _known.setdefault(module, {})
-    if model.triple not in known:
-        known[model.triple] = Excerpts(module, model)
-    return known[model.triple]
+    if (key := (model.triple, module.codegen_level)) not in known:
+        known[key] = Excerpts(module, model)
+    return known[key]

@@ -140,6 +140,16 @@ class Function:
     def parameters(self) -> list[Parameter]:
         return list(structure.parse_parameters(self._parameters))
 
+    @property
+    def linkage(self) -> str:
+        """The first word after `define`: the linkage, unless that is external."""
+        return self.header.split(" ", 2)[1]
+
+    @property
+    def is_discardable(self) -> bool:
+        """Whether its linkage lets a module drop it once nothing there uses it."""
+        return self.linkage.startswith(("private", "internal", "linkonce", "available_"))
+
     @cached_property
     def blocks(self) -> list[Block]:
         numbered = sum(parameter.name[1:].isdigit() for parameter in self.parameters)
@@ -204,6 +214,7 @@ class Module:
 
     def __init__(self, text: str, name: str = "<module>") -> None:
         self.name = name  # for messages
+        self.codegen_level = 2  # the `-O` that the back end will get, which IR does not record
         # The gaps are the text before, between and after the definitions.
         self.gaps, definitions = structure.split_module(text)
         self.functions = list(map(Function, definitions))

@@ -25,6 +25,7 @@ class Run:
 
     def __init__(self, module: Module, options: Options) -> None:
         self.module, self.options, self.result = module, options, ModuleResult()
+        module.codegen_level = options.codegen_level
         self._models: dict[str, CpuModel] = {}
         self.counts: dict[int, FunctionCounts] = {}
         self.total_branches = 0  # that the profiled program ran

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from eqsel.errors import InputError, near_names
-from eqsel.files import read_bytes
+from eqsel.files import decode_text, read_bytes
 
 if TYPE_CHECKING:
     from eqsel.rules.parser import RuleFile
@@ -56,10 +56,7 @@ def shipped_sets() -> dict[str, Path]:
 
 
 def _read(path: Path) -> Source:
-    try:
-        return Source(path.stem, str(path), read_bytes(path).decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError("a rule file must be UTF-8 text", str(path)) from None
+    return Source(path.stem, str(path), decode_text(read_bytes(path)))
 
 
 def _sources(specs: Sequence[str]) -> tuple[tuple[Source, ...], tuple[str, ...]]:
@@ -77,6 +74,10 @@ def _sources(specs: Sequence[str]) -> tuple[tuple[Source, ...], tuple[str, ...]]
             hint = near_names(spec, [*shipped_sets(), "default"])
             raise InputError(f"unknown rule set '{spec}'; {hint}")
     return tuple(map(_read, dict.fromkeys(paths))), excluded
+
+
+def rule_files(specs: Sequence[str]) -> list[str]:
+    return [source.file for source in (_prelude_source(), *_sources(specs)[0])]
 
 
 def rules_digest(specs: Sequence[str]) -> str:

@@ -8,6 +8,11 @@ from random import Random
 
 import pytest
 from commands import needs, run
+from eqsel.lower.cfg.flow import Flow
+from eqsel.lower.cfg.proof import proves
+from eqsel.lower.cfg.sites import branch_site, pair_site, select_sites
+from eqsel.lower.cfg.to_branch import hold_branch, select_to_branch, split_pair
+from eqsel.lower.cfg.to_select import branch_to_select, hold_pair, hold_select
 from jit import Jit
 from random_cfg import random_module
 
@@ -17,12 +22,7 @@ from eqsel.ir.terms import constant
 from eqsel.ir.text.reader import normalize, read_module
 from eqsel.ir.types import int_type
 from eqsel.lower.cfg.editor import Editor
-from eqsel.lower.cfg.flow import Flow
 from eqsel.lower.cfg.print import LoopPrinter
-from eqsel.lower.cfg.proof import proves
-from eqsel.lower.cfg.sites import branch_site, pair_site, select_sites
-from eqsel.lower.cfg.to_branch import hold_branch, select_to_branch, split_pair
-from eqsel.lower.cfg.to_select import branch_to_select, hold_pair, hold_select
 from eqsel.verify.prover import Prover
 
 SEEDS = range(40)

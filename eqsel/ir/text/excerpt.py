@@ -35,10 +35,6 @@ def module_flags(module: Module) -> dict[str, str]:
     return {name: module.metadata[name] for name in split_commas(listed[1] if listed else "")}
 
 
-def is_position_independent(module: Module) -> bool:
-    return any('"PIC Level"' in text for text in module_flags(module).values())
-
-
 class Cutter:
     """Cuts functions out of one module.
 

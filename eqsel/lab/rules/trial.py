@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 from eqsel.egraph.loader import Problem
@@ -15,16 +15,14 @@ from eqsel.ir.module import Function, Module
 from eqsel.ir.slices import Slice
 from eqsel.ir.slicing import may_have_slices
 from eqsel.options import Options
-from eqsel.pipeline.run import why_skipped
-from eqsel.rewrite.branches import BranchChooser
+from eqsel.pipeline import passes
+from eqsel.pipeline.run import Run
 from eqsel.rewrite.expressions import rewrite_expressions, work_for
-from eqsel.rewrite.results import FunctionResult, ModuleResult
+from eqsel.rewrite.results import FunctionResult
 from eqsel.rewrite.tools import Tools
 from eqsel.rewrite.work import Work
 from eqsel.rules.catalog import RuleSet
 from eqsel.rules.pattern import Rule
-from eqsel.targets.model import CpuModel
-from eqsel.targets.select import model_for
 from eqsel.verify.prover import Prover
 
 
@@ -63,26 +61,16 @@ class Outcome(NamedTuple):
 
 
 class Specimen:
-    """A module as the rules meet it in `eqsel opt`: after branches have become selects."""
+    """A module as the rules meet it in `eqsel opt`: after the choice between branch and select."""
 
     def __init__(self, source: Module, options: Options) -> None:
         self.module = module = Module(source.text(), source.name)
-        self.options = options
-        self._shared = Tools(Rulebook(), options, module.big_endian)
-        self._model_for = cache(lambda group: model_for(options.cpu, module.triple, dict(group))[0])
-        results = [
-            FunctionResult(f.name, self.model_of(f).name, skipped=why_skipped(module, f, options))
-            for f in module.functions
-        ]
-        BranchChooser(module, options, self.model_of, ModuleResult(results)).to_selects()
-        self.functions = [
-            function
-            for function, result in zip(module.functions, results, strict=True)
-            if not result.skipped and may_have_slices(function)
-        ]
-
-    def model_of(self, function: Function) -> CpuModel:
-        return self._model_for(tuple(self.module.attributes(function).items()))
+        self.options, self._shared = options, Tools(Rulebook(), options, module.big_endian)
+        run = Run(module, options)
+        passes.attach_profile(run)
+        passes.convert_regions(run)
+        self.model_of = run.model_of
+        self.functions = [each for _, each in run.open_functions() if may_have_slices(each)]
 
     def tools(self, rules: RuleSet) -> WatchedTools:
         return WatchedTools(rules, self._shared)
@@ -94,7 +82,8 @@ class Specimen:
 
     def run(self, tools: Tools, functions: Sequence[Function]) -> dict[Function, Outcome]:
         works = list(map(self.work, functions))
-        changed = rewrite_expressions(self.module, works, tools) if tools.rulebook else {}
+        has_rules = tools.rulebook.rules or tools.rulebook.mechanisms
+        changed = rewrite_expressions(self.module, works, tools) if has_rules else {}
         return {w.function: Outcome(changed.get(w, w.function), _gain(w.result)) for w in works}
 
 
