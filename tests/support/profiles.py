@@ -39,3 +39,13 @@ def profile_text(module, places, entries=1):
         about = subject(name, hashed, place=place, source=[])
         lines.append(format_line(kinds[place], numbers, about))
     return "".join(lines)
+
+
+def random_profile(module, random):
+    """Each condition is biased or not, and is well or badly predicted."""
+    places = {}
+    for probe in find_probes(module.functions[0]):
+        counts = tuple(random.choice((0, 30, 5000, 5000, 5000)) for _ in range(probe.outcomes))
+        rate = random.choice((0, 0.4, 0.4))
+        places[probe.place] = Outcomes(counts, tuple(int(rate * count) for count in counts))
+    return profile_text(module, places)

@@ -1,0 +1,110 @@
+"""The choice between select and branch, through the whole pipeline."""
+
+import re
+
+import pytest
+from commands import eqsel, needs, run
+from hot_loops import (
+    COUNT,
+    DEEP_WALK,
+    NESTED,
+    PAIR,
+    RANDOM,
+    RARE,
+    STEADY,
+    TRIANGLE,
+    WALK,
+    choices,
+    choose,
+    extra_jumps,
+    loop,
+)
+from profiles import Counts, places_of
+
+from eqsel.ir.text.reader import read_module
+
+
+@pytest.mark.parametrize("cpu", ["skylake", "znver3", "neoverse-v2", "kryo"])
+def test_equal_bias_but_unequal_predictability_gives_opposite_choices(cpu):
+    module, result = choose(loop(WALK), STEADY, cpu=cpu)
+    assert choices(result) == [("branch", True, True)] and extra_jumps(module, cpu) > 0
+    assert "freeze i1 %c" in module.text() and '"branch_weights", i32 5000' in module.text()
+    module, result = choose(loop(WALK), RANDOM, cpu=cpu)
+    assert [choice[::2] for choice in choices(result)] == [("select", True)]
+    assert extra_jumps(module, cpu) == 0
+
+
+def test_a_cheap_count_stays_arithmetic_even_when_predictable():
+    assert [each[:2] for each in choices(choose(loop(COUNT), STEADY)[1])] == [("select", False)]
+
+
+def test_a_divide_is_speculated_only_on_a_profile_and_cannot_trap():
+    for counts, options in (((RARE,), {}), ((), {"mispredict_rate": 0.5})):
+        module, _ = choose(loop(TRIANGLE), *counts, cpu="icelake-server", **options)
+        assert "arm:" in module.text()
+    module, result = choose(loop(TRIANGLE), RANDOM, cpu="icelake-server")
+    assert choices(result) == [("select", True, True)]
+    assert re.search(r"select i1 %c, i64 %word, i64 1\b", module.text())
+
+
+def test_nested_triangles_flatten_from_the_inside():
+    module, result = choose(loop(NESTED), RANDOM)
+    assert choices(result) == [("select", True, True)] * 2 and extra_jumps(module) == 0
+
+
+def test_a_logical_and_splits_when_its_first_test_saves_a_divide():
+    module, result = choose(loop(PAIR), RARE, RARE, Counts(30, 30, 1))
+    assert choices(result) == [("split", True, True)]
+    assert re.search(r"br i1 %a.frozen.*\n\nboth.second:.*\n  %quotient = udiv", module.text())
+
+
+def test_a_logical_and_stays_whole_when_only_its_result_is_predictable():
+    cheap = PAIR.replace("udiv", "add")
+    module, result = choose(loop(cheap), RARE, RANDOM, Counts(5000, 30, 30))
+    assert [choice[::2] for choice in choices(result)] == [("joined", True)]
+    assert extra_jumps(module) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (loop(DEEP_WALK, "optsize"), {}),
+        (loop(DEEP_WALK, "minsize"), {}),
+        (loop(DEEP_WALK, "noinline optnone"), {}),
+        (loop(DEEP_WALK + ", !unpredictable !{}"), {}),
+        (loop(DEEP_WALK), {"keep_cfg": True}),
+        (loop(DEEP_WALK), {"objective": "size"}),
+        (loop(DEEP_WALK), {"function": "^g$"}),
+        (loop(DEEP_WALK), {"rewrite_limit": 0}),
+        (loop(DEEP_WALK), {"cpu": "canonical"}),
+        ("%key = type { i8 }\n@g = external global %key\n" + loop(DEEP_WALK), {}),
+    ],
+)
+def test_no_branch_is_made(text, options):
+    assert len(choose(text, STEADY, **options)[0].functions[0].blocks) == 4
+
+
+def test_keep_cfg_flattens_nothing():
+    assert "inner:" in choose(loop(NESTED), RANDOM, keep_cfg=True)[0].text()
+
+
+def test_a_vector_condition_is_no_site():
+    body = "%r = select <2 x i1> %c, <2 x i8> %x, <2 x i8> zeroinitializer\n  ret <2 x i8> %r"
+    text = f"define <2 x i8> @f(<2 x i1> %c, <2 x i8> %x) {{\n  {body}\n}}\n"
+    assert not places_of(read_module(text))
+
+
+@needs("opt-22")
+def test_debug_information_gives_lines_and_changes_no_choice():
+    located = run("opt-22", "-S", "-passes=debugify", stdin=loop(WALK), check=0).out
+    module, result = choose(located, STEADY, profiled=loop(WALK))
+    (site,), (plain,) = result.functions[0].sites, choose(loop(WALK), STEADY)[1].functions[0].sites
+    assert site["line"] == 10 and site | {"file": None, "line": None} == plain
+    assert re.search(r"br i1 %c.frozen, .*!dbg", module.text())
+
+
+@needs("opt-22")
+def test_print_loops_describes_the_output():
+    done = eqsel("opt", "-", "--cpu", "znver3", "--print-loops", stdin=loop(DEEP_WALK))
+    theirs = run("opt-22", "-disable-output", "-passes=print<loops>", stdin=done.out, check=0).err
+    assert "%next.end" in theirs and theirs in done.err

@@ -1,0 +1,31 @@
+"""Convert regions on a clock that tells lies, so that every form gets written, not only the best."""
+
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+
+import pytest
+from profiles import random_profile
+
+from eqsel.options import Options
+from eqsel.pipeline import passes
+from eqsel.pipeline.run import Run
+from eqsel.rewrite.regions.timing import Timer
+
+
+def convert_at_random(module, seed, profiled=None, **options):
+    """Edits the module's first function. The profile is of `profiled`, unless that is False."""
+    random, true_time = Random(seed), Timer.time
+
+    def time(*arguments):
+        return true_time(*arguments)._replace(cycles=1000 * random.random() ** 2)
+
+    with TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Timer, "time", time)
+        if profiled is not False:
+            options["profile"] = f"{folder}/p"
+            Path(options["profile"]).write_text(random_profile(profiled or module, random))
+        run = Run(module, Options(**{"cpu": "znver3", "backend_check": False} | options))
+        passes.attach_profile(run)
+        passes.convert_regions(run)
+    return run
