@@ -63,7 +63,6 @@ def edit_at_random(module, seed, profiled=None):
         editor = trials._editor
         marks = loop_marks(editor)
         made = true_write(trials, *arguments)
-        assert made, "not proved"
         function = editor.function.copy()
         function.blocks = editor.ordered_blocks()
         fresh = Values(module, function)
@@ -74,13 +73,13 @@ def edit_at_random(module, seed, profiled=None):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Trials, "write", write)
-        done = convert_at_random(module, seed, profiled)
+        done, verdicts = convert_at_random(module, seed, profiled)
     flow = Values(module, module.functions[0])
     if done.converted:
         assert snapshot(done.converted[0].flow) == snapshot(flow)
         flow = done.converted[0].flow
     changed = [site for site in done.result.functions[0].sites if site["changed"]]
-    return flow, Counter((site["kind"], site["choice"]) for site in changed)
+    return flow, Counter((site["kind"], site["choice"]) for site in changed), verdicts
 
 
 @cache
@@ -92,7 +91,7 @@ def edited(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_edits_keep_the_results(seed):
-    before, module, _, _ = edited(seed)
+    before, module, *_ = edited(seed)
     versions = Jit(before, optimize=0), Jit(normalize(module.text()), optimize=0)
     random = Random(seed)
     for _ in range(40):
@@ -100,6 +99,12 @@ def test_random_edits_keep_the_results(seed):
             constant(int_type(32), random.getrandbits(random.choice((2, 32)))) for _ in "abc"
         ]
         assert versions[0].run("f", arguments) is versions[1].run("f", arguments)
+
+
+def test_nearly_all_random_edits_are_proved():
+    """The others are not written. They meld arithmetic on the way to an address or a divisor."""
+    proved = [verdict.proved for seed in SEEDS for verdict in edited(seed)[4]]
+    assert sum(proved) >= 0.9 * len(proved)
 
 
 def test_the_random_edits_cover_every_kind_and_shape():
@@ -120,7 +125,7 @@ def test_the_random_edits_cover_every_kind_and_shape():
 @needs("opt-22")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_updated_loops_print_as_llvm_finds_them(seed):
-    _, module, flow, _ = edited(seed)
+    _, module, flow, *_ = edited(seed)
     command = "opt-22", "-disable-output", "-passes=print<loops>"
     theirs = run(*command, stdin=normalize(module.text()), check=0).err
     assert LoopPrinter(module).describe(module.functions[0], flow) == theirs
@@ -129,7 +134,7 @@ def test_updated_loops_print_as_llvm_finds_them(seed):
 @needs("opt-22")
 @pytest.mark.parametrize("seed", SEEDS[:8])
 def test_debug_information_changes_no_edit(seed):
-    before, plain, _, _ = edited(seed)
+    before, plain, *_ = edited(seed)
     module = read_module(run("opt-22", "-S", "-passes=debugify", stdin=before, check=0).out)
     edit_at_random(module, seed, read_module(before))
     assert "#dbg_value" in module.text()

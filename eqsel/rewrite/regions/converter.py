@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from eqsel.egraph.conversions import Conversion
 from eqsel.ir.flow.addresses import Addresses
-from eqsel.ir.instructions import Effects, Switch
+from eqsel.ir.instructions import Effects, Switch, effects_of
 from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.regions.choices import condition_of, logic_of
 from eqsel.ir.regions.picks import PickGroup, needed_first, pick_groups
@@ -138,6 +138,10 @@ class Converter:
         missed = max(sum(decision.odds.mispredicts), sum(sum(each.mispredicts) for each in parts))
         if missed < WELL_PREDICTED * decision.odds.runs:
             decision.note = "predicted well"
+            tests = with_own_operands(editor, head, [jump], Effects.TRAPS) if parts[1:] else ()
+            saves_a_divide = any(effects_of(each.parsed) for each in tests)
+            if saves_a_divide and self._is_open(decision, decision.odds.runs, _LEAST_SELECTS):
+                self._pair(decision, head, condition)
             return
         if not self._is_open(decision, missed, _LEAST_MISPREDICTS):
             return
@@ -157,7 +161,7 @@ class Converter:
     def _pair(self, decision: Decision, head: str, condition: str) -> None:
         """One jump on an and/or, or two."""
         editor = self.editor
-        taken = with_own_operands(editor, head, [editor.blocks[head].terminator])
+        taken = with_own_operands(editor, head, [editor.blocks[head].terminator], Effects.TRAPS)
         if any(each.name == condition and logic_of(each.operation) for each in taken):
             note, decision.kind = decision.note, "and-or"
             decision.wants_branch = head in self._timer.jumping

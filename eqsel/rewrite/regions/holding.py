@@ -102,9 +102,11 @@ def _disguised(function: Function, old: Instruction, prover: Prover) -> list[Ins
         arms = [Term("bitcast", int_type(type.bits), (arm,)) for arm in arms]
         new = Term("bitcast", type, (select(condition, *arms),))
     elif type.kind == "int" and type.bits < 32:
-        arms = [Term("zext", int_type(32), (arm,)) for arm in arms]
-        chosen = select(condition, *arms)
-        new = Term("trunc", type, (Term("freeze", chosen.type, (chosen,), 0, "wide"),))
+        yes, no, mask = (
+            each if each.splat is not None else Term("freeze", type, (each,), 0, str(index))
+            for index, each in enumerate((*arms, Term("sext", type, (condition,))))
+        )
+        new = apply("xor", no, apply("and", apply("xor", yes, no), mask))
     else:
         new = apply("select", condition, *arms)
     if not prover.refines(source, new).proved:

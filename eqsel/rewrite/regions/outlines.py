@@ -21,6 +21,7 @@ from eqsel.ir.instructions import (
     effects_of,
 )
 from eqsel.ir.module import Instruction
+from eqsel.ir.regions.choices import pick_of
 from eqsel.ir.regions.forms import POINTER
 from eqsel.ir.regions.region import Outline
 from eqsel.ir.types import Type
@@ -117,6 +118,10 @@ def outlines_under(values: Values, head: str, share: Callable[[str, str], float]
             exits[target] = exits.get(target, 0) + weight * share(block, target)
 
 
+def _is_choice(operation: Operation) -> bool:
+    return bool(pick_of(operation)) and not operation.type.is_bool
+
+
 def with_own_operands(
     values: Values, block: str, users: list[Instruction], effects: Effects = Effects.NONE
 ) -> tuple[Instruction, ...]:
@@ -125,6 +130,8 @@ def with_own_operands(
     for each in reversed(instructions):
         is_own = each.name and values.users.get(each.name) and len(taken) < _MOST_TAKEN
         is_own = is_own and taken.issuperset(values.users[each.name])
+        # Another choice has counts and a decision of its own, which a copy would lose.
+        is_own = is_own and not (each.operation and _is_choice(each.operation))
         if is_own and effects_of(each.parsed) in effects and not obstacle(values, each):
             taken.add(each)
     return tuple(each for each in instructions[:-1] if each in taken)

@@ -18,6 +18,7 @@ from hot_loops import (
     choose,
     extra_jumps,
     loop,
+    sites,
 )
 from profiles import Counts, places_of
 
@@ -28,9 +29,12 @@ from eqsel.ir.text.reader import read_module
 def test_equal_bias_but_unequal_predictability_gives_opposite_choices(cpu):
     module, result = choose(loop(WALK), STEADY, cpu=cpu)
     assert choices(result) == [("branch", True, True)] and extra_jumps(module, cpu) > 0
-    assert "freeze i1 %c" in module.text() and '"branch_weights", i32 5000' in module.text()
+    assert re.search(r"(%\S+) = freeze i1 .*\n  br i1 \1,", module.text())
+    assert '"branch_weights", i32 5000' in module.text()
     module, result = choose(loop(WALK), RANDOM, cpu=cpu)
-    assert [choice[::2] for choice in choices(result)] == [("select", True)]
+    # Only x86 would make a jump of it, so only there is anything to change and to hold.
+    is_x86 = cpu in ("skylake", "znver3")
+    assert choices(result) == [("select", is_x86, is_x86 or None)]
     assert extra_jumps(module, cpu) == 0
 
 
@@ -38,8 +42,8 @@ def test_a_cheap_count_stays_arithmetic_even_when_predictable():
     assert [each[:2] for each in choices(choose(loop(COUNT), STEADY)[1])] == [("select", False)]
 
 
-def test_a_divide_is_speculated_only_on_a_profile_and_cannot_trap():
-    for counts, options in (((RARE,), {}), ((), {"mispredict_rate": 0.5})):
+def test_a_divide_is_speculated_only_on_evidence_and_cannot_trap():
+    for counts, options in (((RARE,), {}), ((), {}), ((), {"mispredict_rate": 0.05})):
         module, _ = choose(loop(TRIANGLE), *counts, cpu="icelake-server", **options)
         assert "arm:" in module.text()
     module, result = choose(loop(TRIANGLE), RANDOM, cpu="icelake-server")
@@ -53,15 +57,19 @@ def test_nested_triangles_flatten_from_the_inside():
 
 
 def test_a_logical_and_splits_when_its_first_test_saves_a_divide():
-    module, result = choose(loop(PAIR), RARE, RARE, Counts(30, 30, 1))
+    module, result = choose(loop(PAIR), RARE, RARE, RARE, Counts(30, 30, 1))
     assert choices(result) == [("split", True, True)]
-    assert re.search(r"br i1 %a.frozen.*\n\nboth.second:.*\n  %quotient = udiv", module.text())
+    assert re.search(r"br i1 %freeze.*\n\nthen\d*:.*\n  %\w+ = udiv", module.text())
 
 
 def test_a_logical_and_stays_whole_when_only_its_result_is_predictable():
-    cheap = PAIR.replace("udiv", "add")
-    module, result = choose(loop(cheap), RARE, RANDOM, Counts(5000, 30, 30))
-    assert [choice[::2] for choice in choices(result)] == [("joined", True)]
+    cheap = PAIR.replace(
+        "%quotient = udiv i64 %i, %n",
+        "%p = mul i64 %i, %n\n  %square = mul i64 %p, %p\n  %quotient = mul i64 %square, %p",
+    )
+    cheap = cheap.replace("store i64", "store volatile i64")  # or the branch could go altogether
+    module, result = choose(loop(cheap), RARE, RARE, RANDOM, Counts(5000, 30, 30))
+    assert choices(result) == [("joined", True, True)]
     assert extra_jumps(module) == 1
 
 
@@ -98,13 +106,14 @@ def test_a_vector_condition_is_no_site():
 def test_debug_information_gives_lines_and_changes_no_choice():
     located = run("opt-22", "-S", "-passes=debugify", stdin=loop(WALK), check=0).out
     module, result = choose(located, STEADY, profiled=loop(WALK))
-    (site,), (plain,) = result.functions[0].sites, choose(loop(WALK), STEADY)[1].functions[0].sites
+    (site,), (plain,) = sites(result), sites(choose(loop(WALK), STEADY)[1])
     assert site["line"] == 10 and site | {"file": None, "line": None} == plain
-    assert re.search(r"br i1 %c.frozen, .*!dbg", module.text())
+    assert re.search(r"br i1 %freeze\d*, .*!dbg", module.text())
 
 
 @needs("opt-22")
 def test_print_loops_describes_the_output():
-    done = eqsel("opt", "-", "--cpu", "znver3", "--print-loops", stdin=loop(DEEP_WALK))
+    flags = "--cpu", "znver3", "--mispredict-rate", "0.25", "--print-loops"
+    done = eqsel("opt", "-", *flags, stdin=loop(DEEP_WALK))
     theirs = run("opt-22", "-disable-output", "-passes=print<loops>", stdin=done.out, check=0).err
-    assert "%next.end" in theirs and theirs in done.err
+    assert "%loop.rest" in theirs and theirs in done.err

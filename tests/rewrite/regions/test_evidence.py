@@ -6,8 +6,9 @@ from hot_loops import DEEP_WALK, NESTED, STEADY, WALK, choices, choose, loop
 def test_without_a_profile_only_a_clear_gain_counts():
     assert not choose(loop(WALK))[1].functions[0].changed
     assert not choose(loop(NESTED))[1].functions[0].changed
-    assert choices(choose(loop(DEEP_WALK))[1]) == [("branch", True, True)]
-    assert "select" in choose(loop(DEEP_WALK), mispredict_rate=1)[0].text()
+    assert not choose(loop(DEEP_WALK))[1].functions[0].changed
+    assert choices(choose(loop(DEEP_WALK), mispredict_rate=0.25)[1]) == [("branch", True, True)]
+    assert "select" in choose(loop(WALK), mispredict_rate=1)[0].text()
     assert choices(choose(loop(WALK), mispredict_rate=0)[1]) == [("branch", True, True)]
     assert "outer:" not in choose(loop(NESTED), mispredict_rate=0.5)[0].text()
 
@@ -22,9 +23,10 @@ define float @f(i1 noundef %c, float %x) {
 }
 """
     module, _ = choose(text)
-    entry, arm, _ = module.functions[0].blocks
-    assert entry.instructions[0].text.startswith("br i1 %c, label %r.end, label %r.false, !prof")
-    assert "i32 999, i32 1}" in module.text() and len(arm.instructions) == 3
+    entry, arm, end = module.functions[0].blocks
+    jump = f"br i1 %c, label {end.name}, label {arm.name}, !prof"
+    assert entry.instructions[0].text.startswith(jump)
+    assert "i32 9990, i32 10}" in module.text() and len(arm.instructions) == 3
 
 
 def test_a_stale_profile_is_named_and_not_used():

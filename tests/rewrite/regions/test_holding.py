@@ -25,10 +25,11 @@ def test_a_barrier_is_added_only_where_the_back_end_needs_one():
 def test_a_select_that_x86_would_branch_on_is_held(body):
     assert extra_jumps(choose(loop(body), keep_cfg=True)[0]) > 0
     module, result = choose(loop(body), RANDOM, keep_cfg=True)
-    assert set(choices(result)) == {("select", True, True)} and extra_jumps(module) == 0
+    changed = {each for each in choices(result) if each[1]}
+    assert changed == {("select", True, True)} and extra_jumps(module) == 0
 
 
 def test_a_choice_that_does_not_hold_is_undone_and_reported():
     module, result = choose(loop(VECTOR), RANDOM)
     assert choices(result) == [("select", False, False)] and "unpredictable" not in module.text()
-    assert "@f: %chosen: the back end would not keep the select form" in result.notes
+    assert "@f: %chosen: the back end would not keep the other form" in result.notes

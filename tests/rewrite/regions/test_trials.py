@@ -48,8 +48,10 @@ no:
 
 
 def written(text, right=None, wrong=None):
-    """The function after a few tries with random timings, or with each new instruction in which
-    `right` matches spoiled. Gives how many forms of each sort were written and refused."""
+    """Convert a few times, with `wrong` put for `right` in the new instructions.
+
+    Gives whether each sound and each spoiled form was written, and the modules.
+    """
     true_spell, true_write = Trials._spell, Trials.write
     found = {"sound": [], "spoiled": []}
 
@@ -74,7 +76,7 @@ def written(text, right=None, wrong=None):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Trials, "write", write)
-        modules = [convert_at_random(read_module(text), seed).module for seed in range(12)]
+        modules = [convert_at_random(read_module(text), seed)[0].module for seed in range(12)]
     return found, modules
 
 
