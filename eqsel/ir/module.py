@@ -12,6 +12,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from eqsel.ir.byte_order import is_big_endian
 from eqsel.ir.instructions import Attributes, Operation, Parsed, Phi
 from eqsel.ir.text.calls import all_attributes
 from eqsel.ir.text.lexing import (
@@ -258,7 +259,7 @@ class Module:
 
     @property
     def big_endian(self) -> bool:
-        return "E" in self.data_layout.split("-")
+        return is_big_endian(self.data_layout, self.triple)
 
     @cached_property
     def type_names(self) -> frozenset[str]:

@@ -29,7 +29,8 @@ def verify_functions(
     poison or wholly undef; the verdict's reason then says if nothing more was shown.
     """
     try:
-        if before_module.data_layout != after_module.data_layout:
+        layouts = {(each.data_layout, each.big_endian) for each in (before_module, after_module)}
+        if len(layouts) > 1:
             raise Undecided("the data layouts differ")
         inputs = _inputs(before, after)
         source = flatten(before_module, before, inputs, "source")
