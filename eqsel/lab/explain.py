@@ -73,7 +73,7 @@ def explain(specimen: Specimen, function: Function, rules: RuleSet, draws: bool)
         story = SliceStory(site, exploration.stop, weights.total(site.slice.roots))
         if contest := contests.get(site.roots) or contests.get(exploration):
             story.written = written.get(site.roots)
-            _judge_rivals(story, contest, Repairer(tools.prover, site.slice))
+            _judge_rivals(story, contest, selector.repairer(contest))
         if story.written and story.candidate:
             story.written_cost = weights.total(story.written)
             _find_rules(story, specimen, exploration, fired)

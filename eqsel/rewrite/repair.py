@@ -12,13 +12,13 @@ from eqsel.ir.operators import OPERATORS
 from eqsel.ir.slices import Slice, is_free_to_vary, without_flags
 from eqsel.ir.terms import Term, apply, constant, inputs_of, postorder, substitute, transform
 from eqsel.ir.types import struct_type
+from eqsel.rewrite.extremes import machine_readings
 
 if TYPE_CHECKING:
     from eqsel.verify.prover import Prover, Verdict
 
 _MOST_FREEZE_ROUNDS = 5
 _MOST_FLAG_PROOFS, _FLAG_EFFORT = 4, 0.25
-_ORDERED_ZEROS = {"minnum": "minimumnum", "maxnum": "maximumnum"}
 _SHAPING_FLAGS = F.NNAN | F.NINF | F.NSZ | F.EDGE  # those that change the machine code
 
 
@@ -113,12 +113,11 @@ def _packed(terms: Sequence[Term]) -> Term:
     return whole
 
 
-def _ordered(term: Term) -> Term:
-    return Term(_ORDERED_ZEROS.get(term.op, term.op), term.type, term.args, term.flags, term.detail)
-
-
 class Repairer:
-    def __init__(self, prover: Prover, piece: Slice, effort: float = 1) -> None:
+    def __init__(
+        self, prover: Prover, piece: Slice, effort: float = 1, fuses_selects: bool = False
+    ) -> None:
+        self._fuses_selects = fuses_selects
         self.prover, self.piece, self.effort = prover, piece, effort
         self.gave_up = False  # whether the solver ran out of its allowance
         kept = [*piece.roots, *piece.staying]
@@ -130,12 +129,10 @@ class Repairer:
     def check(self, program: Program) -> Verdict:
         """The verdict on the first root that is not proved, if there is one."""
         old = self.piece.roots
-        verdict = self._refines(old, program, self.piece.staying)
-        if verdict.proved and any(term.op in _ORDERED_ZEROS for term in postorder(old)):
-            # Machines differ on whether minnum puts -0 below +0, so the change must hold both ways.
-            return self._refines(
-                *(transform(p, _ordered) for p in (old, program, self.piece.staying))
-            )
+        sides = old, program, self.piece.staying
+        verdict = self._refines(*sides)
+        for reading in machine_readings(*sides, self._fuses_selects):
+            verdict = self._refines(*reading) if verdict.proved else verdict
         return verdict
 
     def _refines(

@@ -13,6 +13,7 @@ from eqsel.lower.rewrite import Edit
 from eqsel.rewrite.bench import Bench, Outcome, machine_rank, verdict_on
 from eqsel.rewrite.budget import TINY_FUNCTION, is_worth_compiling, proof_efforts, rival_count
 from eqsel.rewrite.explore import Exploration
+from eqsel.rewrite.extremes import selects_become_minnum
 from eqsel.rewrite.loops import burdens_loop
 from eqsel.rewrite.repair import Repairer, at_its_best, with_old_flags
 from eqsel.rewrite.tools import Tools
@@ -40,7 +41,7 @@ class Selector:
         self.contests: list[Contest] = []
         self._undecided: set[Slice] = set()
         self.bench = Bench(module, tools.options.backend_check)
-        self._proved: dict[tuple[Slice, Program], Program | None] = {}
+        self._proved: dict[tuple[Slice, Program, bool], Program | None] = {}
 
     def winners(self, works: Sequence[Work]) -> dict[Work, list[Edit]]:
         """For each site, the best candidate that is proved and no worse by itself."""
@@ -109,8 +110,13 @@ class Selector:
         contest.verdicts[contest.candidates[0]] = "chosen"
         if not contest.exploration.is_deep and not contest.work.model.is_canonical:
             return contest.candidates[0]  # it has the flags that shape the machine code
-        repairer = Repairer(self.tools.prover, contest.site.slice)
-        return repairer.with_flags_that_hold(contest.candidates[0])
+        return self.repairer(contest).with_flags_that_hold(contest.candidates[0])
+
+    def repairer(self, contest: Contest, effort: float = 1) -> Repairer:
+        return Repairer(self.tools.prover, contest.site.slice, effort, self._fuses(contest))
+
+    def _fuses(self, contest: Contest) -> bool:
+        return selects_become_minnum(self.module.triple, contest.work.model.triple)
 
     @staticmethod
     def _looked_cheaper(contest: Contest) -> bool:
@@ -124,9 +130,9 @@ class Selector:
         is_deep, is_tie = contest.exploration.is_deep, not contest.gains[candidate]
         effort = self.tools.options.effort
         efforts = proof_efforts(piece, is_deep, is_tie, effort)
-        key = (piece, candidate)
+        key = (piece, candidate, self._fuses(contest))
         if key not in self._proved:
-            repairer = Repairer(self.tools.prover, piece, efforts[min(attempt, len(efforts) - 1)])
+            repairer = self.repairer(contest, efforts[min(attempt, len(efforts) - 1)])
             self._proved[key] = repairer.prove(candidate)
             self._undecided.update([piece] * repairer.gave_up)
         # What defeated the solver is nearly always in the slice's other forms too.

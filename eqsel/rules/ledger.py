@@ -49,7 +49,7 @@ def _line(rule: Rule, entry: Entry) -> str:
 
 
 def _cached_ledger() -> Path:
-    return cache_directory() / "rule-verdicts-3.txt"
+    return cache_directory() / "rule-verdicts-4.txt"
 
 
 def remember(rule: Rule, entry: Entry) -> None:
@@ -78,10 +78,13 @@ def _prove(rule: Rule) -> Entry:
     from eqsel.rules.advice import refutation, suggestions
     from eqsel.rules.prove import prove_rule
     from eqsel.verify.prover import Prover
+    from eqsel.verify.verdict import IF_SIGNALLING_WINS
 
     prover = Prover()
     proof = prove_rule(rule, prover)
     if proof.status == "refuted":
+        if proof.reason.endswith(IF_SIGNALLING_WINS):
+            return Entry("unproved", [], [])  # it serves where a use is proved to meet no such NaN
         lines = "".join(f"\n  {line}" for line in refutation(proof, suggestions(rule, prover)))
         raise WrongRuleError(f"rule '{rule.label}' is wrong: {proof.reason}{lines}", *rule.place)
     return Entry(proof.status, proof.proved_at, proof.open_at)

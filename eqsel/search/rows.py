@@ -120,6 +120,7 @@ class Rows:
     """Free choices are zero, or random when a generator is given. Use under `np.errstate`."""
 
     big_endian = False
+    signalling_wins = True  # the reading under which a select is no minnum
 
     def __init__(
         self, random: np.random.Generator | None = None, shape: tuple[int, ...] = ()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import islice, product
 
 from eqsel.ir.meaning.evaluate import lane_refines
+from eqsel.ir.meaning.floats import SEE_SIGNALLING
 from eqsel.ir.meaning.lanes import Value
 from eqsel.ir.terms import ConstantLane, Term, constant_lanes, inputs_of, postorder
 from eqsel.verify.execution import Execution
@@ -17,7 +18,7 @@ from eqsel.verify.smt.formulas import Formulas
 from eqsel.verify.smt.nodes import Model, Node, reachable, run
 from eqsel.verify.smt.satisfy import satisfy
 from eqsel.verify.smt.solver import Smt
-from eqsel.verify.verdict import PROVED, Undecided, Verdict
+from eqsel.verify.verdict import IF_SIGNALLING_WINS, PROVED, Undecided, Verdict
 
 _MOST_BITS = 4096
 _MOST_LANES = 1024
@@ -33,12 +34,31 @@ def decide(
     thorough: bool = False,
 ) -> Verdict:
     """The inputs in `undef` may be undef, as `Inputs` describes; the others, at worst poison."""
+    budget = smt.budget
+    verdict = _decide(smt, claim, big_endian, False, undef, partly, thorough)
+    if verdict.proved and any(term.op in SEE_SIGNALLING for term in claim.terms):
+        smt.budget = budget
+        verdict = _decide(smt, claim, big_endian, True, undef, partly, thorough)
+        if verdict.status == "refuted":
+            return replace(verdict, reason=f"{verdict.reason} {IF_SIGNALLING_WINS}")
+    return verdict
+
+
+def _decide(
+    smt: Smt,
+    claim: Claim,
+    big_endian: bool,
+    signalling_wins: bool,
+    undef: Collection[Term],
+    partly: bool,
+    thorough: bool,
+) -> Verdict:
     formulas = Formulas()
     try:
         for term in claim.terms:
             _check_size(term)
         inputs = Inputs(formulas, undef, partly)
-        return _Comparison(claim, inputs, big_endian).decide(smt, thorough)
+        return _Comparison(claim, inputs, big_endian, signalling_wins).decide(smt, thorough)
     except Undecided as limit:
         return Verdict("undecided", str(limit))
     except RecursionError:
@@ -56,11 +76,14 @@ def _check_size(term: Term) -> None:
 
 
 class _Comparison:
-    def __init__(self, claim: Claim, inputs: Inputs, big_endian: bool) -> None:
+    def __init__(
+        self, claim: Claim, inputs: Inputs, big_endian: bool, signalling_wins: bool
+    ) -> None:
         self.claim, self.inputs, self.formulas = claim, inputs, inputs.formulas
         varying = varying_terms(claim.terms, inputs.undef)
         self.target = Execution(self.formulas, big_endian, varying, inputs)
         self.source = Execution(self.formulas, big_endian, varying, inputs)
+        self.source.signalling_wins = self.target.signalling_wins = signalling_wins
         freezes = [term for term in claim.source.terms if term.op == "freeze"]
         shared = [term for term in freezes if term in claim.target.terms]
         self.source.target = self.target

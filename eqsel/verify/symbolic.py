@@ -40,6 +40,8 @@ class SymbolicWords:
 class Symbolic:
     """Each free choice is a new variable, and each relaxed result an unknown function."""
 
+    signalling_wins = False
+
     def __init__(self, formulas: Formulas, big_endian: bool = False) -> None:
         self.formulas, self.big_endian = formulas, big_endian
 

@@ -29,3 +29,6 @@ class Undecided(Exception):
 
 
 PROVED = Verdict("proved")
+
+# Ends the reason of a refutation that needs this reading.
+IF_SIGNALLING_WINS = "on machines whose minnum and maxnum return a NaN for a signalling one"

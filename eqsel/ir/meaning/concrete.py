@@ -9,6 +9,7 @@ from typing import Any
 
 from eqsel.ir.meaning import softfloat
 from eqsel.ir.meaning.evaluate import step, traps
+from eqsel.ir.meaning.floats import SEE_SIGNALLING
 from eqsel.ir.terms import Term, constant_lanes
 from eqsel.ir.types import Type
 
@@ -90,8 +91,8 @@ _integers = cache(Integers)
 class Concrete:
     """One execution, in which every free choice is zero."""
 
-    def __init__(self, big_endian: bool = False) -> None:
-        self.big_endian = big_endian
+    def __init__(self, big_endian: bool = False, signalling_wins: bool = False) -> None:
+        self.big_endian, self.signalling_wins = big_endian, signalling_wins
 
     def words(self, bits: int) -> Integers:
         return _integers(bits)
@@ -137,4 +138,6 @@ def fold(term: Term, big_endian: bool = False) -> Term:
     if traps(d, term, operands):
         return term
     lanes = step(d, term, operands)
+    if term.op in SEE_SIGNALLING and lanes != step(Concrete(big_endian, True), term, operands):
+        return term
     return constant_lanes(term.type, ["poison" if lane.poison else lane.word for lane in lanes])

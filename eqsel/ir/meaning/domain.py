@@ -54,6 +54,7 @@ class Words(Protocol):
 
 class Domain(Protocol):
     big_endian: bool
+    signalling_wins: bool  # whether minnum and maxnum return a NaN for a signalling one
 
     def words(self, bits: int) -> Words: ...
     def truth(self, value: bool) -> Truth: ...

@@ -1,7 +1,8 @@
 """What floating-point operators compute on one lane, as bit patterns.
 
 A NaN that arithmetic produces has any sign, and is the preferred NaN or carries an operand's
-payload, quieted or not. minnum and maxnum treat a signalling NaN as a quiet one.
+payload, quieted or not. Machines differ on whether minnum and maxnum pass over a signalling NaN or
+return a NaN for it, so the domain says which reading it has.
 """
 
 from __future__ import annotations
@@ -13,6 +14,8 @@ from eqsel.ir.meaning.domain import Domain, Truth, Word, any_of
 from eqsel.ir.meaning.integers import Meaning, Outcome, as_bit, is_negative, operand_words
 from eqsel.ir.terms import Term
 from eqsel.ir.types import Type
+
+SEE_SIGNALLING = ("minnum", "maxnum", "reduce.fmin", "reduce.fmax")
 
 
 class Floats:
@@ -32,6 +35,10 @@ class Floats:
 
     def is_nan(self, a: Word) -> Truth:
         return self.n.ult(self.n.const(self.type.infinity), self.magnitude(a))
+
+    def is_signalling(self, a: Word) -> Truth:
+        quiet = self.n.const(self.type.infinity | self.type.quiet_bit)
+        return self.is_nan(a) & self.n.ult(self.magnitude(a), quiet)
 
     def is_infinite(self, a: Word) -> Truth:
         return self.n.eq(self.magnitude(a), self.n.const(self.type.infinity))
@@ -124,7 +131,7 @@ convert = _with_flags(lambda f, term, a: f.d.float_to_float(f.type, term.type.sc
 
 
 def extreme(least: bool, ordered_zeros: bool, nan_wins: bool) -> Meaning:
-    def compute(f: Floats, _: Term, a: Word, b: Word) -> Word:
+    def compute(f: Floats, term: Term, a: Word, b: Word) -> Word:
         d, n = f.d, f.n
         tie = (n.or_ if least else n.and_)(a, b)
         if not ordered_zeros:
@@ -133,7 +140,13 @@ def extreme(least: bool, ordered_zeros: bool, nan_wins: bool) -> Meaning:
         result = d.pick(f.less(a, b), low, d.pick(f.less(b, a), high, tie))
         if nan_wins:
             return d.pick(f.is_nan(a), a, d.pick(f.is_nan(b), b, result))
-        return d.pick(f.is_nan(a), b, d.pick(f.is_nan(b), a, result))
+        result = d.pick(f.is_nan(a), b, d.pick(f.is_nan(b), a, result))
+        if d.signalling_wins and term.op in SEE_SIGNALLING:
+            signals = f.is_signalling(a) | f.is_signalling(b)
+            if term.op.startswith("reduce."):  # in an order of the machine's choosing
+                signals = signals & d.not_(f.coin())
+            return d.pick(signals, n.const(f.type.infinity | f.type.quiet_bit), result)
+        return result
 
     return _with_flags(compute, True)
 
