@@ -15,7 +15,7 @@ def check_options(options: Options) -> None:
     if options.rules != Options.rules:
         load_rules(options.rules)
     if options.cpu is not None:
-        from eqsel.targets import load_model
+        from eqsel.targets.select import load_model
 
         load_model(options.cpu)
     if options.profile is not None:
@@ -30,8 +30,8 @@ def named_files(options: Options) -> dict[str, bytes]:
     names = [*rules, options.profile]
     files = {name: read_bytes(name) for name in names if name and os.path.isfile(name)}
     if options.cpu and (options.cpu == "native" or os.path.isfile(options.cpu)):
-        from eqsel.targets import load_model
         from eqsel.targets.files import format_model
+        from eqsel.targets.select import load_model
 
         # Written out whole, because one model file may extend another.
         if not (model := load_model(options.cpu)).is_canonical:

@@ -1,7 +1,1 @@
-"""CPU models, as data."""
-
-from eqsel.targets.cost import Cost
-from eqsel.targets.model import CANONICAL, CpuModel
-from eqsel.targets.select import load_model
-
-__all__ = ["CANONICAL", "Cost", "CpuModel", "load_model"]
+"""CPU models, as data, and the one cost function."""

@@ -12,6 +12,7 @@ from typing import Any
 from eqsel.errors import InputError
 from eqsel.files import read_bytes
 from eqsel.targets.model import CpuModel
+from eqsel.targets.timings import retimed
 
 VERSION = 1
 MODELS = Path(__file__).parent / "models"
@@ -28,6 +29,7 @@ SETTINGS = (
 )
 TABLES = {
     "operations": "form = 'TYPES: SIZE LATENCY THROUGHPUT | ...'",
+    "overrides": "form = 'TYPES: SIZE LATENCY THROUGHPUT | ...', which beat more exact forms",
     "units": "unit = 'the pipes that belong to it'",
     "instructions": "'LATENCY[/FROM_REGISTERS] MICRO_OPS UNIT[*CYCLES]...' = 'instructions'",
 }
@@ -65,19 +67,25 @@ def extend(base: CpuModel, data: Mapping[str, Any]) -> CpuModel:
     """`base` with the settings and entries of a valid file laid over its own."""
     changes = {key.replace("-", "_"): data[key] for key in SETTINGS if key in data}
     changes["features"] = tuple(changes.get("features", base.features))
-    operations = dict(base.operations)
-    for form, row in data.get("operations", {}).items():
-        operations[form] = f"{operations[form]} | {row}" if form in operations else row
-    added = data.get("instructions", {})
-    retimed = {key for keys in added.values() for key in keys.split()} if base.instructions else ()
-    instructions = {
-        timing: " ".join(key for key in keys.split() if key not in retimed)
-        for timing, keys in base.instructions.items()
-    }
-    for timing, keys in added.items():
-        instructions[timing] = f"{instructions.get(timing, '')} {keys}".strip()
-    units = {**base.units, **data.get("units", {})}
-    return replace(base, **changes, operations=operations, units=units, instructions=instructions)
+    operations, overrides = dict(base.operations), dict(base.overrides)
+    added = [*data.get("operations", {}).items(), *data.get("overrides", {}).items()]
+    for form, row in added:
+        if not (known := operations.get(form, "")).endswith(f" {row}") and known != row:
+            operations[form] = f"{known} | {row}" if known else row
+    for form, row in added if "extends" in data else data.get("overrides", {}).items():
+        overrides[form] = f"{overrides[form]} | {row}" if form in overrides else row
+    instructions = data.get("instructions", {})
+    if base.instructions:
+        moved = [(timing, keys.split()) for timing, keys in instructions.items()]
+        instructions = retimed(base.instructions, moved)
+    return replace(
+        base,
+        **changes,
+        operations=operations,
+        overrides=overrides,
+        units={**base.units, **data.get("units", {})},
+        instructions=instructions,
+    )
 
 
 def format_model(model: CpuModel, comment: str = "") -> str:
@@ -89,8 +97,8 @@ def format_model(model: CpuModel, comment: str = "") -> str:
         value = getattr(model, key.replace("-", "_"))
         lines.append(f"{key} = {json.dumps(value, ensure_ascii=False)}")
     for table, legend in TABLES.items():
-        lines += ["", f"[{table}]", f"# {legend}"]
-        # Literal strings, because they load several times faster.
         entries = getattr(model, table).items()
+        lines += ["", f"[{table}]", f"# {legend}"] if entries else []
+        # Literal strings, because they load several times faster.
         lines += [f"'{key}' = '{' '.join(text.split())}'" for key, text in entries if text]
     return "\n".join(lines) + "\n"

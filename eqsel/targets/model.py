@@ -39,6 +39,7 @@ class CpuModel:
     in_order: bool = False
     vector_bits: int = 0
     operations: Mapping[str, str] = field(default_factory=dict, repr=False)
+    overrides: Mapping[str, str] = field(default_factory=dict, repr=False)
     units: Mapping[str, str] = field(default_factory=dict, repr=False)
     instructions: Mapping[str, str] = field(default_factory=dict, repr=False)
 
@@ -63,7 +64,7 @@ class CpuModel:
 
     @cached_property
     def prices(self) -> PriceList:
-        return PriceList(self.operations, self.vector_bits)
+        return PriceList(self.operations, self.vector_bits, self.overrides)
 
     @cached_property
     def timings(self) -> Timings:

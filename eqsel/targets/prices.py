@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from operator import le
 
 from eqsel.ir import flags as F
@@ -30,7 +30,12 @@ _ONE_INSTRUCTION = Cost(1, 1, 0.5)
 class PriceList:
     """A model's `[operations]`. Rows are parsed, and prices worked out, on first use."""
 
-    def __init__(self, texts: Mapping[str, str], vector_bits: int) -> None:
+    def __init__(
+        self, texts: Mapping[str, str], vector_bits: int, overrides: Mapping[str, str] = {}
+    ) -> None:
+        self._overrides = {
+            (form, types) for form, row in overrides.items() for types in parse_row(row)
+        }
         self._texts, self._vector_bits = texts, vector_bits
         self.rows: dict[str, Row] = {}
         self._beginnings: set[str] = set()  # each form's first word, first two words, and so on
@@ -69,10 +74,12 @@ class PriceList:
         if key not in self._known:
             if term.args:
                 head, operands = _oriented(term)
-                cost = self._best(f"value.{head}", operands, signature_of(term), charge=False)
+                cost = self._best([f"value.{head}"], operands, signature_of(term), charge=False)
             else:
                 signature = (_priced_as(term.type),)
-                costs = (self._entry(f"const {word}", signature) for word in operand_words(term))
+                forms = [f"const {word}" for word in operand_words(term)]
+                forms.sort(key=lambda form: (form, signature) not in self._overrides)
+                costs = (self._entry(form, signature) for form in forms)
                 cost = next(filter(None, costs), None)
             self._known[key] = cost or FREE
         return self._known[key]
@@ -91,15 +98,33 @@ class PriceList:
             return max(costs).repeated(len(costs))
         head, operands = _oriented(term)
         signature = signature_of(term)
-        cost = self._best(head, operands, signature)
-        if cost is None and head != term.op:
-            cost = self._best(term.op, operands, signature)
+        cost = self._best(dict.fromkeys([head, term.op]), operands, signature)
         if cost is None:
             return self._improvise(term, signature)
         return cost.plus(self._mask_resize(term)) if term.op == "select" else cost
 
     def _best(
-        self, head: str, operands: tuple[Term, ...], signature: Signature, charge: bool = True
+        self,
+        heads: Collection[str],
+        operands: tuple[Term, ...],
+        signature: Signature,
+        charge: bool = True,
+    ) -> Cost | None:
+        """The price under the first of `heads` that has one. An override beats every other form."""
+        costs = (
+            self._lowest(head, operands, signature, charge, only_overrides)
+            for only_overrides in ((True, False) if self._overrides else (False,))
+            for head in heads
+        )
+        return next(filter(None, costs), None)
+
+    def _lowest(
+        self,
+        head: str,
+        operands: tuple[Term, ...],
+        signature: Signature,
+        charge: bool,
+        only_overrides: bool,
     ) -> Cost | None:
         """The lowest price among the forms that fit and that no other form refines."""
         costs: list[Cost] = []
@@ -110,6 +135,8 @@ class PriceList:
             order, words, typed = operands[::step], form.split()[1:], signature
             if len(typed) == 2 and words[0] in _TESTS:
                 typed = (_priced_as(order[0].args[0].type), typed[1])
+            if only_overrides and (form, typed) not in self._overrides:
+                continue
             if (cost := self._entry(form, typed)) is None:
                 continue
             for place, word in enumerate(words if charge else ()):
@@ -172,7 +199,7 @@ class PriceList:
     def _improvise(self, term: Term, signature: Signature) -> Cost:
         """For a type unlike any that was measured: as on bytes, or else an instruction a lane."""
         widened = tuple(int_type(8, type.lanes) if type.bits == 1 else type for type in signature)
-        cost = self._best(operator_word(term), term.args, widened)
+        cost = self._best([operator_word(term)], term.args, widened)
         return cost or _ONE_INSTRUCTION.repeated(max(1, *(type.lanes for type in signature)))
 
 

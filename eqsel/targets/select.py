@@ -21,7 +21,7 @@ _DEFAULT_CPUS = {"x86_64": "x86-64", "aarch64": "generic", "riscv64": "generic-r
 _GENERAL_MODELS = {
     "x86_64": ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"),
     "aarch64": ("generic-aarch64",),
-    "riscv64": ("sifive-u74",),
+    "riscv64": ("sifive-u74", "sifive-p670"),
 }
 # The features that change which code is cheapest. In each chain, one implies those before it.
 _FEATURE_CHAINS = {
@@ -30,7 +30,7 @@ _FEATURE_CHAINS = {
     "riscv64": (("zba",), ("zbb",), ("v",)),
 }
 
-_loaded: dict[str, tuple[CpuModel, dict[Path, bytes | None]]] = {}
+_loaded: dict[str, tuple[Choice, dict[Path, bytes | None]]] = {}
 
 
 def load_model(name_or_file: str) -> CpuModel:
@@ -80,7 +80,7 @@ def _named(name: str, architecture: str) -> Choice:
     if _nearest(name, ""):
         return CANONICAL, f"no model for the architecture of {name}; using canonical"
     if is_file_name(name) or is_readable(Path(name)):
-        return _from_file(name), ""
+        return _from_file(name)
     names = {"canonical", "native", *shipped_names()}
     hint = near_names(name, names | {cpu for cpus in known_cpus().values() for cpu in cpus})
     if not hint.startswith("did you mean"):
@@ -88,18 +88,19 @@ def _named(name: str, architecture: str) -> Choice:
     raise InputError(f"unknown CPU `{name}`; {hint}")
 
 
-def _from_file(name: str) -> CpuModel:
+def _from_file(name: str) -> Choice:
     """Checking a file is slow and `model_for` runs for each function, so only edits reload it."""
-    model, stamps = _loaded.get(name, (None, {}))
-    if model and all(_stamp(path) == stamp for path, stamp in stamps.items()):
-        return model
-    model, paths = load_file(Path(name), load_model)
+    choice, stamps = _loaded.get(name, (None, {}))
+    if choice and all(_stamp(path) == stamp for path, stamp in stamps.items()):
+        return choice
+    model, paths, notes = load_file(Path(name), load_model)
     if model.cpu and not _nearest(model.cpu, model.architecture):
         hint = near_names(model.cpu, known_cpus()[model.architecture])
         cause = f"key `cpu`: LLVM has no {model.architecture} CPU `{model.cpu}`; {hint}"
         raise InputError(cause, name)
-    _loaded[name] = model, {path: _stamp(path) for path in paths}
-    return model
+    choice = model, "; ".join(notes)
+    _loaded[name] = choice, {path: _stamp(path) for path in paths}
+    return choice
 
 
 def _stamp(path: Path) -> bytes | None:
@@ -113,7 +114,8 @@ def _for_function(architecture: str, cpu: str, features: str, tune: str) -> Choi
         return CANONICAL, note if architecture else ""
     compile_for = cpu if _nearest(cpu, architecture) else _DEFAULT_CPUS[architecture]
     base = shipped_model(_nearest(compile_for, architecture))
-    model = _best_fit(base, features, _nearest(tune, architecture) if tune != "generic" else "")
+    tuned = _nearest(tune, architecture) if tune != "generic" else ""
+    model = _best_fit(base, features, tuned, is_real=compile_for != _DEFAULT_CPUS[architecture])
     note = ""
     if cpu and cpu != compile_for:
         note = f"LLVM has no {architecture} CPU `{cpu}`; using the model {model.name}"
@@ -128,8 +130,11 @@ def _compiling_for(model: CpuModel, cpu: str) -> CpuModel:
     return model if model.cpu == cpu else replace(model, cpu=cpu)
 
 
-def _best_fit(base: CpuModel, features: str, tuned: str) -> CpuModel:
-    """The model that has the function's instructions; among those, the one it is tuned for."""
+def _best_fit(base: CpuModel, features: str, tuned: str, is_real: bool) -> CpuModel:
+    """The model that has the function's instructions; among those, the one it is tuned for.
+
+    A real CPU keeps its kind of pipeline, which matters more than a feature.
+    """
     chains = _FEATURE_CHAINS[base.architecture]
     telling = {feature for chain in chains for feature in chain}
     wanted = telling.intersection(base.features)
@@ -150,6 +155,8 @@ def _best_fit(base: CpuModel, features: str, tuned: str) -> CpuModel:
     if exact := next((name for name in preferred if not misfit(name)), None):
         return shipped_model(exact)
     others = dict.fromkeys(known_cpus()[base.architecture].values())
-    return shipped_model(
-        min([*preferred, *_GENERAL_MODELS[base.architecture], *others], key=misfit)
-    )
+    names = [*preferred, *_GENERAL_MODELS[base.architecture], *others]
+    if is_real:
+        in_order = shipped_model(preferred[0]).in_order
+        names = [name for name in names if shipped_model(name).in_order == in_order]
+    return shipped_model(min(names, key=misfit))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from eqsel.errors import near_names
@@ -37,6 +37,20 @@ def parse_timing(text: str, units: Mapping[str, str]) -> Timing:
             raise ValueError(f"unknown unit `{word}`; {near_names(word, units)}")
         uses.append((parse_pipes(units[use[1]]), int(use[2] or 1)))
     return Timing(int(match[1]), int(match[2] or match[1]), int(match[3]), tuple(uses))
+
+
+def retimed(
+    instructions: Mapping[str, str], changes: Sequence[tuple[str, Sequence[str]]]
+) -> dict[str, str]:
+    """`instructions`, with the keys of each change moved to its timing."""
+    moved = {key for _, keys in changes for key in keys}
+    result = {
+        timing: " ".join(key for key in keys.split() if key not in moved)
+        for timing, keys in instructions.items()
+    }
+    for timing, keys in changes:
+        result[timing] = " ".join([result.get(timing, ""), *keys]).strip()
+    return result
 
 
 class Timings:

@@ -9,16 +9,20 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from eqsel.errors import InputError, near_names
+from eqsel.targets.conditional_moves import with_move_latency
 from eqsel.targets.files import SETTINGS, TABLES, VERSION, extend, read_toml
 from eqsel.targets.forms import form_mistake, is_conversion
+from eqsel.targets.idle_entries import idle_entries
 from eqsel.targets.model import CpuModel
 from eqsel.targets.rows import parse_row
 from eqsel.targets.timings import parse_pipes, parse_timing
 
 _ARCHITECTURES = ("x86_64", "aarch64", "riscv64")
+_MOVE_LATENCY = "conditional-move-latency"
 _RANGES = {
     "mispredict-penalty": (0, 1000),
     "load-latency": (0, 1000),
+    _MOVE_LATENCY: (1, 1000),
     "issue-width": (1, 64),
     "vector-bits": (0, 65536),
 }
@@ -29,8 +33,8 @@ _DEEPEST = 16
 
 def load_file(
     path: Path, named: Callable[[str], CpuModel], children: tuple[Path, ...] = ()
-) -> tuple[CpuModel, tuple[Path, ...]]:
-    """The model, and all the files that it came from.
+) -> tuple[CpuModel, tuple[Path, ...], list[str]]:
+    """The model, all the files that it came from, and notes on entries that have no effect.
 
     `named` finds the model for a CPU's name; `children` are the files that extend this one.
     """
@@ -38,6 +42,7 @@ def load_file(
     checker = _Checker(path, data)
     checker.check_settings()
     base, files = CpuModel(""), (*children, path)
+    notes: list[str] = []
     if (parent := data.get("extends")) is not None:
         file = path.parent / parent
         if not is_file_name(parent):
@@ -52,7 +57,7 @@ def load_file(
         elif not is_readable(file):
             checker.fail("extends", f"cannot read `{parent}`")
         else:
-            base, files = load_file(file, named, files)
+            base, files, notes = load_file(file, named, files)
     checker.check_tables(base)
     model = extend(replace(base, name=path.stem), data)
     if not model.triple:
@@ -61,7 +66,14 @@ def load_file(
         checker.fail("triple", f"the architecture must be one of {', '.join(_ARCHITECTURES)}")
     if base.triple and base.architecture != model.architecture:
         checker.fail("triple", f"`{parent}` is a model for {base.architecture}")
-    return model, files
+    if _MOVE_LATENCY in data:
+        try:
+            model = with_move_latency(model, data[_MOVE_LATENCY])
+        except ValueError as error:
+            checker.fail(_MOVE_LATENCY, str(error))
+    if parent is not None:
+        notes += [f"{path}: {note}" for note in idle_entries(data, model)]
+    return model, files, notes
 
 
 def is_file_name(name: str) -> bool:
@@ -87,7 +99,7 @@ class _Checker:
         if type(version) is not int or version != VERSION:
             found = "missing" if version is None else "not one that this eqsel reads"
             self.fail("version", f"{found}; write `version = {VERSION}`")
-        known = ("version", "extends", *SETTINGS, *TABLES)
+        known = ("version", "extends", _MOVE_LATENCY, *SETTINGS, *TABLES)
         for key, value in self._data.items():
             if key not in known:
                 self.fail(key, f"unknown key; {near_names(key, known)}")
@@ -98,6 +110,7 @@ class _Checker:
         units = {**base.units, **self._data.get("units", {})}
         checks: dict[str, Callable[[str, str], object]] = {
             "operations": _check_operation,
+            "overrides": _check_operation,
             "units": _check_unit,
             "instructions": lambda timing, keys: _check_instructions(timing, keys, units),
         }

@@ -16,7 +16,8 @@ from eqsel.errors import InputError
 from eqsel.ir.terms import apply, variable
 from eqsel.ir.text.reader import read_module
 from eqsel.ir.types import int_type
-from eqsel.targets import CANONICAL, load_model
+from eqsel.targets.model import CANONICAL
+from eqsel.targets.select import load_model
 
 X86 = 'target triple = "x86_64-unknown-linux-gnu"\n'
 LINKED = """

@@ -20,7 +20,7 @@ from eqsel.ir.operators import OPERATORS
 from eqsel.ir.slices import Slice
 from eqsel.ir.terms import Term, apply, compare, constant, postorder, variable
 from eqsel.ir.types import I1, int_type, parse_type
-from eqsel.targets import load_model
+from eqsel.targets.select import load_model
 
 WORD = int_type(32)
 X, Y, Z = (variable(name, WORD) for name in ("%x", "%y", "%z"))

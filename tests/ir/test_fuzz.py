@@ -15,8 +15,8 @@ from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
 from eqsel.profile import reader as profiles
 from eqsel.rules.catalog import read_rules, shipped_sets
-from eqsel.targets import load_model
 from eqsel.targets.files import MODELS
+from eqsel.targets.select import load_model
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 60))
 AWKWARD = (Path(__file__).parents[1] / "data" / "awkward.ll").read_text()

@@ -7,10 +7,11 @@ from commands import eqsel, needs
 from random_ir import agrees, expected_lanes, random_constant, run_term
 
 from eqsel.ir.terms import inputs_of
+from eqsel.lab.calibrate.cpus import TRIPLES, llvm_cpus
 from eqsel.lab.ranking import agreement as ranking
 from eqsel.lab.ranking import pairs as ranking_pairs
 from eqsel.lab.ranking.families import Instance, families
-from eqsel.targets import load_model
+from eqsel.targets.select import known_cpus, load_model
 
 
 def test_the_forms_of_a_family_are_equivalent():
@@ -31,6 +32,12 @@ def test_calibration_reproduces_a_shipped_model(tmp_path):
     assert derived.operations == shipped.operations
     assert derived.fingerprint == shipped.fingerprint
     assert "did you mean" in eqsel("targets", "calibrate", "kryo2", check=2).err
+
+
+@needs("llc-22")
+def test_every_cpu_of_llvm_is_in_the_index():
+    for architecture in TRIPLES:
+        assert {*llvm_cpus(architecture)} <= {*known_cpus()[architecture], *known_cpus()[""]}
 
 
 @needs("llvm-mca-22")

@@ -15,7 +15,7 @@ from eqsel.options import Options
 from eqsel.report.compare.page import page
 from eqsel.rewrite.tools import Tools
 from eqsel.rules.catalog import load_rules
-from eqsel.targets import load_model
+from eqsel.targets.select import load_model
 
 CPUS = ("x86-64", "znver3", "neoverse-v2", "canonical")
 MARKUP = "</script><img src=x onerror=alert(1)>[bold]&amp;$style<!--"

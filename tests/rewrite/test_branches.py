@@ -20,7 +20,7 @@ from eqsel.pipeline.driver import optimize_module
 from eqsel.profile.reader import Counts
 from eqsel.rewrite.branches import BranchChooser
 from eqsel.rewrite.results import FunctionResult, ModuleResult
-from eqsel.targets import load_model
+from eqsel.targets.select import load_model
 
 STEADY, RANDOM = Counts(10000, 5000, 20), Counts(10000, 5000, 5000)
 RARE = Counts(10000, 30, 30)

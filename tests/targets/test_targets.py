@@ -11,10 +11,11 @@ from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, apply, compare, constant, negation, postorder, variable
 from eqsel.ir.types import I1, int_type, parse_type, struct_type
-from eqsel.targets import CANONICAL, Cost, load_model
+from eqsel.targets.cost import Cost
 from eqsel.targets.files import MODELS, format_model, shipped_names
 from eqsel.targets.forms import ALWAYS_FREE
-from eqsel.targets.select import known_cpus, model_for
+from eqsel.targets.model import CANONICAL
+from eqsel.targets.select import known_cpus, load_model, model_for
 
 X86, ARM, RISCV = "x86_64-pc-linux-gnu", "aarch64-linux-gnu", "riscv64-linux-gnu"
 
@@ -259,6 +260,78 @@ def test_a_user_model_extends_a_shipped_one(tmp_path):
         assert model.price(select) == (expected or base.price(select))
     assert model.timings["imull:r,r"].latency == 9
     assert model.timings["imulq:r,r"] == base.timings["imulq:r,r"]
+
+
+def user_model(folder, text, base="znver3"):
+    (folder / "mine.toml").write_text(f'version = 1\nextends = "{base}"\n{text}')
+    return model_for(str(folder / "mine.toml"), "", {})
+
+
+def ordinary_selects():
+    x, y, z = inputs("i32")
+    zero, total = constant(x.type, 0), apply("add", y, z)
+    arms = ((x, y), (z, zero), (total, z), (constant(x.type, 7), constant(x.type, 40)))
+    return [apply("select", test, *pair) for test in (less(x, y), less(x, zero)) for pair in arms]
+
+
+def test_an_override_beats_more_exact_forms_and_prints_back(tmp_path):
+    model, note = user_model(tmp_path, '[operations]\n"select icmp x x" = "i32: 1 9 2"')
+    (tmp_path / "shown.toml").write_text(format_model(model))
+    shown = load_model(str(tmp_path / "shown.toml"))
+    assert not note and shown.fingerprint == model.fingerprint
+    assert {each.price(s).latency for s in ordinary_selects() for each in (model, shown)} == {9}
+
+
+@pytest.mark.parametrize(("cpu", "key"), [("znver3", "cmovgl:r,r"), ("kryo", "csel:w,w,w,i")])
+def test_one_line_makes_conditional_moves_slow(tmp_path, cpu, key):
+    model, base = user_model(tmp_path, "conditional-move-latency = 8", cpu)[0], load_model(cpu)
+    change = model.timings[key].latency - base.timings[key].latency
+    assert model.timings[key].latency == 8
+    for term in (*ordinary_selects(), apply("umin", *inputs("i64", "xy"))):
+        assert model.price(term).latency == base.price(term).latency + change
+    vector = apply("umin", *inputs("<4 x i32>", "xy"))
+    assert model.price(vector) == base.price(vector)
+    with pytest.raises(InputError, match="has no conditional move"):
+        user_model(tmp_path, "conditional-move-latency = 8", "sifive-u74")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[instructions]\n"4 1" = "cmovxx:r,r"', "`cmovxx:r,r`, so it may never apply; did you"),
+        ('[instructions]\n"4 1" = "csel:w,w,w,i"', "no x86_64 model has"),
+        ('[operations]\n"fadd x x" = "i32: 1 1 1"', "never applies to i32"),
+        ('[operations]\n"add x lanes" = "v4i32 i64: 1 1 1"', "never applies to i64"),
+        ('[operations]\n"select x not x" = "f32: 1 1 1"', "no operand of that type is `not`"),
+        ('[units]\nSpare = "9"', "no instruction uses the unit `Spare`"),
+    ],
+)
+def test_an_entry_that_never_applies_gets_a_note(tmp_path, text, message):
+    assert message in user_model(tmp_path, text)[1]
+
+
+@pytest.mark.parametrize("name", ["znver4", "neoverse-v2", "sifive-p670"])
+def test_no_calibrated_entry_is_said_never_to_apply(tmp_path, name):
+    tables = format_model(load_model(name)).partition("[operations]")
+    assert user_model(tmp_path, "".join(tables[1:]), name)[1] == ""
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "features", "in_order"),
+    [
+        (RISCV, "sifive-p550", "+zba,+zbb,-v", False),
+        (RISCV, "xiangshan-nanhu", "+zba,+zbb,-v", False),
+        (RISCV, "veyron-v1", "-zba,-zbb,-v", False),
+        (RISCV, "sifive-x280", "+zba,+zbb,+v", True),
+        (RISCV, "spacemit-x60", "+zba,+zbb,+v", True),
+        (ARM, "thunderx", "", True),
+        (ARM, "cortex-a520", "+sve2", True),
+        (ARM, "oryon-1", "", False),
+    ],
+)
+def test_the_nearest_model_has_the_same_kind_of_pipeline(triple, cpu, features, in_order):
+    by_attributes, _ = model_for(None, triple, {"target-cpu": cpu, "target-features": features})
+    assert load_model(cpu).in_order == by_attributes.in_order == in_order
 
 
 def test_an_edit_to_an_extended_file_is_seen(tmp_path):

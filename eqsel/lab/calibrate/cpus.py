@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import textwrap
+from contextlib import suppress
 from dataclasses import replace
 
 from eqsel.backend.measure import measure_terms
@@ -69,7 +70,7 @@ def architecture_with(cpu: str) -> str:
 
 def describe_cpu(outline: CpuModel) -> CpuModel:
     """Add the figures that are not about any one operation."""
-    if not all(_compile_telling(outline)):
+    if not any(_compile_telling(outline)):
         raise InputError(f"LLVM cannot compile 64-bit code for `{outline.cpu}`")
     width, in_order = pipeline_shape(outline)
     return replace(
@@ -120,23 +121,30 @@ def _compile_telling(outline: CpuModel) -> list[list[str]]:
 
 
 class _Portrait:
-    """The length and the cycles of each telling probe on one CPU."""
+    """One CPU's pipeline, and the length and cycles of each telling probe that LLVM compiles."""
 
     def __init__(self, outline: CpuModel) -> None:
-        code = _compile_telling(outline)
-        self.lengths = [len(lines) for lines in code] if all(code) else []
-        try:
-            self.cycles = total_cycles(outline, code) if self.lengths else []
-        except InputError:  # LLVM has no scheduling model for it
-            self.cycles = []
+        code = {index: lines for index, lines in enumerate(_compile_telling(outline)) if lines}
+        self.lengths = {index: len(lines) for index, lines in code.items()}
+        self.cycles: dict[int, int] = {}
+        self.in_order: bool | None = None
+        self.penalty = 0.0
+        if code:
+            with suppress(InputError):  # LLVM has no scheduling model for it
+                self.cycles = dict(zip(code, total_cycles(outline, [*code.values()]), strict=True))
+                self.in_order = pipeline_shape(outline)[1]
+                self.penalty = 2 * _branch_cost(outline, mispredict_percent=50)
 
-    def distance(self, other: _Portrait) -> float:
-        """Having the same instructions matters more than running them at the same speed."""
+    def distance(self, other: _Portrait) -> tuple[bool, float]:
+        """The kind of pipeline comes first. Having the same instructions matters more than running
+        them at the same speed, and the mispredict penalty decides every choice of a branch."""
 
-        def apart(mine: list[int], theirs: list[int]) -> float:
-            return sum(abs(math.log(a / b)) for a, b in zip(mine, theirs, strict=False))
+        def apart(mine: dict[int, int], theirs: dict[int, int]) -> float:
+            return sum(abs(math.log(mine[i] / theirs[i])) for i in mine if i in theirs)
 
-        return 3 * apart(self.lengths, other.lengths) + apart(self.cycles, other.cycles)
+        probes = 3 * apart(self.lengths, other.lengths) + apart(self.cycles, other.cycles)
+        penalties = abs(math.log(self.penalty / other.penalty)) if self.penalty else 0
+        return self.in_order not in (None, other.in_order), probes + 6 * penalties
 
 
 def cpu_index() -> str:

@@ -48,7 +48,13 @@ def total_cycles(model: CpuModel, functions: Sequence[Sequence[str]]) -> list[in
 
 def pipeline_shape(model: CpuModel) -> tuple[int, bool]:
     """The issue width, and whether the CPU runs in order."""
-    report = _mca(model, [[]], "-iterations=1", "-all-views=false", "-summary-view", "-timeline")
+    addition = {
+        "x86_64": "addl %eax, %eax",
+        "aarch64": "add x0, x0, x0",
+        "riscv64": "add a0, a0, a0",
+    }
+    code = [[f"\t{addition[model.architecture]}"]]  # some models have no `nop`
+    report = _mca(model, code, "-iterations=1", "-all-views=false", "-summary-view", "-timeline")
     width = re.search(r"Dispatch Width: +(\d+)", report)
     assert width, report
     # Only an out-of-order pipeline has a retire stage.
