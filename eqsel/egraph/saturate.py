@@ -1,7 +1,8 @@
 """Run a rule set over slices, to saturation or to a bound.
 
 All slices of a module share one database but no node. Each is retired when it reaches its own
-bound, so what is found for a slice never depends on its neighbours.
+bound, so what is found for a slice never depends on its neighbours. Only the reason
+given for stopping does: the graph is saturated when egglog reports no change in any slice.
 """
 
 from __future__ import annotations
@@ -116,7 +117,8 @@ class Engine:
         self._egglog.run([f"(unstable-combined-ruleset {name} {members})"])
         return f"(run {name})"
 
-    def _step(self, schedule: str) -> None:
+    def _step(self, schedule: str) -> bool:
+        """Whether the database changed."""
         (ran,) = self._egglog.run([f"(run-schedule {schedule})"])
         if self._statistics is not None:
             report, seconds = ran.report, self._statistics.seconds
@@ -126,6 +128,7 @@ class Engine:
                     index = int(name[1:])
                     self._statistics.matches[index] += matches
                     seconds[index] = seconds.get(index, 0) + times[name].total_seconds()
+        return bool(ran.report.updated)
 
     def _act(self, actions: Iterable[str]) -> None:
         name = f"act-{next(self._serial)}"
@@ -139,22 +142,22 @@ class Engine:
         self._step(_SETTLE)
         active = dict(enumerate(loader.problems, first))
         stops: dict[int, tuple[int, str]] = {}
-        sizes: Counter[int] = Counter()
         census = Census(graph, self._tables)
         for iteration in range(1, iterations + 1):
             assume = "(run assume)" if iteration == _ASSUME_IN else ""
-            self._step(f"{self._rewriting(census)} {assume} {_SETTLE}")
+            changed = self._step(f"{self._rewriting(census)} {assume} {_SETTLE}")
+            if not changed and iteration >= _ASSUME_IN:
+                stops |= dict.fromkeys(active, (iteration, "saturated"))
+                break
             if iteration == iterations:
                 break
             census = Census(graph, self._tables)
-            before, sizes = sizes, census.sizes()
+            sizes = census.sizes()
             full = [index for index, problem in active.items() if sizes[index] > problem.nodes]
-            stops |= {i: (iteration, "saturated") for i in active if before.get(i, 0) == sizes[i]}
             stops |= dict.fromkeys(full, (iteration, "size limit"))
-            stopped = [index for index in active if index in stops]
             if not (active := {i: problem for i, problem in active.items() if i not in stops}):
                 break
-            self._retire(census.types_in(stopped))
+            self._retire(census.types_in(full))
         snapshots = read_snapshots(graph, loader)
         for index, snapshot in enumerate(snapshots, first):
             snapshot.iterations, snapshot.stop = stops.get(index, (iterations, "iteration limit"))

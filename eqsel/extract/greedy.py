@@ -42,6 +42,9 @@ class Greedy:
         self.snapshot, self.weights, self.big_endian = snapshot, weights, big_endian
         self.best: dict[int, Choice] = {}
         self._options: dict[int, list[Term]] = {}
+        # Where the critical path is most of the cost, a sum of weights cannot tell a chain from a
+        # tree. Each term then gets its true cost, which takes longer.
+        self._overlaps = weights.objective == "latency" and not weights.model.is_canonical
         self._settle(limit, {*weights.free, *given})
 
     def _settle(self, limit: float, free: set[Term]) -> None:
@@ -82,12 +85,14 @@ class Greedy:
                         heappush(queue, (cost or -3, _FIRST, next(serial), user, None, unpriced))
 
     def _operands(self, node: ENode) -> tuple[float, frozenset[Term]]:
-        """The cost and operations of the best operands."""
+        """The operations of the best operands, and what they cost at least."""
         cost, operations = 0.0, _NOTHING
         for arg in node.args:
             own_cost, _, own = self.best[arg]
             if not operations:
                 cost, operations = own_cost, own
+            elif own and self._overlaps:
+                cost, operations = max(cost, own_cost), operations | own
             elif own:
                 shared = operations & own
                 cost = round(cost + own_cost - (self.weights.sum(shared) if shared else 0), 7)
@@ -101,7 +106,11 @@ class Greedy:
         if term.args[0].op == "const" and not (term := fold(term, self.big_endian)).args:
             return Choice(0, term, _NOTHING)
         term = weights.spelled(term)
-        return Choice(round(cost + weights.of(term), 7), term, operations | {term})
+        if self._overlaps:
+            cost = max(cost, weights.total([term]) - weights.as_root(term))
+        else:
+            cost += weights.of(term)
+        return Choice(round(cost, 7), term, operations | {term})
 
     def build(self, node: ENode) -> Choice | None:
         """`node` on the best operands, if they are all settled."""
@@ -154,7 +163,7 @@ def extract(greedy: Greedy, spellings: Sequence[Program]) -> Program:
     shared = {
         term for index, cone in enumerate(cones) for other in cones[:index] for term in cone & other
     }
-    helped = Greedy(snapshot, weights, greedy.big_endian, weights.total(start), [*shared, *best])
+    helped = Greedy(snapshot, weights, greedy.big_endian, weights.guess(start), [*shared, *best])
     for index in reversed(range(len(start))):
         for option in (*alone[index], *options(helped, index)):
             tried = [best, (*best[:index], option, *best[index + 1 :])]

@@ -1,4 +1,4 @@
-"""What each operation of a slice's replacement costs."""
+"""What a slice's replacement costs, and the weights by which extraction guesses at that."""
 
 from __future__ import annotations
 
@@ -53,13 +53,17 @@ class Weights:
         first, second = ((arg.op == "const", arg.rank) for arg in term.args)
         return (commuted(term) or term) if first > second else term
 
+    def _tie_break(self, term: Term) -> float:
+        return _INSTRUCTION + _UNUSUAL * _oddness(term) + _NEW * (term not in self.existing)
+
     def of(self, term: Term) -> float:
+        """One operation's share of a `guess`."""
         weight = self._weights.get(term)
         if weight is None:
             weight = 0.0
             if term.args:
-                weight = self.model.weigh(self.model.price(term), self.objective) + _INSTRUCTION
-                weight += _UNUSUAL * _oddness(term) + _NEW * (term not in self.existing)
+                weight = self.model.weigh(self.model.price(term), self.objective)
+                weight += self._tie_break(term)
             self._weights[term] = weight
         return weight
 
@@ -71,12 +75,24 @@ class Weights:
             return 0.0
         return self.model.weigh(self.model.prices.in_register(term), self.objective)
 
+    def guess(self, roots: Sequence[Term]) -> float:
+        """The sum of the weights, as if no two operations overlapped. Shared work counts once."""
+        return round(self.sum(postorder(roots)) + sum(map(self.as_root, dict.fromkeys(roots))), 7)
+
+    def cost(self, roots: Sequence[Term]) -> float:
+        """The model's cost of what the function would not compute anyway."""
+        needed = (root.args[0] if sheds_its_cast(self.slice, root) else root for root in roots)
+        return self.model.cost(needed, self.objective, self.free)
+
     def total(self, roots: Sequence[Term]) -> float:
-        """Shared work counts once."""
+        """The cost, with its ties broken."""
         key = tuple(roots)
         if key not in self._totals:
-            registers = sum(map(self.as_root, dict.fromkeys(roots)))
-            self._totals[key] = round(self.sum(postorder(roots)) + registers, 7)
+            if self.model.is_canonical:  # instructions do add up
+                self._totals[key] = self.guess(roots)
+            else:
+                paid = (term for term in postorder(roots) if term.args and term not in self.free)
+                self._totals[key] = round(self.cost(roots) + sum(map(self._tie_break, paid)), 7)
         return self._totals[key]
 
     def order(self, roots: Sequence[Term]) -> tuple[float, ...]:

@@ -43,6 +43,7 @@ class Operator:
         return self.shape in ("same", "test", "convert") and self.name != "freeze"
 
 
+ASSOCIATIVE = ("add", "mul", "and", "or", "xor", "smin", "smax", "umin", "umax")
 OPERATORS: dict[str, Operator] = {}
 
 

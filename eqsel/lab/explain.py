@@ -70,16 +70,18 @@ def explain(specimen: Specimen, function: Function, rules: RuleSet, draws: bool)
     stories = []
     for site, exploration in work.sites:
         weights = exploration.weights
-        story = SliceStory(site, exploration.stop, weights.total(site.slice.roots))
+        bounds = graph_bounds(exploration.is_deep, specimen.options.effort)
+        # egglog reports a change for its whole database, so the slice has to be alone in it.
+        (alone,) = tools.saturate([problem_of(site.slice, [site.slice.roots], bounds)]).values()
+        story = SliceStory(site, alone.stop, weights.cost(site.slice.roots))
         if contest := contests.get(site.roots) or contests.get(exploration):
             story.written = written.get(site.roots)
             _judge_rivals(story, contest, selector.repairer(contest))
         if story.written and story.candidate:
-            story.written_cost = weights.total(story.written)
+            story.written_cost = weights.cost(story.written)
             _find_rules(story, specimen, exploration, fired)
         if draws:
             programs = [site.slice.roots, *filter(None, [story.candidate])]
-            bounds = graph_bounds(exploration.is_deep, specimen.options.effort)
             problem = problem_of(site.slice, programs, bounds)
             story.graph = specimen.tools(fired).saturate([problem])[problem]
         stories.append(story)
@@ -105,7 +107,7 @@ def _judge_rivals(story: SliceStory, contest: Contest, repairer: Repairer) -> No
             fate = "it ranks below the best form" if best else "it was not tried"
         else:
             fate = _REFUSALS.get(verdict, verdict)
-        cost = exploration.weights.total(program)
+        cost = exploration.weights.cost(program)
         story.rivals.append(Rival(program, cost, exploration.found[program], fate))
     story.candidate = best if story.written else None
 

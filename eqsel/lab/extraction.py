@@ -66,11 +66,11 @@ def run_trials(slices: Sequence[Slice], models: Iterable[CpuModel]) -> Iterator[
         for piece, problem in problems.items():
             weights, spellings = Weights(piece, model, "speed"), spellings_of(piece.roots)
             start = process_time()
-            greedy = Greedy(snapshots[problem], weights, limit=weights.total(piece.roots))
+            greedy = Greedy(snapshots[problem], weights, limit=weights.guess(piece.roots))
             quick = extract(greedy, spellings)
             middle = process_time()
             exact, finished = solve(greedy, spellings, quick)
-            costs = weights.total(quick), weights.total(exact)
+            costs = weights.guess(quick), weights.guess(exact)
             trials.append(Trial(*costs, finished, middle - start, process_time() - middle))
         yield trials
 

@@ -20,6 +20,7 @@ from eqsel.rewrite.splitting.cases import by_cases
 from eqsel.rewrite.splitting.lanes import lane_slices, respellings, zip_lanes
 from eqsel.rewrite.splitting.narrowing import NARROW, narrowed, resized, wide_width
 from eqsel.rewrite.tools import Tools
+from eqsel.search.balancing import balanced
 from eqsel.targets.model import CANONICAL, CpuModel
 
 _PROGRESS = 0.01  # the least gain that is worth another round: one IR instruction
@@ -41,7 +42,6 @@ class Exploration:
     objective: str
     depth: Depth
     found: dict[Program, str] = field(default_factory=dict)  # with where each came from
-    stop: str = ""  # how its first saturation ended
     loaded: set[Program] = field(default_factory=set)
     searched: set[Program] = field(default_factory=set)
     favourites: list[Program] = field(default_factory=list)  # always among the rivals
@@ -130,6 +130,8 @@ def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
     pending = {each: [each.slice.roots, *respellings(each.slice)] for each in explorations}
     for each in explorations:
         each.add(pending[each], "input")
+        if each.objective == "latency" and "search" in tools.rulebook.mechanisms:
+            each.add([balanced(each.slice.roots, each.slice.staying, each.model)], "search")
     finished = 0
     while pending:
         finished += 1
@@ -142,7 +144,6 @@ def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
         following = {}
         for each, programs in pending.items():
             snapshot = snapshots[problems[each]]
-            each.stop = each.stop or snapshot.stop
             spellings = [spelled for program in programs for spelled in spellings_of(program)]
             each.loaded.update(spellings)
             is_last = finished == rounds(each.is_deep)
@@ -179,7 +180,8 @@ def _extract(
         each.favourites.append(extract(greedy, spellings))
         each.add(each.favourites[-1:], "rules")
     for view in each.views:
-        limit = max(map(view.total, programs)) + (_RIVAL_MARGIN if each.has_rivals else 0)
+        limit = max(cost(p) for p in programs for cost in (view.guess, view.total))
+        limit += _RIVAL_MARGIN if each.has_rivals else 0
         greedy = Greedy(snapshot, view, tools.big_endian, limit)
         best = extract(greedy, spellings)
         each.add([best], "rules")

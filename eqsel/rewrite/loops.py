@@ -8,16 +8,14 @@ from eqsel.extract.weights import Weights
 from eqsel.ir.slices import Site
 from eqsel.ir.terms import Term, postorder
 from eqsel.targets.model import CpuModel
+from eqsel.targets.program import ready_times
 
 _SLACK = 0.5  # cycles
 
 
 def _delay(roots: Sequence[Term], start: Term, model: CpuModel) -> float:
     """The longest path from `start` to a root."""
-    ready = {start: 0.0}
-    for term in postorder(roots):
-        if waits := [ready[arg] for arg in term.args if arg in ready]:
-            ready[term] = max(waits) + model.price(term).latency
+    ready = ready_times({term: model.price(term).latency for term in postorder(roots)}, start)
     return max(ready.get(root, 0.0) for root in roots)
 
 

@@ -184,11 +184,12 @@ class Selector:
             return None
         verdict = verdict_on(work, before, after)
         plain = contest.exploration.plain_weights
+        # A slice alone pays for moves that it would not need in its place.
+        wins_a_tie = views[0].total(program) < views[0].total(site.slice.roots) - _CLEAR_GAIN
         if work.is_small:
             tidier = plain.total(program) < plain.total(site.slice.roots)
-            wins_a_tie = tidier and work.size <= TINY_FUNCTION
-        else:  # a slice alone pays for moves that it would not need in its place
-            wins_a_tie = views[0].total(program) < views[0].total(site.slice.roots) - _CLEAR_GAIN
+            wins_a_tie &= work.objective == "latency"
+            wins_a_tie |= tidier and work.size <= TINY_FUNCTION
         if verdict == "better" or (verdict == "same" and wins_a_tie):
             saved = before.instructions - after.instructions + 4 * (before.divides - after.divides)
             contest.gains[program] = max(saved, 0.3) if verdict == "better" else 0

@@ -10,7 +10,7 @@ from eqsel.ir.terms import Term, apply, variable
 from eqsel.ir.types import int_type
 from eqsel.targets.cost import FREE, Cost
 from eqsel.targets.prices import PriceList
-from eqsel.targets.program import total_cost
+from eqsel.targets.program import ready_times, total_cost
 from eqsel.targets.timings import Timings
 
 # The shares of size, latency and throughput. Each adds up to one simple instruction.
@@ -97,12 +97,13 @@ class CpuModel:
         order = _needed(roots, free)
         if self.triple:
             return total_cost(self.prices, order, roots)
-        depth: dict[Term, float] = {}
-        for term in order:
-            operands = max((depth.get(arg, 0) for arg in term.args), default=0)
-            depth[term] = operands + self.price(term).latency
-        size = sum(self.price(term).size for term in order)
-        return Cost(size, max(depth.values(), default=0), size)
+        sizes = {term: self.price(term).size for term in order}
+        size = sum(sizes.values())
+        return Cost(size, max(ready_times(sizes).values(), default=0), size)
+
+    def cost(self, roots: Iterable[Term], objective: str, free: Collection[Term] = ()) -> float:
+        """The cost function: what the optimizer lowers, and what every command reports."""
+        return self.weigh(self.program_cost(roots, free), objective)
 
 
 def _needed(roots: list[Term], free: Collection[Term]) -> list[Term]:

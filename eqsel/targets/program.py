@@ -22,13 +22,27 @@ _TAKE_IMMEDIATES = ("shl", "lshr", "ashr", "fshl", "fshr", "udiv", "sdiv")
 _EXTENSIONS = {"smin": "sext", "smax": "sext", "umin": "zext", "umax": "zext"}
 
 
+def ready_times(delays: Mapping[Term, float], start: Term | None = None) -> dict[Term, float]:
+    """The critical path to each term of `delays`, which lists operands first.
+
+    With a `start`, only the paths from there count, and a term that none reaches is left out.
+    """
+    ready = {start: 0.0} if start else {}
+    for term, delay in delays.items():
+        immediate = term.op in _TAKE_IMMEDIATES and term.args[-1].splat is not None
+        waits = [ready[arg] for arg in (term.args[:-1] if immediate else term.args) if arg in ready]
+        if waits or not start:
+            ready[term] = delay + max(waits, default=0.0)
+    return ready
+
+
 def total_cost(prices: PriceList, order: Sequence[Term], roots: Sequence[Term]) -> Cost:
     """`order` holds the terms that must be computed, operands first."""
     users: dict[Term, int] = dict.fromkeys(roots, 1)
     for term in order:
         for arg in term.args:
             users[arg] = users.get(arg, 0) + 1
-    ready: dict[Term, float] = {}
+    delays: dict[Term, float] = {}
     prepared: set[tuple[Term, Term]] = set()
     unused: dict[Term, int] = {}  # how many uses of each shared term are still to come
     size = latency = throughput = 0.0
@@ -41,11 +55,10 @@ def total_cost(prices: PriceList, order: Sequence[Term], roots: Sequence[Term]) 
             if shared and _must_copy(term, unused):
                 cost = cost.plus(prices.copying(term))
             size, throughput = size + cost.size, throughput + cost.throughput
-            immediate = term.op in _TAKE_IMMEDIATES and term.args[-1].splat is not None
-            awaited = term.args[:-1] if immediate else term.args
-            ready[term] = cost.latency + max(ready.get(arg, 0) for arg in awaited)
+            delays[term] = cost.latency
         elif term.op == "const" and _needs_a_register(term.type):
-            ready[term] = prices.in_register(term).latency
+            delays[term] = prices.in_register(term).latency
+    ready = ready_times(delays)
     for root in roots:
         cost = prices.in_register(root)
         size, throughput = size + cost.size, throughput + cost.throughput

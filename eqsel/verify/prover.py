@@ -10,6 +10,7 @@ from eqsel.ir.terms import Term, constant, postorder, substitute
 from eqsel.verify.lanes import lane_input, single_lanes
 from eqsel.verify.programs import Claim, Program, undef_sensitive_inputs, unfolded_size
 from eqsel.verify.refinement import decide
+from eqsel.verify.regrouping import only_regroups
 from eqsel.verify.sharing import generalize
 from eqsel.verify.smt.solver import Smt
 from eqsel.verify.verdict import PROVED, Verdict
@@ -55,7 +56,7 @@ class Prover:
         """
         if source.type is not target.type:
             return Verdict("refuted", f"the types differ: {source.type} and {target.type}")
-        if source is target:
+        if source is target or only_regroups(source, target):
             return PROVED
         trapping = tuple(filter(can_trap, postorder(executed)))
         claim = Claim(

@@ -196,3 +196,20 @@ def test_a_flagged_node_is_refined_but_never_joined(engine):
     (snapshot,) = engine.saturate([Problem((plain, flagged))])
     assert snapshot.class_of[plain] == snapshot.class_of[x] != snapshot.class_of[flagged]
     assert snapshot.class_of[x] in snapshot.classes[snapshot.class_of[flagged]].refinements
+
+
+def test_a_graph_that_changes_but_keeps_its_size_is_not_saturated(engine):
+    def contents(snapshot):
+        found = snapshot.classes.values()
+        return sorted((len(each.nodes), len(each.leaves)) for each in found)
+
+    for seed in (40, 44, 141, 204, 232):  # each has an iteration that loses as many as it gains
+        problem = Problem((Generator(seed).root(3),), iterations=12, nodes=150)
+        (alone,) = engine.saturate([problem])
+        assert alone.stop == "saturated"
+        (short,) = engine.saturate(
+            [Problem(problem.roots, iterations=alone.iterations - 1, nodes=150)]
+        )
+        assert contents(short) == contents(alone) and short.stop == "iteration limit"
+    x = variable("%x", int_type(8))
+    assert engine.saturate([Problem((apply("ctpop", x),))])[0].stop == "saturated"

@@ -138,7 +138,7 @@ def brute_force(graph, weights):
             program = [build(graph.snapshot.class_of[r], choice, ()) for r in graph.slice.roots]
         except RecursionError:
             continue
-        costs.append(weights.total(program))
+        costs.append(weights.guess(program))
     return min(costs)
 
 
@@ -195,12 +195,13 @@ def test_against_brute_force(cpu):
         roots = graph.slice.roots
         weights, quick, (helped, _) = graph.extract(cpu)
         exact, finished = ilp.solve(Greedy(graph.snapshot, weights), [roots], roots)
-        least, start = brute_force(graph, weights), weights.total(roots)
+        least, start = brute_force(graph, weights), weights.guess(roots)
         assert finished and is_in_graph(graph, weights, exact), seed
-        assert weights.total(exact) <= least + 1e-6, seed
-        assert weights.total(helped) <= weights.total(quick) <= start, seed
+        assert weights.guess(exact) <= least + 1e-6, seed
+        assert weights.guess(helped) <= weights.guess(quick), seed
+        assert weights.total(quick) <= weights.total(roots), seed
         assert is_in_graph(graph, weights, quick), seed
-        greedy_misses += weights.total(quick) > least + 0.1
+        greedy_misses += weights.guess(quick) > least + 0.1
         improved += least < start - 0.1
     assert improved > len(SEEDS) / 2
     assert 0 < greedy_misses < len(SEEDS) / 5

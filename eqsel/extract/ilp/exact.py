@@ -33,7 +33,7 @@ def extract_exactly(greedy: Greedy, spellings: Sequence[Program], fallback: Prog
 
 def solve(greedy: Greedy, spellings: Sequence[Program], fallback: Program) -> Solution:
     weights, class_of = greedy.weights, greedy.snapshot.class_of
-    limit = weights.total(fallback) - _LEAST_GAIN
+    limit = weights.guess(fallback) - _LEAST_GAIN
     roots = [{class_of[term] for term in root} for root in zip(*spellings, strict=True)]
     kinds = Kinds(greedy, set().union(*roots), limit)
     tops = [[kind for kind in kinds.all if not root.isdisjoint(kind.classes)] for root in roots]
@@ -45,7 +45,7 @@ def solve(greedy: Greedy, spellings: Sequence[Program], fallback: Program) -> So
     if sum(map(len, recipes.values())) > MOST_RECIPES:
         return Solution(fallback, False)
     found, finished = _Choice(weights, recipes, tops).best(limit)
-    is_cheaper = found and weights.total(found) < limit
+    is_cheaper = found and weights.guess(found) < limit
     return Solution(found if is_cheaper else fallback, finished and kinds.is_complete)
 
 

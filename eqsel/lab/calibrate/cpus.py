@@ -90,7 +90,8 @@ def _features(outline: CpuModel) -> tuple[str, ...]:
     listed = re.search(r'"target-features"="([^"]*)"', done.stdout)
     if not listed:
         raise InputError(f"clang does not list the features of `{outline.cpu}`")
-    return tuple(sorted(word[1:] for word in listed[1].split(",") if word.startswith("+")))
+    features = {word[1:] for word in listed[1].split(",") if word.startswith("+")}
+    return tuple(sorted(features - {"outline-atomics"}))  # that one says which libgcc is installed
 
 
 def _branch_cost(outline: CpuModel, mispredict_percent: int) -> float:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from eqsel.backend.measure import measure_terms
 from eqsel.ir import flags as F
-from eqsel.ir.terms import Term, apply, variable
+from eqsel.ir.terms import Term, apply, postorder, variable
 from eqsel.ir.types import int_type
 from eqsel.lab.calibrate import forms, probes
 from eqsel.lab.calibrate.coverage import with_relatives
@@ -21,6 +21,7 @@ from eqsel.lab.calibrate.meter import Meter
 from eqsel.targets.cost import FREE, Cost
 from eqsel.targets.forms import operand_words
 from eqsel.targets.model import CpuModel
+from eqsel.targets.program import ready_times
 from eqsel.targets.rows import Row, Signature, format_row
 
 Probes = dict[str, dict[Signature, Term]]
@@ -206,6 +207,6 @@ class _Fitter:
         total = FREE
         for arg in dict.fromkeys(term.args):
             if arg.args:
-                cost = self._operands_cost(arg).plus(self.model.prices.price(arg))
-                total = total.plus(cost)._replace(latency=max(total.latency, cost.latency))
-        return total
+                total = total.plus(self._operands_cost(arg).plus(self.model.price(arg)))
+        delays = {each: self.model.price(each).latency for each in postorder(term.args)}
+        return total._replace(latency=max(ready_times(delays).values(), default=0))

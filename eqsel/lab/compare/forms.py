@@ -25,7 +25,7 @@ class Form:
 
     def cost(self, model: CpuModel, objective: str) -> float:
         """Of the operations that eqsel models, with each block run once."""
-        costs = (model.weigh(model.program_cost(roots), objective) for roots in self._roots)
+        costs = (model.cost(roots, objective) for roots in self._roots)
         return round(sum(costs), 2)
 
     def _roots_of_blocks(self) -> list[list[Term]]:

@@ -71,7 +71,7 @@ def outcome(first: Observed, second: Observed, model: CpuModel) -> str:
         return "tied"
     if length * time < 0:
         return "traded"
-    weights = [model.weigh(model.program_cost([form.term]), "speed") for form in (first, second)]
+    weights = [model.cost([form.term], "speed") for form in (first, second)]
     return "agreed" if (weights[0] - weights[1]) * (length + time) > 1e-9 else "missed"
 
 
