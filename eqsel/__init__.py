@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from eqsel.errors import InputError
+from eqsel.version import __version__
 
-__version__ = "0.1.0"
 __all__ = ["InputError", "Optimized", "__version__", "optimize"]
 
 if TYPE_CHECKING:

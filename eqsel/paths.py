@@ -15,3 +15,9 @@ def cache_directory() -> Path:
         return Path(chosen)
     base = os.environ.get("XDG_CACHE_HOME", "")
     return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache")) / "eqsel"
+
+
+def shipped_folder() -> Path:
+    package = Path(__file__).resolve().parent
+    installed = package / "rulesets"
+    return installed if installed.is_dir() else package.parent / "rulesets"

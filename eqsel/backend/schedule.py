@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from eqsel.backend.syntax import read_steps
+from eqsel.backend.syntax.read import read_steps
 from eqsel.backend.syntax.step import FLAGS
 from eqsel.targets.model import CpuModel
 

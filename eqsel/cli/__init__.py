@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from eqsel import __version__
 from eqsel.errors import InputError, WrongRuleError, near_names
+from eqsel.version import __version__
 
 COMMANDS = {
     "opt": "Optimize LLVM IR: a file, standard input or a folder.",

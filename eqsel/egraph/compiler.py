@@ -6,8 +6,14 @@ from functools import lru_cache
 
 from eqsel.egraph import packing as P
 from eqsel.egraph.arithmetic import Arithmetic, Query, predicate_expression
-from eqsel.egraph.rulebook import CompiledRule
-from eqsel.egraph.schema import POISON_SOURCES, Table, stored_bound, table_named, table_of
+from eqsel.egraph.schema import (
+    POISON_SOURCES,
+    CompiledRule,
+    Table,
+    stored_bound,
+    table_named,
+    table_of,
+)
 from eqsel.ir.flags import PREDICATES
 from eqsel.rules.pattern import Node, Rule
 from eqsel.rules.scope import TESTS, is_computed, matched_nodes

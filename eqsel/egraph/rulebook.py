@@ -13,22 +13,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
+from eqsel.egraph.schema import CompiledRule
 from eqsel.paths import PREBUILT
 from eqsel.rules.catalog import RuleSet, load_rules, rules_digest
-from eqsel.rules.ledger import shipped_ledger
+from eqsel.rules.verdicts import shipped_ledger
 
 _COMPILER_FOLDERS = ("ir", "rules", "egraph")
-
-
-class CompiledRule(NamedTuple):
-    text: str  # its query and its actions
-    infers: bool
-    asks_about_poison: bool
-    reads: Sequence[str]  # tables, as `schema.table_named` knows them
-    writes: Sequence[str]
-    needs: Sequence[str]  # see `census`
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,8 +17,7 @@ from eqsel.egraph.census import Census
 from eqsel.egraph.loader import Loader, Problem
 from eqsel.egraph.native import Egglog
 from eqsel.egraph.reader import read_snapshots
-from eqsel.egraph.rulebook import CompiledRule
-from eqsel.egraph.schema import PREAMBLE, Table, table_commands, table_named
+from eqsel.egraph.schema import PREAMBLE, CompiledRule, Table, table_commands, table_named
 from eqsel.egraph.snapshot import Snapshot
 
 _MOST_SLICES = 2000  # in the database at one time

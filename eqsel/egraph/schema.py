@@ -7,7 +7,7 @@ because a term that is never poison has no refinement but itself.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -53,6 +53,15 @@ PREAMBLE = [
     "(rule ((= c (Other t v))) ((constant c) (leaf c)) :ruleset settle)",
     "(rule ((assumed a b)) ((edge a b 1)) :ruleset assume)",
 ]
+
+
+class CompiledRule(NamedTuple):
+    text: str  # its query and its actions
+    infers: bool
+    asks_about_poison: bool
+    reads: Sequence[str]  # tables, as `table_named` knows them
+    writes: Sequence[str]
+    needs: Sequence[str]  # see `census`
 
 
 def stored_bound(bound: str, value: str) -> str:

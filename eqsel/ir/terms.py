@@ -64,9 +64,11 @@ class Term:
         return Term, (self.op, self.type, self.args, self.flags, self.detail)
 
     def __repr__(self) -> str:
-        from eqsel.ir.text.render import show
-
-        return show(self)
+        """For debugging; `ir.text.render.show` writes a term for people."""
+        operands = "".join(f" {arg.op}" for arg in self.args)
+        return (
+            f"<{self.type} {self.op}{operands}{'' if self.detail is None else f' {self.detail}'}>"
+        )
 
     def with_args(self, args: Iterable[Term]) -> Term:
         return Term(self.op, self.type, tuple(args), self.flags, self.detail)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, TypedDict
 
-from eqsel import __version__
 from eqsel.batch.jobs import Outcome, Status
 from eqsel.options import Options
 from eqsel.rewrite.results import FunctionResult
+from eqsel.version import __version__
 
 VERSION = 1
 

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from eqsel import __version__
 from eqsel.lab.rules.check import Checked, tally
 from eqsel.rules.advice import refutation
+from eqsel.version import __version__
 
 if TYPE_CHECKING:
     from eqsel.lab.rules.stats import Difference, Usages

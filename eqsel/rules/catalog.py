@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from eqsel.errors import InputError, near_names
 from eqsel.files import read_bytes
+from eqsel.paths import shipped_folder
 
 if TYPE_CHECKING:
     from eqsel.rules.parser import RuleFile
@@ -36,12 +37,6 @@ class RuleSet:
 
     def only(self, rules: Iterable[Rule]) -> RuleSet:
         return RuleSet(tuple(rules), self.mechanisms)
-
-
-def shipped_folder() -> Path:
-    package = Path(__file__).resolve().parent.parent
-    installed = package / "rulesets"
-    return installed if installed.is_dir() else package.parent / "rulesets"
 
 
 @cache
@@ -144,7 +139,7 @@ def load_rules(specs: Sequence[str]) -> RuleSet:
 
 @lru_cache(maxsize=8)
 def _load(sources: tuple[Source, ...], excluded: tuple[str, ...]) -> RuleSet:
-    from eqsel.rules.ledger import classify
+    from eqsel.rules.verdicts import classify
 
     selected = _select(sources, excluded)
     classify(selected.rules)

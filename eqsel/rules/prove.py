@@ -9,6 +9,7 @@ from typing import Literal
 from eqsel.ir.meaning.concrete import Concrete
 from eqsel.ir.meaning.evaluate import evaluate, step
 from eqsel.ir.terms import Term, constant, constant_lanes, inputs_of
+from eqsel.ir.text.render import show
 from eqsel.ir.types import Type
 from eqsel.rules.instances import Instance, detail_assignments, instantiate
 from eqsel.rules.pattern import Rule
@@ -127,8 +128,8 @@ def _counterexample(instance: Instance, verdict: Verdict) -> Counterexample:
     left, right = (show_value(each) if each else "undefined behaviour" for each in results)
     return Counterexample(
         {term.detail.name: (str(term.type), show_value(value)) for term, value in chosen.items()},
-        (repr(instance.source), left),
-        (repr(instance.target), right),
+        (show(instance.source), left),
+        (show(instance.target), right),
     )
 
 

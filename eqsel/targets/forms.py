@@ -15,53 +15,17 @@ from eqsel.ir.types import signed
 
 Words = tuple[str, ...]  # those that describe one operand, most exact first; `x` is implied
 
-CONSTANT_WORDS = {
-    "0": "zero",
-    "1": "one",
-    "-1": "all ones",
-    "pow2": "a power of two",
-    "mask": "ones in the low bits only",
-    "run": "one run of ones or zeros, from -2048 to 2047",
-    "tiny": "from -16 to 15",
-    "small": "from -2048 to 2047",
-    "bigrun": "one run of ones or zeros, within 32 bits",
-    "big": "within 32 bits",
-    "hugerun": "one run of ones or zeros, beyond 32 bits",
-    "huge": "beyond 32 bits",
-    "lanes": "a vector whose lanes differ",
-    "c": "any constant",
-}
-COMPUTED_WORDS = {
-    "icmp": "an integer comparison",
-    "sign": "an integer comparison `slt x 0`",
-    "zero": "an integer comparison `eq x 0`",
-    "nonzero": "an integer comparison `ne x 0`",
-    "below": "an integer comparison `ult` or `ugt`",
-    "equal": "an integer comparison `eq`",
-    "unequal": "an integer comparison `ne`",
-    "fcmp": "a float comparison",
-    "icmps": "logic on an integer comparison",
-    "fcmps": "logic on a float comparison",
-    "carry": "an overflow bit",
-    "bit": "`zext` of a comparison",
-    "smear": "`sext` of a comparison",
-    "borrow": "`zext` of a `below`, `zero` or `nonzero` comparison",
-    "borrows": "`sext` of a `below` or `zero` comparison",
-    "differs": "`sext` of an `unequal` comparison",
-    "computed": "the result of any arithmetic",
-    "bitwise": "the result of `or` or `xor`",
-    "not": "a complement",
-    "neg": "a negation",
-    "inc": "an addition of one",
-    "offset": "an addition of a constant",
-    "masked": "`and` with a constant",
-    "scaled": "a left shift by 1, 2 or 3",
-    "shl": "a left shift by a constant",
-    "lshr": "a logical right shift by a constant",
-    "ashr": "an arithmetic right shift by a constant",
-    **{op: f"the result of `{op}`" for op in ("add", "sub", "mul", "and", "zext", "sext")},
-    **{op: f"the result of `{op}`" for op in ("fneg", "select")},
-}
+# docs/cpu-models.md says what each word matches.
+CONSTANT_WORDS = (
+    *("0", "1", "-1", "pow2", "mask", "run", "tiny", "small"),
+    *("bigrun", "big", "hugerun", "huge", "lanes", "c"),
+)
+COMPUTED_WORDS = (
+    *("icmp", "sign", "zero", "nonzero", "below", "equal", "unequal", "fcmp", "icmps", "fcmps"),
+    *("carry", "bit", "smear", "borrow", "borrows", "differs", "computed", "bitwise"),
+    *("not", "neg", "inc", "offset", "masked", "scaled", "shl", "lshr", "ashr"),
+    *("add", "sub", "mul", "and", "zext", "sext", "fneg", "select"),
+)
 COMPARISONS = ("icmp", "fcmp")
 INTEGER_TESTS = ("icmp", "sign", "zero", "nonzero", "below", "equal", "unequal")
 _NAN_SENSITIVE = ("minnum", "maxnum", "minimum", "maximum", "minimumnum", "maximumnum")

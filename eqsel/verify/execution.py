@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from eqsel.ir.meaning.domain import Lane
 from eqsel.ir.meaning.evaluate import evaluate, lane_refines, step, traps
@@ -13,25 +12,15 @@ from eqsel.ir.meaning.lanes import Value
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import Term
 from eqsel.ir.types import Type
+from eqsel.verify.inputs import Inputs
 from eqsel.verify.programs import DEFINED, FORBID, MATCH, PROMISE, SETTLING, repeats, subject
-from eqsel.verify.smt.formulas import Formulas
-from eqsel.verify.smt.nodes import Node
-from eqsel.verify.symbolic import Symbolic
+from eqsel.verify.smt.choices import Choice
+from eqsel.verify.smt.formulas import Formulas, Node
+from eqsel.verify.smt.symbolic import Symbolic
 from eqsel.verify.verdict import Undecided
-
-if TYPE_CHECKING:
-    from eqsel.verify.inputs import Inputs
 
 _MOST_NODES = 200_000
 _MOST_REPEATED_STEPS = 2_000
-
-
-@dataclass(frozen=True, eq=False)
-class Choice:
-    variable: Node
-    term: Term  # the operation that makes it, or the input or constant that is undef
-    position: Any  # which of that term's choices
-    settled: bool  # made once, where an undef in the result is chosen anew at each use
 
 
 class Execution(Symbolic):

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any, Protocol
 
 from eqsel.ir.meaning.domain import Lane
 from eqsel.ir.meaning.lanes import Value
 from eqsel.ir.terms import ConstantLane, Term, constant_lanes
-from eqsel.verify.execution import Execution
-from eqsel.verify.smt.formulas import Formulas
-from eqsel.verify.smt.nodes import Model, Node
+from eqsel.verify.smt.formulas import Formulas, Model, Node
 from eqsel.verify.verdict import Undecided
+
+
+class Side(Protocol):
+    """The source or the target of a proof, as it runs."""
+
+    @property
+    def target(self) -> object:
+        """None on the target's own side."""
+
+    def new_choice(self, term: Term, position: Any, bits: int) -> Node: ...
+    def pick(self, condition: Node, a: Node, b: Node) -> Node: ...
 
 
 class Inputs:
@@ -49,7 +59,7 @@ class Inputs:
         never = [self.formulas.false] * len(self.plain(term))
         return self._is_undef.get(term, never)
 
-    def read(self, side: Execution, term: Term) -> Value:
+    def read(self, side: Side, term: Term) -> Value:
         if term in self.bound:
             return self.bound[term]
         if term not in self.undef:
@@ -62,7 +72,7 @@ class Inputs:
             self._seen.setdefault(term, []).append(value)
         return value
 
-    def _use(self, side: Execution, term: Term, lane: int, word: Node) -> Node:
+    def _use(self, side: Side, term: Term, lane: int, word: Node) -> Node:
         if not self.partly:
             anything = side.new_choice(term, lane, word.bits)
             return side.pick(self._is_undef[term][lane], anything, word)

@@ -14,8 +14,7 @@ from eqsel.verify.execution import Execution
 from eqsel.verify.inputs import Inputs
 from eqsel.verify.programs import Claim, Program, varying_terms
 from eqsel.verify.smt.choices import Guess, by_cases, defeat, imitate
-from eqsel.verify.smt.formulas import Formulas
-from eqsel.verify.smt.nodes import Model, Node, reachable, run
+from eqsel.verify.smt.formulas import Formulas, Model, Node, reachable, run
 from eqsel.verify.smt.satisfy import satisfy
 from eqsel.verify.smt.solver import Smt
 from eqsel.verify.verdict import IF_SIGNALLING_WINS, PROVED, Undecided, Verdict

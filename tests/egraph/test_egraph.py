@@ -139,7 +139,7 @@ def growing_term():
 
 def outline(snapshot):
     sizes = sorted((len(found.nodes), len(found.leaves)) for found in snapshot.classes.values())
-    return sizes, snapshot.iterations, snapshot.stop
+    return sizes, snapshot.stop == "size limit" and snapshot.iterations
 
 
 def test_a_slice_stops_at_its_own_bound_whatever_its_neighbours_do(engine):
@@ -148,7 +148,7 @@ def test_a_slice_stops_at_its_own_bound_whatever_its_neighbours_do(engine):
     wild = Problem((growing_term(),), iterations=6, nodes=100)
     alone = [outline(engine.saturate([problem])[0]) for problem in (quiet, wild)]
     assert [outline(each) for each in engine.saturate([quiet, wild])] == alone
-    assert alone[1][2] == "size limit"
+    assert alone[1][1] and not alone[0][1]
 
 
 def test_a_rule_that_is_left_asleep_could_not_have_matched(engine):

@@ -13,14 +13,13 @@ from eqsel.ir.operators import OPERATORS, can_make_poison
 from eqsel.ir.terms import Term, constant, constant_lanes, inputs_of, variable
 from eqsel.ir.text.constants import parse_constant, render_constant
 from eqsel.ir.text.reader import read_module
-from eqsel.ir.text.render import render_function, spell_out
+from eqsel.ir.text.render import render_function, show, spell_out
 from eqsel.ir.types import int_type, parse_type, struct_type, vector_type
 from eqsel.verify.smt.encoding import has_encoding
-from eqsel.verify.smt.formulas import Formulas
+from eqsel.verify.smt.formulas import Formulas, reachable, run
 from eqsel.verify.smt.lemmas import lemmas
-from eqsel.verify.smt.nodes import reachable, run
 from eqsel.verify.smt.solver import Smt
-from eqsel.verify.symbolic import Symbolic
+from eqsel.verify.smt.symbolic import Symbolic
 
 TYPES = {
     "int": [parse_type(text) for text in ("i1", "i5", "i16", "i64", "i80", "<2 x i32>")],
@@ -85,7 +84,7 @@ def instances(op):
 
 
 def samples(term, count):
-    random = Random(repr(term))
+    random = Random(show(term))
     for _ in range(count):
         yield {each: random_constant(random, each.type) for each in inputs_of([term])}
 

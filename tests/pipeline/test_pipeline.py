@@ -14,7 +14,7 @@ from eqsel.pipeline.driver import optimize_module
 from eqsel.rewrite import bench
 from eqsel.rewrite.lookalikes import without_mirror_images
 from eqsel.rewrite.repair import Repairer
-from eqsel.rules.ledger import Entry
+from eqsel.rules.verdicts import Entry
 from eqsel.verify.prover import Prover
 
 TRIPLE = 'target triple = "x86_64-unknown-linux-gnu"\n'
@@ -54,7 +54,7 @@ def test_a_wrong_rule_that_got_past_its_proof_still_writes_nothing(tmp_path, mon
         def __missing__(self, digest):
             return Entry("equality", [], [])
 
-    monkeypatch.setattr("eqsel.rules.ledger.read_ledger", lambda _: Gullible())
+    monkeypatch.setattr("eqsel.rules.verdicts.read_ledger", lambda _: Gullible())
     output, result = optimize(shared_multiply("f"), rules=(str(wrong),))
     assert output == normalize(shared_multiply("f"))
     assert result.functions[0].unproved == 1

@@ -15,7 +15,7 @@ from eqsel.egraph.compiler import compile_rule
 from eqsel.egraph.native import Egglog
 from eqsel.egraph.schema import PREAMBLE, table_named
 from eqsel.errors import InputError, WrongRuleError
-from eqsel.rules import ledger
+from eqsel.rules import verdicts
 from eqsel.rules.advice import suggestions
 from eqsel.rules.catalog import load_rules, parse_text, read_rules
 from eqsel.rules.instances import detail_assignments, instantiate
@@ -229,7 +229,7 @@ def test_a_rule_that_is_simply_wrong_gets_none():
 def test_verdicts_are_remembered_by_content(tmp_path, monkeypatch):
     monkeypatch.setenv("EQSEL_CACHE_DIR", str(tmp_path / "cache"))
     load(tmp_path, "(rewrite first (xor (xor q 5) 5) q)")
-    monkeypatch.setattr(ledger, "_prove", lambda rule: pytest.fail(f"proved {rule.text} again"))
+    monkeypatch.setattr(verdicts, "_prove", lambda rule: pytest.fail(f"proved {rule.text} again"))
     assert (
         load(tmp_path, "; moved\n(rewrite second (xor (xor q 5) 5)\n q)").rules[0].kind
         == "equality"

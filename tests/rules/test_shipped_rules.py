@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from eqsel.rules.catalog import read_rules, shipped_sets
-from eqsel.rules.ledger import read_ledger, shipped_ledger
 from eqsel.rules.prove import prove_rule
+from eqsel.rules.verdicts import read_ledger, shipped_ledger
 from eqsel.verify.prover import Prover
 
 

@@ -14,6 +14,7 @@ from eqsel.ir.operators import OPERATORS
 from eqsel.ir.slicing import find_sites
 from eqsel.ir.terms import postorder
 from eqsel.ir.text.reader import read_module
+from eqsel.ir.text.render import show
 from eqsel.search.improve import improve
 from eqsel.search.rows import ROWS
 from eqsel.search.simulation import is_simulated
@@ -51,7 +52,7 @@ def search(body, parameters="i32 %x, i32 %y", result="i32"):
     module = read_module(f"define {result} @f({parameters}) {{\n{body}\nret {result} %r\n}}")
     (site,) = find_sites(module, module.functions[0])
     found = improve(site.slice, site.slice.roots, Prover())
-    return [repr(root) for (root,) in sorted(found, key=lambda p: len(postorder(p)))]
+    return [show(root) for (root,) in sorted(found, key=lambda p: len(postorder(p)))]
 
 
 def test_an_arm_is_simplified_under_its_condition():

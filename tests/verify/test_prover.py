@@ -23,8 +23,7 @@ from eqsel.ir.types import I1, int_type, parse_type
 from eqsel.verify.programs import makes_choices
 from eqsel.verify.prover import Prover
 from eqsel.verify.smt.abstraction import by_order
-from eqsel.verify.smt.formulas import Formulas
-from eqsel.verify.smt.nodes import reachable, run
+from eqsel.verify.smt.formulas import Formulas, reachable, run
 from eqsel.verify.smt.solver import Smt
 
 I64, DOUBLE, PAIR = int_type(64), parse_type("double"), int_type(8, 2)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 from eqsel.backend.measure import measure_variants
-from eqsel.backend.syntax import read_steps
+from eqsel.backend.syntax.read import read_steps
 from eqsel.backend.syntax.step import Step, split_instruction
 from eqsel.ir import flags as F
 from eqsel.ir.text.reader import read_module

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from eqsel.backend.syntax import read_steps
+from eqsel.backend.syntax.read import read_steps
 from eqsel.backend.syntax.step import Step
 from eqsel.errors import InputError
 from eqsel.targets.model import CpuModel

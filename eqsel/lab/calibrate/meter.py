@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from eqsel.backend.schedule import CALL_LATENCY
-from eqsel.backend.syntax import read_steps
+from eqsel.backend.syntax.read import read_steps
 from eqsel.backend.syntax.step import Step
 from eqsel.ir.terms import Term
 from eqsel.targets.cost import Cost

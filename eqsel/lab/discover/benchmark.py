@@ -16,7 +16,7 @@ from eqsel.lab.discover.programs import min_max_terms
 from eqsel.lab.rules.trial import Specimen
 from eqsel.options import Options
 from eqsel.rules.catalog import RuleSet, load_rules, parse_text
-from eqsel.rules.ledger import classify
+from eqsel.rules.verdicts import classify
 from eqsel.targets.select import model_for
 
 GOAL = 0.8

@@ -19,6 +19,7 @@ from eqsel.extract.greedy import Program
 from eqsel.extract.weights import Weights
 from eqsel.ir.slices import Slice
 from eqsel.ir.terms import Term, postorder, substitute
+from eqsel.ir.text.render import show
 from eqsel.lab.discover.rules import GeneralRule, generalize
 from eqsel.lab.discover.windows import Window, count_operations, is_choice, outline, windows
 from eqsel.lab.rules.trial import Specimen, WatchedTools
@@ -217,7 +218,9 @@ class Discovery:
             alone = WatchedTools(RuleSet(tuple(rule.rules)), self._shared)
             if _derives(alone, subject.exploration(piece, Depth.SEARCH), best):
                 types = ", ".join(dict.fromkeys(str(term.type) for term in postorder(piece.roots)))
-                self.finds.append(Find(rule, f"{piece.roots[0]!r} -> {best[0]!r} on {types}"))
+                self.finds.append(
+                    Find(rule, f"{show(piece.roots[0])} -> {show(best[0])} on {types}")
+                )
                 self._tools = self._tools_with([find.rule for find in self.finds])
                 return self.finds[-1]
             if self._is_late():

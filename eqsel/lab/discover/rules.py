@@ -18,9 +18,9 @@ from eqsel.ir.types import Type
 from eqsel.lab.discover.constants import SYMBOLS, Draft, Generalizer, landmarks
 from eqsel.lab.discover.writing import as_family, float_literal, mirrors, translate, write
 from eqsel.rules.catalog import parse_text
-from eqsel.rules.ledger import Entry, remember
 from eqsel.rules.pattern import Rule
 from eqsel.rules.prove import Counterexample, RuleProof, prove_rule
+from eqsel.rules.verdicts import Entry, remember
 from eqsel.verify.prover import Prover
 
 _MOST_DRAFTS, _MOST_REPAIRS = 3, 5

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from eqsel.rules.advice import suggestions
-from eqsel.rules.ledger import classify
 from eqsel.rules.pattern import Rule
 from eqsel.rules.prove import RuleProof, prove_rule
+from eqsel.rules.verdicts import classify
 from eqsel.verify.prover import Prover
 
 

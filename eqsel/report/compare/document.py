@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from eqsel import __version__
 from eqsel.lab.compare.modules import FunctionComparison, ModuleComparison, Trial
 from eqsel.options import Options
 from eqsel.report.summary import count
 from eqsel.targets.model import CpuModel
+from eqsel.version import __version__
 
 Json = dict[str, Any]
 

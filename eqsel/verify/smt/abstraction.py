@@ -8,9 +8,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations, pairwise
 from typing import Any
 
-from eqsel.verify.smt.formulas import is_commutative, is_hard
+from eqsel.verify.smt.formulas import Model, Node, is_commutative, is_hard, reachable
 from eqsel.verify.smt.lemmas import lemmas
-from eqsel.verify.smt.nodes import Model, Node, reachable
 from eqsel.verify.verdict import Undecided
 
 _ORDER_ONLY = ("const", "var", "pick", "eq", "ult", "slt")

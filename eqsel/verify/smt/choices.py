@@ -7,9 +7,11 @@ the choice that would have saved the source becomes one more guess.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from eqsel.verify.execution import Choice
-from eqsel.verify.smt.nodes import Model, Node, reachable, run
+from eqsel.ir.terms import Term
+from eqsel.verify.smt.formulas import Model, Node, reachable, run
 from eqsel.verify.smt.satisfy import satisfy
 from eqsel.verify.smt.solver import Smt
 from eqsel.verify.verdict import Undecided
@@ -20,6 +22,14 @@ _MOST_SPLITS = 3
 _MOST_ROUNDS = 70
 _ROUNDS_BEFORE_QUANTIFIER = 8
 _UNITS_PER_NODE = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    variable: Node
+    term: Term  # the operation that makes it, or the input or constant that is undef
+    position: Any  # which of that term's choices
+    settled: bool  # made once, where an undef in the result is chosen anew at each use
 
 
 def imitate(source: Sequence[Choice], target: Sequence[Choice]) -> Guess:

@@ -8,7 +8,8 @@ from typing import Any
 import z3
 
 from eqsel.ir.types import Type
-from eqsel.verify.smt.nodes import DIVISIONS, FLOAT_OPS, Node
+from eqsel.verify.smt.formulas import Node
+from eqsel.verify.smt.operations import DIVISIONS, FLOAT_OPS
 
 Ast = Any
 

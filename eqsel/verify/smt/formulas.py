@@ -6,14 +6,76 @@ Many proofs end here, without a solver: the formula for "they differ" folds to f
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
-from eqsel.verify.smt.nodes import DIVISIONS, Node, compute, reachable
+from eqsel.verify.smt.operations import DIVISIONS, compute
 
 _COMMUTATIVE = {"add", "mul", "and_", "or_", "xor", "eq", "mul_overflows"}
 _ZERO_IS_NEUTRAL = {"add", "or_", "xor", "shl", "lshr", "ashr"}
 _LIFTED = {"add", "sub", "mul", "and_", "or_", "xor", "shl", "lshr", "ashr", "eq", "ult", "slt"}
+
+
+class Node:
+    """A word, or a truth when `bits` is 0. `op` is const, var, not, all (of two truths), pick,
+    or the name of a method of `Words` or `Domain`; `detail` holds what else that method takes."""
+
+    __slots__ = ("args", "bits", "detail", "formulas", "index", "op")
+
+    def __init__(
+        self, formulas: Formulas, op: str, bits: int, args: tuple[Node, ...], detail: Any
+    ) -> None:
+        self.formulas, self.op, self.bits, self.args, self.detail = formulas, op, bits, args, detail
+        self.index = len(formulas.table)  # above those of its operands
+
+    def __and__(self, other: Node) -> Node:
+        return self.formulas.both(self, other)
+
+    def __or__(self, other: Node) -> Node:
+        return ~self.formulas.both(~self, ~other)
+
+    def __xor__(self, other: Node) -> Node:
+        return self.formulas.pick(self, ~other, other)
+
+    def __invert__(self) -> Node:
+        return self.formulas.not_(self)
+
+
 _BITWISE = {"and_": Node.__and__, "or_": Node.__or__, "xor": Node.__xor__}
+Model = dict[Node, int]  # a variable that is left out is zero
+
+
+def reachable(roots: Iterable[Node]) -> list[Node]:
+    """Each node under `roots` once, operands first."""
+    seen = set(roots)
+    stack = list(seen)
+    while stack:
+        for arg in stack.pop().args:
+            if arg not in seen:
+                seen.add(arg)
+                stack.append(arg)
+    return sorted(seen, key=attrgetter("index"))
+
+
+def run(order: Sequence[Node], model: Mapping[Node, int]) -> Model:
+    """The value of each node of `order`, which lists operands first."""
+    values: Model = {}
+    for node in order:
+        op, args = node.op, node.args
+        if op == "all":
+            value = values[args[0]] & values[args[1]]
+        elif op == "not":
+            value = values[args[0]] ^ 1
+        elif op == "pick":
+            value = values[args[1] if values[args[0]] else args[2]]
+        elif op == "const":
+            value = node.detail
+        elif op == "var":
+            value = model.get(node, 0)
+        else:
+            value = compute(op, node.bits, args[0].bits, node.detail, [values[a] for a in args])
+        values[node] = value
+    return values
 
 
 def is_commutative(op: str, detail: Any) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from eqsel.ir.meaning.floats import Floats
-from eqsel.verify.smt.nodes import Node
-from eqsel.verify.symbolic import Symbolic
+from eqsel.verify.smt.formulas import Node
+from eqsel.verify.smt.symbolic import Symbolic
 
 
 def lemmas(node: Node) -> Iterator[Node]:

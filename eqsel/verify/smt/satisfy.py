@@ -14,8 +14,7 @@ from random import Random
 
 from eqsel.ir.types import FLOAT_FORMATS
 from eqsel.verify.smt.abstraction import Abstraction, by_functions, by_order
-from eqsel.verify.smt.formulas import is_hard
-from eqsel.verify.smt.nodes import Model, Node, reachable, run
+from eqsel.verify.smt.formulas import Model, Node, is_hard, reachable, run
 from eqsel.verify.smt.solver import Smt
 from eqsel.verify.verdict import Undecided
 

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from eqsel.ir.meaning.floats import Floats
 from eqsel.ir.types import Type
-from eqsel.verify.smt.formulas import Formulas
-from eqsel.verify.smt.nodes import Node
+from eqsel.verify.smt.formulas import Formulas, Node
 
 
 def _binary(op: str, is_test: bool = False) -> Callable[[SymbolicWords, Node, Node], Node]:
