@@ -112,6 +112,12 @@ class Greedy:
             cost += weights.of(term)
         return Choice(round(cost, 7), term, operations | {term})
 
+    def order(self, roots: Sequence[Term]) -> tuple[float, ...]:
+        """Like `Weights.order`, but by the guess wherever that is close enough."""
+        if self._overlaps:
+            return self.weights.order(roots)
+        return self.weights.guess(roots), *(root.rank for root in roots)
+
     def build(self, node: ENode) -> Choice | None:
         """`node` on the best operands, if they are all settled."""
         is_ready = all(map(self.best.__contains__, node.args))
@@ -154,8 +160,8 @@ def extract(greedy: Greedy, spellings: Sequence[Program]) -> Program:
         return [t for each in classes for t in source.options(each)[:_TRIED_FOR_EACH_ROOT]]
 
     alone = [options(greedy, index) or [root] for index, root in enumerate(start)]
-    together = tuple(min(terms, key=lambda term: weights.order([term])) for terms in alone)
-    best = min([start, together], key=weights.order)
+    together = tuple(min(terms, key=lambda term: greedy.order([term])) for terms in alone)
+    best = min([start, together], key=greedy.order)
     if len(start) == 1:
         return best
     # What one root needs anyway is free to the others.
@@ -171,5 +177,5 @@ def extract(greedy: Greedy, spellings: Sequence[Program]) -> Program:
             if best[index] is start[index] and start[index].args:
                 later = substitute(best[index + 1 :], {best[index]: option})
                 tried.append((*best[:index], option, *later))
-            best = min(tried, key=weights.order)
+            best = min(tried, key=greedy.order)
     return best

@@ -43,6 +43,7 @@ class Weights:
             for term in self.existing
             if term.args and (turned := commuted(term)) and turned not in self.existing
         }
+        self._guesses: dict[tuple[Term, ...], float] = {}
         self._totals: dict[tuple[Term, ...], float] = {}
         self._weights: dict[Term, float] = dict.fromkeys(self.free, 0.0)
 
@@ -77,7 +78,11 @@ class Weights:
 
     def guess(self, roots: Sequence[Term]) -> float:
         """The sum of the weights, as if no two operations overlapped. Shared work counts once."""
-        return round(self.sum(postorder(roots)) + sum(map(self.as_root, dict.fromkeys(roots))), 7)
+        key = tuple(roots)
+        if key not in self._guesses:
+            registers = sum(map(self.as_root, dict.fromkeys(roots)))
+            self._guesses[key] = round(self.sum(postorder(roots)) + registers, 7)
+        return self._guesses[key]
 
     def cost(self, roots: Sequence[Term]) -> float:
         """The model's cost of what the function would not compute anyway."""
@@ -86,13 +91,12 @@ class Weights:
 
     def total(self, roots: Sequence[Term]) -> float:
         """The cost, with its ties broken."""
+        if self.model.is_canonical:  # instructions do add up
+            return self.guess(roots)
         key = tuple(roots)
         if key not in self._totals:
-            if self.model.is_canonical:  # instructions do add up
-                self._totals[key] = self.guess(roots)
-            else:
-                paid = (term for term in postorder(roots) if term.args and term not in self.free)
-                self._totals[key] = round(self.cost(roots) + sum(map(self._tie_break, paid)), 7)
+            paid = (term for term in postorder(roots) if term.args and term not in self.free)
+            self._totals[key] = round(self.cost(roots) + sum(map(self._tie_break, paid)), 7)
         return self._totals[key]
 
     def order(self, roots: Sequence[Term]) -> tuple[float, ...]:
