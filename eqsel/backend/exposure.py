@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from eqsel.backend.syntax import read_steps
+from eqsel.backend.syntax.read import read_steps
 from eqsel.backend.syntax.step import Step, split_instruction
 
 CONDITIONAL_JUMP = re.compile(

@@ -42,6 +42,9 @@ class Greedy:
         self.snapshot, self.weights, self.big_endian = snapshot, weights, big_endian
         self.best: dict[int, Cheapest] = {}
         self._options: dict[int, list[Term]] = {}
+        # Where the critical path is most of the cost, a sum of weights cannot tell a chain from a
+        # tree. Each term then gets its true cost, which takes longer.
+        self._overlaps = weights.objective == "latency" and not weights.model.is_canonical
         self._settle(limit, {*weights.free, *given})
 
     def _settle(self, limit: float, free: set[Term]) -> None:
@@ -82,12 +85,14 @@ class Greedy:
                         heappush(queue, (cost or -3, _FIRST, next(serial), user, None, unpriced))
 
     def _operands(self, node: ENode) -> tuple[float, frozenset[Term]]:
-        """The cost and operations of the best operands."""
+        """The operations of the best operands, and what they cost at least."""
         cost, operations = 0.0, _NOTHING
         for arg in node.args:
             own_cost, _, own = self.best[arg]
             if not operations:
                 cost, operations = own_cost, own
+            elif own and self._overlaps:
+                cost, operations = max(cost, own_cost), operations | own
             elif own:
                 shared = operations & own
                 cost = round(cost + own_cost - (self.weights.sum(shared) if shared else 0), 7)
@@ -101,7 +106,17 @@ class Greedy:
         if term.args[0].op == "const" and not (term := fold(term, self.big_endian)).args:
             return Cheapest(0, term, _NOTHING)
         term = weights.spelled(term)
-        return Cheapest(round(cost + weights.of(term), 7), term, operations | {term})
+        if self._overlaps:
+            cost = max(cost, weights.total([term]) - weights.as_root(term))
+        else:
+            cost += weights.of(term)
+        return Cheapest(round(cost, 7), term, operations | {term})
+
+    def order(self, roots: Sequence[Term]) -> tuple[float, ...]:
+        """Like `Weights.order`, but by the guess wherever that is close enough."""
+        if self._overlaps:
+            return self.weights.order(roots)
+        return self.weights.guess(roots), *(root.rank for root in roots)
 
     def build(self, node: ENode) -> Cheapest | None:
         """`node` on the best operands, if they are all settled."""
@@ -145,8 +160,8 @@ def extract(greedy: Greedy, spellings: Sequence[Program]) -> Program:
         return [t for each in classes for t in source.options(each)[:_TRIED_FOR_EACH_ROOT]]
 
     alone = [options(greedy, index) or [root] for index, root in enumerate(start)]
-    together = tuple(min(terms, key=lambda term: weights.order([term])) for terms in alone)
-    best = min([start, together], key=weights.order)
+    together = tuple(min(terms, key=lambda term: greedy.order([term])) for terms in alone)
+    best = min([start, together], key=greedy.order)
     if len(start) == 1:
         return best
     # What one root needs anyway is free to the others.
@@ -154,7 +169,7 @@ def extract(greedy: Greedy, spellings: Sequence[Program]) -> Program:
     shared = {
         term for index, cone in enumerate(cones) for other in cones[:index] for term in cone & other
     }
-    helped = Greedy(snapshot, weights, greedy.big_endian, weights.total(start), [*shared, *best])
+    helped = Greedy(snapshot, weights, greedy.big_endian, weights.guess(start), [*shared, *best])
     for index in reversed(range(len(start))):
         for option in (*alone[index], *options(helped, index)):
             tried = [best, (*best[:index], option, *best[index + 1 :])]
@@ -162,5 +177,5 @@ def extract(greedy: Greedy, spellings: Sequence[Program]) -> Program:
             if best[index] is start[index] and start[index].args:
                 later = substitute(best[index + 1 :], {best[index]: option})
                 tried.append((*best[:index], option, *later))
-            best = min(tried, key=weights.order)
+            best = min(tried, key=greedy.order)
     return best

@@ -11,6 +11,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from eqsel.ir.byte_order import is_big_endian
 from eqsel.ir.instructions import Operation, Parsed, Phi
 from eqsel.ir.text import structure
 from eqsel.ir.text.declarations import named_types
@@ -225,7 +226,7 @@ class Module:
 
     @property
     def big_endian(self) -> bool:
-        return "E" in self.data_layout.split("-")
+        return is_big_endian(self.data_layout, self.triple)
 
     @cached_property
     def type_names(self) -> frozenset[str]:

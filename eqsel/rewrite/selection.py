@@ -14,6 +14,7 @@ from eqsel.rewrite.bench import Bench, Outcome, machine_rank, verdict_on
 from eqsel.rewrite.budget import TINY_FUNCTION, is_worth_compiling, proof_efforts, rival_count
 from eqsel.rewrite.constant_time import might_gain, selects_between_loads
 from eqsel.rewrite.explore import Exploration
+from eqsel.rewrite.extremes import selects_become_minnum
 from eqsel.rewrite.loops import burdens_loop
 from eqsel.rewrite.repair import Repairer, at_its_best, with_old_flags
 from eqsel.rewrite.tools import Tools
@@ -41,7 +42,7 @@ class Selector:
         self.contests: list[Contest] = []
         self._undecided: set[Slice] = set()
         self.bench = Bench(module, tools.options.backend_check)
-        self._proved: dict[tuple[Slice, Program], Program | None] = {}
+        self._proved: dict[tuple[Slice, Program, bool], Program | None] = {}
 
     def winners(self, works: Sequence[Work]) -> dict[Work, list[Edit]]:
         """For each site, the best candidate that is proved and no worse by itself."""
@@ -111,8 +112,13 @@ class Selector:
         contest.verdicts[contest.candidates[0]] = "chosen"
         if not contest.exploration.is_deep and not contest.work.model.is_canonical:
             return contest.candidates[0]  # it has the flags that shape the machine code
-        repairer = Repairer(self.tools.prover, contest.site.slice)
-        return repairer.with_flags_that_hold(contest.candidates[0])
+        return self.repairer(contest).with_flags_that_hold(contest.candidates[0])
+
+    def repairer(self, contest: Contest, effort: float = 1) -> Repairer:
+        return Repairer(self.tools.prover, contest.site.slice, effort, self._fuses(contest))
+
+    def _fuses(self, contest: Contest) -> bool:
+        return selects_become_minnum(self.module.triple, contest.work.model.triple)
 
     @staticmethod
     def _looked_cheaper(contest: Contest) -> bool:
@@ -126,9 +132,9 @@ class Selector:
         is_deep, is_tie = contest.exploration.is_deep, not contest.gains[candidate]
         effort = self.tools.options.effort
         efforts = proof_efforts(piece, is_deep, is_tie, effort)
-        key = (piece, candidate)
+        key = (piece, candidate, self._fuses(contest))
         if key not in self._proved:
-            repairer = Repairer(self.tools.prover, piece, efforts[min(attempt, len(efforts) - 1)])
+            repairer = self.repairer(contest, efforts[min(attempt, len(efforts) - 1)])
             self._proved[key] = repairer.prove(candidate)
             self._undecided.update([piece] * repairer.gave_up)
         # What defeated the solver is nearly always in the slice's other forms too.
@@ -191,11 +197,12 @@ class Selector:
             return None
         verdict = verdict_on(work, before, after)
         plain = contest.exploration.plain_weights
+        # A slice alone pays for moves that it would not need in its place.
+        wins_a_tie = views[0].total(program) < views[0].total(site.slice.roots) - _CLEAR_GAIN
         if work.is_small:
             tidier = plain.total(program) < plain.total(site.slice.roots)
-            wins_a_tie = tidier and work.size <= TINY_FUNCTION
-        else:  # a slice alone pays for moves that it would not need in its place
-            wins_a_tie = views[0].total(program) < views[0].total(site.slice.roots) - _CLEAR_GAIN
+            wins_a_tie &= work.objective == "latency"
+            wins_a_tie |= tidier and work.size <= TINY_FUNCTION
         if verdict == "better" or (verdict == "same" and wins_a_tie):
             saved = before.instructions - after.instructions + 4 * (before.divides - after.divides)
             contest.gains[program] = max(saved, 0.3) if verdict == "better" else 0

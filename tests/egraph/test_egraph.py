@@ -139,7 +139,7 @@ def growing_term():
 
 def outline(snapshot):
     sizes = sorted((len(found.nodes), len(found.leaves)) for found in snapshot.classes.values())
-    return sizes, snapshot.iterations, snapshot.stop
+    return sizes, snapshot.stop == "size limit" and snapshot.iterations
 
 
 def test_a_slice_stops_at_its_own_bound_whatever_its_neighbours_do(engine):
@@ -148,7 +148,7 @@ def test_a_slice_stops_at_its_own_bound_whatever_its_neighbours_do(engine):
     wild = Problem((growing_term(),), iterations=6, nodes=100)
     alone = [outline(engine.saturate([problem])[0]) for problem in (quiet, wild)]
     assert [outline(each) for each in engine.saturate([quiet, wild])] == alone
-    assert alone[1][2] == "size limit"
+    assert alone[1][1] and not alone[0][1]
 
 
 def test_a_rule_that_is_left_asleep_could_not_have_matched(engine):
@@ -196,3 +196,20 @@ def test_a_flagged_node_is_refined_but_never_joined(engine):
     (snapshot,) = engine.saturate([Problem((plain, flagged))])
     assert snapshot.class_of[plain] == snapshot.class_of[x] != snapshot.class_of[flagged]
     assert snapshot.class_of[x] in snapshot.classes[snapshot.class_of[flagged]].refinements
+
+
+def test_a_graph_that_changes_but_keeps_its_size_is_not_saturated(engine):
+    def contents(snapshot):
+        found = snapshot.classes.values()
+        return sorted((len(each.nodes), len(each.leaves)) for each in found)
+
+    for seed in (40, 44, 141, 204, 232):  # each has an iteration that loses as many as it gains
+        problem = Problem((Generator(seed).root(3),), iterations=12, nodes=150)
+        (alone,) = engine.saturate([problem])
+        assert alone.stop == "saturated"
+        (short,) = engine.saturate(
+            [Problem(problem.roots, iterations=alone.iterations - 1, nodes=150)]
+        )
+        assert contents(short) == contents(alone) and short.stop == "iteration limit"
+    x = variable("%x", int_type(8))
+    assert engine.saturate([Problem((apply("ctpop", x),))])[0].stop == "saturated"

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from eqsel.ir.meaning.floats import Floats
 from eqsel.ir.types import Type
-from eqsel.verify.smt.formulas import Formulas
-from eqsel.verify.smt.nodes import Node
+from eqsel.verify.smt.formulas import Formulas, Node
 
 
 def _binary(op: str, is_test: bool = False) -> Callable[[SymbolicWords, Node, Node], Node]:
@@ -39,6 +38,8 @@ class SymbolicWords:
 
 class Symbolic:
     """Each free choice is a new variable, and each relaxed result an unknown function."""
+
+    signalling_wins = False
 
     def __init__(self, formulas: Formulas, big_endian: bool = False) -> None:
         self.formulas, self.big_endian = formulas, big_endian
