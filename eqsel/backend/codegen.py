@@ -6,7 +6,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple
 
-from eqsel.ir.module import Module
+from eqsel.ir.text.module import Module
 from eqsel.targets.model import architecture_of
 
 _CODE_MODELS = ("tiny", "small", "kernel", "medium", "large")  # as the module flag numbers them

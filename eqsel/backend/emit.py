@@ -8,7 +8,7 @@ from typing import Literal
 from eqsel.backend.codegen import Machine, generate, machine_for, object_format
 from eqsel.backend.worker import BackEndError, isolated
 from eqsel.errors import InputError
-from eqsel.ir.module import Module
+from eqsel.ir.text.module import Module
 from eqsel.ir.text.startup import with_init_arrays
 from eqsel.targets.model import architecture_of
 from eqsel.targets.select import model_for

@@ -6,8 +6,8 @@ import platform
 from weakref import WeakKeyDictionary
 
 from eqsel.backend.codegen import Machine, machine_for
-from eqsel.ir.module import Module
 from eqsel.ir.text.excerpt import Cutter
+from eqsel.ir.text.module import Module
 from eqsel.targets.model import CpuModel, architecture_of
 
 

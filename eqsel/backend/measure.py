@@ -12,9 +12,9 @@ from eqsel.backend.excerpt import excerpts_of
 from eqsel.backend.exposure import CONDITIONAL_JUMP, DIVIDE, Exposure, exposure_of
 from eqsel.backend.schedule import estimate_cycles
 from eqsel.backend.worker import BackEndError, isolated
-from eqsel.ir.module import Function, Module
 from eqsel.ir.terms import Term, inputs_of
 from eqsel.ir.text.glance import wide_types
+from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.render import render_body
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import describes_architecture

@@ -8,7 +8,7 @@ have. A rewritten function cannot get them back, so it has to beat that code, no
 from __future__ import annotations
 
 from eqsel.batch.jobs import Job
-from eqsel.ir.module import Function, Module
+from eqsel.ir.text.module import Function, Module
 from eqsel.options import Options
 from eqsel.rewrite.objective import objective_of
 from eqsel.rewrite.results import FunctionResult, ModuleResult

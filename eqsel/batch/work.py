@@ -7,7 +7,7 @@ from functools import cache
 from eqsel.batch.jobs import Job, Outcome
 from eqsel.batch.settings import check_options
 from eqsel.errors import InputError
-from eqsel.ir.module import Module
+from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import normalize, parse
 from eqsel.rewrite.results import ModuleResult
 

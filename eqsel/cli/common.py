@@ -22,7 +22,7 @@ from eqsel.files import STREAM, display_name, read_bytes, refuse_overwriting
 from eqsel.options import Options
 
 if TYPE_CHECKING:
-    from eqsel.ir.module import Module
+    from eqsel.ir.text.module import Module
 
 _DEFAULTS = Options()
 
@@ -30,7 +30,7 @@ _DEFAULTS = Options()
 def load_module(path: str) -> Module:
     """The verified module in a text or bitcode file, or on standard input for `-`."""
     from eqsel.batch.runner import run_one
-    from eqsel.ir.module import Module
+    from eqsel.ir.text.module import Module
 
     # A worker reads it, because damaged bitcode and deep nesting can crash LLVM.
     outcome = run_one(Job(display_name(path), read_bytes(path), action="copy"), use_cache=False)

@@ -27,7 +27,7 @@ from eqsel.options import Options
 from eqsel.rules.catalog import RuleSet, load_rules, read_rules
 
 if TYPE_CHECKING:
-    from eqsel.ir.module import Module
+    from eqsel.ir.text.module import Module
     from eqsel.lab.rules.check import Checked
 
 _TUNING = ("rules", "objective", "effort", "keep_cfg", "function")

@@ -12,7 +12,7 @@ from eqsel.errors import InputError
 from eqsel.ir.text.symbols import declarations
 
 if TYPE_CHECKING:
-    from eqsel.ir.module import Function, Module
+    from eqsel.ir.text.module import Function, Module
     from eqsel.verify.verdict import Verdict
 
 _EXIT_CODES = {"refuted": 1, "undecided": 3, "proved": 0}  # the worst first

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from eqsel.ir import flags as F
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Attribute, Branch, Operand, argument_of, assumed_by
-from eqsel.ir.module import Instruction
 from eqsel.ir.terms import Term, apply, compare, constant, negation
 from eqsel.ir.text.glance import may_call
+from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.promises import ALL_CLASSES, class_mask, intervals, range_attribute
 from eqsel.ir.types import I1, int_type
 

@@ -7,7 +7,6 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from eqsel.ir.instructions import Address
-from eqsel.ir.module import Module
 from eqsel.ir.text.declarations import (
     Global,
     fields_of,
@@ -16,6 +15,7 @@ from eqsel.ir.text.declarations import (
     parse_global,
     sequence_of,
 )
+from eqsel.ir.text.module import Module
 from eqsel.ir.types import Type, parse_type
 
 _DEFAULTS = "i8:8-i16:16-i32:32-i64:32-f16:16-f32:32-f64:64-f128:128-v64:64-v128:128-p:64:64-a:0"

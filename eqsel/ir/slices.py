@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from eqsel.ir import flags as F
 from eqsel.ir.instructions import Store
-from eqsel.ir.module import Instruction
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, transform
+from eqsel.ir.text.module import Instruction
 
 
 @dataclass(frozen=True)

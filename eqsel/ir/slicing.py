@@ -15,11 +15,11 @@ from eqsel.ir.choices import CHOOSING_OPCODES, is_choice
 from eqsel.ir.facts import Condition, Facts
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Operand, Operation, assumed_by
-from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.slices import Site, Slice, is_plain_store_of, without_flags
 from eqsel.ir.terms import Term, postorder, variable
 from eqsel.ir.text.constants import leaf, parse_constant
 from eqsel.ir.text.glance import instruction_count, may_have_choices
+from eqsel.ir.text.module import Function, Instruction, Module
 
 MOST_MEMBERS = 32
 # In a function up to this size every modelled instruction belongs to a slice.

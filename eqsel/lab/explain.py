@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Program
-from eqsel.ir.module import Function
 from eqsel.ir.slices import Site, without_flags
+from eqsel.ir.text.module import Function
 from eqsel.lab.rules.trial import Specimen, WatchedTools
 from eqsel.rewrite.budget import graph_bounds, rival_count
 from eqsel.rewrite.explore import Exploration, explore, problem_of

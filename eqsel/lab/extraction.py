@@ -14,9 +14,9 @@ from eqsel.errors import InputError
 from eqsel.extract.greedy import Greedy, extract
 from eqsel.extract.ilp.exact import solve
 from eqsel.extract.weights import Weights
-from eqsel.ir.module import Module
 from eqsel.ir.slices import Slice
 from eqsel.ir.slicing import find_sites, may_have_slices
+from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import read_file
 from eqsel.options import Options
 from eqsel.rewrite.budget import graph_bounds

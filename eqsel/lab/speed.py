@@ -14,7 +14,7 @@ from pathlib import Path
 
 from eqsel.batch.pool import usable_cores
 from eqsel.errors import InputError
-from eqsel.ir.module import Module
+from eqsel.ir.text.module import Module
 from eqsel.ir.text.variations import repeat_functions
 
 _EQSEL = (sys.executable, "-m", "eqsel")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from eqsel.ir import flags as F
-from eqsel.ir.module import Module
 from eqsel.ir.slices import without_flags
 from eqsel.ir.terms import Term
+from eqsel.ir.text.module import Module
 from eqsel.ir.text.weights import swapped_weights
 from eqsel.ir.types import signed
 

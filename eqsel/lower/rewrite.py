@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from eqsel.ir.instructions import Operand, Operation, Store
-from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.slices import Site, is_plain_store_of, sheds_its_cast
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.constants import render_constant
+from eqsel.ir.text.module import Block, Function, Instruction, Module
 from eqsel.ir.text.render import spell_out
 from eqsel.lower.hints import carried_hints
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from eqsel.ir.module import Module
+from eqsel.ir.text.module import Module
 from eqsel.options import Options
 from eqsel.pipeline import passes
 from eqsel.pipeline.run import Run

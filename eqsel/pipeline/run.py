@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from eqsel.egraph.rulebook import Rulebook, load_rulebook
-from eqsel.ir.module import Function, Module
+from eqsel.ir.text.module import Function, Module
 from eqsel.options import Options
 from eqsel.rewrite.budget import why_too_large
 from eqsel.rewrite.results import FunctionResult, ModuleResult

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 
-from eqsel.ir.module import Function, Module
 from eqsel.ir.text.anonymous import anonymous_text
+from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.symbols import is_local, source_base_name
 
 

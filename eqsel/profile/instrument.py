@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 
 from eqsel.errors import InputError
-from eqsel.ir.module import Function, Module
 from eqsel.ir.text import symbols
 from eqsel.ir.text.locations import source_chain
+from eqsel.ir.text.module import Function, Module
 from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import check_value, subject
 from eqsel.profile.predictor import OUTCOME_WORDS, SITE_WORDS, predictor

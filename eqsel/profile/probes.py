@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from eqsel.ir.instructions import Branch, Operation, Switch
-from eqsel.ir.module import Function, Instruction
+from eqsel.ir.text.module import Function, Instruction
 from eqsel.ir.text.operations import select_condition
 from eqsel.ir.types import I1, Type
 from eqsel.profile.counts import Place

@@ -12,8 +12,8 @@ from typing import Any
 
 from eqsel.errors import InputError
 from eqsel.files import display_name, read_bytes
-from eqsel.ir.module import Function, Module
 from eqsel.ir.text.locations import Location
+from eqsel.ir.text.module import Function, Module
 from eqsel.profile.counts import Condition, FunctionCounts, Outcomes, Place
 from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import VERSION, check_value

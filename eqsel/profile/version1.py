@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from eqsel.ir import flags as F
-from eqsel.ir.module import Function, Instruction
+from eqsel.ir.text.module import Function, Instruction
 from eqsel.profile.counts import Outcomes, Place
 from eqsel.profile.probes import Comparison, Probe, find_probes
 

@@ -9,7 +9,7 @@ from itertools import count
 from typing import NamedTuple
 
 from eqsel.ir.instructions import Branch, Phi, Switch
-from eqsel.ir.module import Block, Function, Instruction
+from eqsel.ir.text.module import Block, Function, Instruction
 from eqsel.profile.predictor import GATE, OBSERVE, OUTCOME_WORDS, SITE_WORDS
 from eqsel.profile.probes import Comparison, Probe
 from eqsel.profile.runtime import COUNTERS

@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from eqsel.extract.greedy import Program
-from eqsel.ir.module import Function, Module
 from eqsel.ir.slices import Site
+from eqsel.ir.text.module import Function, Module
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.rewrite.budget import LARGE_FUNCTION
 from eqsel.rewrite.constant_time import gain_in_code

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from eqsel.ir.choices import is_choice
-from eqsel.ir.module import Function
 from eqsel.ir.slices import Site, Slice
 from eqsel.ir.slicing import SMALL_FUNCTION, Scope
 from eqsel.ir.terms import postorder
 from eqsel.ir.text.glance import has_outsized_type, line_count
+from eqsel.ir.text.module import Function
 
 # Up to this many instructions, compiling a function costs little more than starting to.
 TINY_FUNCTION = 36

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from eqsel.ir.choices import HIDDEN_SELECTS
 from eqsel.ir.instructions import Branch, Load, Switch
-from eqsel.ir.module import Function
 from eqsel.ir.slices import Site, without_flags
 from eqsel.ir.terms import Term, inputs_of, postorder
+from eqsel.ir.text.module import Function
 from eqsel.lower.hints import question_of
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 
-from eqsel.ir.module import Function, Module
 from eqsel.ir.slices import Site, Slice
 from eqsel.ir.slicing import Scope, find_sites
 from eqsel.ir.terms import Term, substitute, variable
+from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.render import show
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.options import Options

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from eqsel.ir.module import Function, Module
 from eqsel.ir.slices import Site
 from eqsel.ir.slicing import later_views
 from eqsel.ir.text.constants import render_constant
+from eqsel.ir.text.module import Function, Module
 from eqsel.lower.rewrite import remove_unused
 from eqsel.rewrite.results import Rewrite
 from eqsel.rewrite.tools import Tools

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from eqsel.ir.module import Function, Module
+from eqsel.ir.text.module import Function, Module
 from eqsel.options import Options
 
 

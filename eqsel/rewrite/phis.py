@@ -7,10 +7,10 @@ from typing import NamedTuple
 from eqsel.ir.flow.values import MOVABLE_METADATA, Values
 from eqsel.ir.instructions import Branch, Operation, Phi
 from eqsel.ir.meaning.concrete import fold
-from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term
 from eqsel.ir.text.constants import leaf, render_constant
+from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.lower.rewrite import remove_unused
 from eqsel.rewrite.results import Rewrite
 from eqsel.rewrite.tools import Tools

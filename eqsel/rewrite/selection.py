@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from eqsel.extract.greedy import Program
-from eqsel.ir.module import Module
 from eqsel.ir.slices import Site, Slice
+from eqsel.ir.text.module import Module
 from eqsel.lower.rewrite import Edit
 from eqsel.rewrite.bench import Bench, Outcome, machine_rank, verdict_on
 from eqsel.rewrite.budget import TINY_FUNCTION, is_worth_compiling, proof_efforts, rival_count

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from eqsel.ir.module import Function
 from eqsel.ir.slices import Site
 from eqsel.ir.slicing import SMALL_FUNCTION
+from eqsel.ir.text.module import Function
 from eqsel.rewrite.explore import Exploration
 from eqsel.rewrite.results import FunctionResult
 from eqsel.targets.model import CpuModel

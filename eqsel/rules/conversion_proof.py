@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from itertools import count
 
-from eqsel.ir.module import Module
 from eqsel.ir.regions.forms import CODE, POINTER, Access, Exit, goto, select, values_of
 from eqsel.ir.regions.spelling import Speller, Unspellable
 from eqsel.ir.terms import FALSE, TRUE, Term, constant, negation, variable
+from eqsel.ir.text.module import Module
 from eqsel.ir.types import I1, int_type
 from eqsel.rules.pattern import Node, Rule
 from eqsel.verify.prover import Prover

@@ -7,9 +7,9 @@ from functools import reduce
 
 from eqsel.ir import flags as F
 from eqsel.ir.instructions import Attribute, Attributes, Call, assumed_by
-from eqsel.ir.module import Instruction, Module
 from eqsel.ir.terms import Term, apply, compare, constant, negation
 from eqsel.ir.text.headers import parse_group
+from eqsel.ir.text.module import Instruction, Module
 from eqsel.ir.text.promises import class_mask, intervals, range_attribute
 from eqsel.ir.types import Type, int_type
 from eqsel.verify.programs import DEFINED, PROMISE, subject

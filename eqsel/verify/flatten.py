@@ -18,11 +18,11 @@ from eqsel.ir.instructions import (
     Switch,
     Unreachable,
 )
-from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import FALSE, TRUE, Term, apply, compare, constant, negation
 from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.headers import parse_header
+from eqsel.ir.text.module import Block, Function, Instruction, Module
 from eqsel.ir.text.spelling import call_group, is_hold
 from eqsel.ir.types import I1, Type, parse_type
 from eqsel.verify.attributes import (

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from eqsel.ir.module import Function, Module
 from eqsel.ir.terms import Term, constant, variable
 from eqsel.ir.text.headers import parse_header
+from eqsel.ir.text.module import Function, Module
 from eqsel.verify.attributes import PASSING
 from eqsel.verify.flatten import can_flatten, flatten, loop_free_order, modelled_type
 from eqsel.verify.programs import Claim, undef_sensitive_inputs

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from eqsel.ir.module import Instruction, Module
+from eqsel.ir.text.module import Instruction, Module
 from eqsel.verify.prover import Prover
 from eqsel.verify.traces.code import Code, Fragment, Surroundings
 from eqsel.verify.traces.search import compare_traces

@@ -9,7 +9,7 @@ import pytest
 from profiles import format_line
 
 from eqsel.errors import InputError
-from eqsel.ir.module import Module
+from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import normalize, parse
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module

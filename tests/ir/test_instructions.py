@@ -7,8 +7,8 @@ import pytest
 
 import eqsel
 from eqsel.ir.instructions import Attribute, Call, Copy, Effects, Opaque, Operation, effects_of
-from eqsel.ir.module import Instruction, Module
 from eqsel.ir.text.lexing import split_attachments
+from eqsel.ir.text.module import Instruction, Module
 from eqsel.ir.text.printing import print_instruction
 from eqsel.ir.text.reader import normalize
 

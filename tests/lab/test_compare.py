@@ -7,7 +7,7 @@ import pytest
 from commands import IDLE, TOO_DEEP, TRIPLE, UNDOMINATED, eqsel, improvable, needs, run, write_files
 from headless import chromium_tab, needs_chromium
 
-from eqsel.ir.module import Module
+from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import normalize, read_module
 from eqsel.lab.compare.forms import Form
 from eqsel.lab.compare.modules import compare_module

@@ -4,7 +4,7 @@ import pytest
 
 from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.instructions import Return
-from eqsel.ir.module import Block
+from eqsel.ir.text.module import Block
 from eqsel.ir.text.reader import read_module
 from eqsel.verify.functions import verify_functions
 from eqsel.verify.prover import Prover

@@ -18,7 +18,7 @@ from eqsel.ir.instructions import (
     assumed_by,
 )
 from eqsel.ir.layout import Layout
-from eqsel.ir.module import Function, Instruction, Module
+from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.ir.text.parse import parse_address_constant
 from eqsel.ir.types import parse_type
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import cached_property
 
-from eqsel.ir.module import Function
+from eqsel.ir.text.module import Function
 
 
 class Cfg:

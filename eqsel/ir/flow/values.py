@@ -9,10 +9,10 @@ from eqsel.ir.flow.cfg import Cfg
 from eqsel.ir.flow.dominators import Dominators
 from eqsel.ir.flow.loops import LoopInfo
 from eqsel.ir.instructions import Attribute, Attributes, Call, Operation
-from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.operators import can_make_poison
 from eqsel.ir.terms import variable
 from eqsel.ir.text.constants import parse_constant
+from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.ir.types import Type
 
 WIDEST, MOST_LANES = 1024, 256

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from eqsel.ir import flags as F
 from eqsel.ir.instructions import Branch, Operand, Operation
-from eqsel.ir.module import Instruction
+from eqsel.ir.text.module import Instruction
 from eqsel.ir.types import I1
 
 _EXTREMES = {"smin": "slt", "smax": "sgt", "umin": "ult", "umax": "ugt"}

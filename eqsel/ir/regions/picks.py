@@ -8,8 +8,8 @@ from typing import NamedTuple
 from eqsel.ir import flags as F
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import effects_of
-from eqsel.ir.module import Instruction
 from eqsel.ir.regions.choices import Pick, pick_of
+from eqsel.ir.text.module import Instruction
 
 _FARTHEST_PICK = 64
 

@@ -23,7 +23,6 @@ from eqsel.ir.instructions import (
     Unreachable,
 )
 from eqsel.ir.layout import Layout
-from eqsel.ir.module import Instruction
 from eqsel.ir.operators import can_trap
 from eqsel.ir.regions.choices import logic_of, pick_of
 from eqsel.ir.regions.forms import CODE, POINTER, Access, Exit, Odds, goto, if_, select, values_of
@@ -32,6 +31,7 @@ from eqsel.ir.regions.picks import PickGroup
 from eqsel.ir.regions.region import Outline, Path, Region
 from eqsel.ir.terms import FALSE, TRUE, Term, apply, compare, variable
 from eqsel.ir.text.constants import parse_constant
+from eqsel.ir.text.module import Instruction
 from eqsel.ir.types import I1, Type
 
 MOST_PATHS = 24

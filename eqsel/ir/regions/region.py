@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from eqsel.ir.instructions import Operand
-from eqsel.ir.module import Instruction
 from eqsel.ir.regions.forms import negated
 from eqsel.ir.terms import Term
+from eqsel.ir.text.module import Instruction
 
 
 class Outline(NamedTuple):

@@ -16,10 +16,10 @@ from eqsel.ir.instructions import (
     Parsed,
     Store,
 )
-from eqsel.ir.module import Block, Instruction
 from eqsel.ir.regions.forms import Exit, Odds, bound_by
 from eqsel.ir.terms import Term
 from eqsel.ir.text.constants import render_constant
+from eqsel.ir.text.module import Block, Instruction
 
 Scope = dict[Term, str]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from eqsel.ir.module import Function
 from eqsel.ir.text.lexing import split_attachments, substitute_locals
+from eqsel.ir.text.module import Function
 
 # Numbers that follow from the rest of the module, or from `-g`.
 _INCIDENTAL = re.compile(r" #\d+|!\d+|(?<=@)\d+|(?<=@\.str)\.\d+")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from eqsel.errors import InputError
-from eqsel.ir.module import Module
 from eqsel.ir.text.lexing import NAME
+from eqsel.ir.text.module import Module
 
 _MAKE_IR = "make IR with `clang -O2 -S -emit-llvm`"
 _OTHER_FORMATS = {

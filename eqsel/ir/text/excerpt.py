@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from eqsel.ir.module import Function, Module
 from eqsel.ir.text.lexing import NAME, split_commas, split_words
+from eqsel.ir.text.module import Function, Module
 
 # Strings are matched only to pass over them.
 _REFERENCE = re.compile(rf'([@%]{NAME}|[#!]\d+)|"[^"]*"')

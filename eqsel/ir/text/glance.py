@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from eqsel.ir.module import Function
+from eqsel.ir.text.module import Function
 
 # What `choices.is_choice` could accept, at the usual widths.
 _CHOICE = re.compile(

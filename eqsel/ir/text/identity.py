@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from functools import cached_property
 
-from eqsel.ir.module import Function, Module
 from eqsel.ir.text.lexing import NAME
+from eqsel.ir.text.module import Function, Module
 
 _DEBUG_INFO = re.compile(r'"[^"]*"|(^ +#dbg_.*\n|,? !dbg !\d+|; preds = .*)', re.M)
 _REFERENCE = re.compile(rf'[@%]{NAME}|"[^"]*"|[#!]\d+')

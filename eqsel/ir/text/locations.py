@@ -6,7 +6,7 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from eqsel.ir.module import Instruction, Module
+from eqsel.ir.text.module import Instruction, Module
 
 _FIELD = re.compile(r'(\w+): (?:"([^"]*)"|([^,)]*))')
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2})|\\(\\)")

@@ -10,8 +10,8 @@ from typing import Any
 
 from eqsel.errors import InputError
 from eqsel.files import decode_text, display_name, is_bitcode, read_bytes
-from eqsel.ir.module import Module
 from eqsel.ir.text import diagnosis
+from eqsel.ir.text.module import Module
 
 _PLACEHOLDERS = re.compile(r"""\A(; ModuleID = .*\n)?(source_filename = "<string>"\n)?\n*""")
 _DEBUG_VERSION = '!"Debug Info Version", i32 {}}}'

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from eqsel.ir.module import Instruction
 from eqsel.ir.text.lexing import split_attachments
+from eqsel.ir.text.module import Instruction
 
 # These keep a back end from flattening a branch, and do nothing else.
 _HOLDS = ('fence syncscope("singlethread") acquire', 'call void asm sideeffect "", ""()')

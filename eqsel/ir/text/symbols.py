@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
-from eqsel.ir.module import Function, Module
 from eqsel.ir.text.lexing import NAME
+from eqsel.ir.text.module import Function, Module
 
 _ATTRIBUTE = re.compile(r'"[^"]*"(?:="[^"]*")?|(\w+)(?:\([^)]*\))?')
 _CALLBACK = "{ i32, ptr, ptr }"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from eqsel.ir.module import Module
 from eqsel.ir.text.lexing import NAME
+from eqsel.ir.text.module import Module
 
 # What two functions cannot share.
 _UNIQUE = re.compile(

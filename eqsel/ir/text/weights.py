@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from eqsel.ir.module import Function, Instruction, Module
+from eqsel.ir.text.module import Function, Instruction, Module
 
 _WHOLE = 10_000
 

@@ -6,10 +6,10 @@ from collections import defaultdict
 
 from eqsel.ir import flags as F
 from eqsel.ir.flow.values import Values
-from eqsel.ir.module import Function, Module
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, compare
 from eqsel.ir.text.constants import leaf
+from eqsel.ir.text.module import Function, Module
 from eqsel.targets.model import CpuModel
 
 

@@ -10,8 +10,8 @@ from eqsel.backend.baseline import instcombine
 from eqsel.backend.measure import Measurement, judge, measure_variants
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.errors import InputError
-from eqsel.ir.module import Function, Module
 from eqsel.ir.slicing import may_have_slices
+from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.variations import without_cpus
 from eqsel.lab.compare.forms import Form
 from eqsel.options import Options

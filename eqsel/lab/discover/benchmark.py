@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from eqsel.ir.module import Module
 from eqsel.ir.terms import Term
+from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import read_module
 from eqsel.ir.text.render import render_function
 from eqsel.lab.discover.missing import Discovery

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eqsel.backend.measure import Measurement, judge, measure_variants
-from eqsel.ir.module import Module
 from eqsel.ir.terms import Term, inputs_of
+from eqsel.ir.text.module import Module
 from eqsel.ir.text.render import render_body
 from eqsel.lab.calibrate.mca import total_cycles
 from eqsel.lab.ranking.pairs import Pair

@@ -7,9 +7,9 @@ from random import Random
 from eqsel.backend.baseline import instcombine
 from eqsel.ir import flags as F
 from eqsel.ir.instructions import Return
-from eqsel.ir.module import Function, Module
 from eqsel.ir.terms import Term, apply, compare, constant, variable
 from eqsel.ir.text.constants import parse_constant
+from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.render import render_function
 from eqsel.ir.types import Type, parse_type
 from eqsel.lab.ranking.families import Instance, families, random_number

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from eqsel.backend.measure import judge, measure_variants
-from eqsel.ir.module import Function
+from eqsel.ir.text.module import Function
 from eqsel.lab.rules.trial import Specimen
 from eqsel.rewrite.work import count_instructions
 from eqsel.rules.catalog import RuleSet

@@ -11,9 +11,9 @@ from eqsel.egraph.rulebook import Rulebook
 from eqsel.egraph.saturate import Engine, Statistics
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Program
-from eqsel.ir.module import Function, Module
 from eqsel.ir.slices import Slice
 from eqsel.ir.slicing import may_have_slices
+from eqsel.ir.text.module import Function, Module
 from eqsel.options import Options
 from eqsel.pipeline import passes
 from eqsel.pipeline.run import Run

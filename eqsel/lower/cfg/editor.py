@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from eqsel.ir.flow.loops import Loop
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Branch
-from eqsel.ir.module import Block, Function, Instruction, Module
+from eqsel.ir.text.module import Block, Function, Instruction, Module
 
 
 class Editor(Values):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from eqsel.ir.instructions import Branch
-from eqsel.ir.module import Block, Function, Instruction
+from eqsel.ir.text.module import Block, Function, Instruction
 from eqsel.lower.cfg.editor import Editor
 
 

@@ -7,8 +7,8 @@ from functools import cached_property
 from eqsel.ir.flow.loops import Loop
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Call
-from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.text.headers import parse_group
+from eqsel.ir.text.module import Block, Function, Instruction, Module
 from eqsel.ir.text.structure import (
     declared_groups,
     node_references,

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from eqsel.ir.flow.loops import Loop
 from eqsel.ir.instructions import Branch, Operand, Phi
-from eqsel.ir.module import Block, Instruction
 from eqsel.ir.regions.region import Region
 from eqsel.ir.regions.spelling import Spelling
+from eqsel.ir.text.module import Block, Instruction
 from eqsel.ir.text.weights import empty_node, weights_node
 from eqsel.lower.cfg.editor import Editor, location_of
 

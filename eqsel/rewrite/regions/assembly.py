@@ -11,7 +11,7 @@ from collections import Counter
 
 from eqsel.backend.excerpt import excerpts_of
 from eqsel.backend.measure import assembly_of
-from eqsel.ir.module import Function, Instruction, Module
+from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.targets.model import CpuModel
 
 # Nodes from here on stand for lines. No module has so many of its own.

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from eqsel.egraph.conversions import Conversion
 from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.instructions import Effects, Switch, effects_of
-from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.regions.choices import condition_of, logic_of
 from eqsel.ir.regions.picks import PickGroup, needed_first, pick_groups
 from eqsel.ir.regions.reading import Reader, Unreadable
 from eqsel.ir.regions.region import Outline, Region
+from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.lower.cfg.editor import Editor
 from eqsel.lower.cfg.finish import finish
 from eqsel.rewrite.regions.decisions import Decision, Kind

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from eqsel.ir.module import Instruction, Module
 from eqsel.ir.regions.forms import Odds
 from eqsel.ir.regions.region import Region
 from eqsel.ir.terms import Term
 from eqsel.ir.text.locations import source_chain
+from eqsel.ir.text.module import Instruction, Module
 
 Kind = Literal["branch", "switch", "select", "and-or"]
 

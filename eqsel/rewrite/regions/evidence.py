@@ -6,9 +6,9 @@ from enum import IntEnum
 
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Switch
-from eqsel.ir.module import Instruction
 from eqsel.ir.regions.choices import condition_of, pick_of
 from eqsel.ir.regions.forms import Odds
+from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.weights import branch_weights
 from eqsel.profile.counts import FunctionCounts
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from eqsel.ir.instructions import Phi
-from eqsel.ir.module import Block, Function, Instruction
 from eqsel.ir.regions.choices import condition_of, logic_of, pick_of
 from eqsel.ir.regions.forms import select
 from eqsel.ir.regions.spelling import Speller
 from eqsel.ir.terms import Term, apply, variable
 from eqsel.ir.text.constants import parse_constant
+from eqsel.ir.text.module import Block, Function, Instruction
 from eqsel.ir.text.weights import barrier
 from eqsel.ir.types import int_type
 from eqsel.lower.cfg.editor import location_of

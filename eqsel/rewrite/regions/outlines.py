@@ -20,10 +20,10 @@ from eqsel.ir.instructions import (
     assumed_by,
     effects_of,
 )
-from eqsel.ir.module import Instruction
 from eqsel.ir.regions.choices import pick_of
 from eqsel.ir.regions.forms import POINTER
 from eqsel.ir.regions.region import Outline
+from eqsel.ir.text.module import Instruction
 from eqsel.ir.types import Type
 
 MOST_BLOCKS, MOST_INSTRUCTIONS, MOST_ACCESSES = 14, 90, 16

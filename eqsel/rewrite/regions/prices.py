@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Address, AddressCast, Copy, Load, Operand, Operation, Phi, Store
-from eqsel.ir.module import Instruction
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, variable
 from eqsel.ir.text.constants import parse_constant
+from eqsel.ir.text.module import Instruction
 from eqsel.ir.types import I1
 from eqsel.targets.model import CpuModel
 

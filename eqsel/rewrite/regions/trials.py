@@ -10,11 +10,11 @@ from eqsel.egraph.conversions import Conversion
 from eqsel.egraph.regions import saturate_region
 from eqsel.extract.regions import extract_forms
 from eqsel.ir.instructions import Alloca, Store
-from eqsel.ir.module import Block, Instruction
 from eqsel.ir.regions.forms import POINTER, walk
 from eqsel.ir.regions.region import Region
 from eqsel.ir.regions.spelling import Speller, Spelling, Unspellable
 from eqsel.ir.terms import Term, variable
+from eqsel.ir.text.module import Block, Instruction
 from eqsel.ir.types import int_type
 from eqsel.lower.cfg.editor import Editor
 from eqsel.lower.cfg.splice import annotate, splice

@@ -8,8 +8,8 @@ from functools import cached_property
 
 from eqsel.ir.instructions import Attribute, Copy, Operand
 from eqsel.ir.layout import Layout
-from eqsel.ir.module import Block, Instruction, Module
 from eqsel.ir.text.declarations import spelled_out
+from eqsel.ir.text.module import Block, Instruction, Module
 from eqsel.ir.text.promises import range_attribute
 from eqsel.verify.attributes import HARMLESS_METADATA, PASSING
 

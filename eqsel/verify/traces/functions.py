@@ -16,9 +16,9 @@ from eqsel.ir.instructions import (
     Store,
     argument_of,
 )
-from eqsel.ir.module import Block, Function, Instruction, Module
 from eqsel.ir.text.headers import memory_access, parse_header
 from eqsel.ir.text.identity import Fingerprints
+from eqsel.ir.text.module import Block, Function, Instruction, Module
 from eqsel.ir.text.spelling import call_group
 from eqsel.verify.attributes import check_function_attributes, group_of
 from eqsel.verify.prover import Prover

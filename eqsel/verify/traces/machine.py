@@ -23,10 +23,10 @@ from eqsel.ir.instructions import (
 )
 from eqsel.ir.layout import Layout
 from eqsel.ir.meaning.concrete import fold
-from eqsel.ir.module import Function, Instruction, Module
 from eqsel.ir.terms import Term, compare, constant, constant_lanes
 from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.headers import memory_access
+from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.ir.text.spelling import is_hold, shown
 from eqsel.ir.types import I1, Type, int_type, signed
 from eqsel.verify.attributes import HARMLESS_METADATA

@@ -22,9 +22,9 @@ from eqsel.ir.instructions import (
     Switch,
     Unreachable,
 )
-from eqsel.ir.module import Instruction
 from eqsel.ir.terms import FALSE, TRUE, Term, compare, variable
 from eqsel.ir.text.constants import parse_constant
+from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.parse import parse_address_constant
 from eqsel.ir.text.spelling import shown
 from eqsel.ir.types import I1, Type, signed

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from eqsel.ir.instructions import Load
-from eqsel.ir.module import Instruction
 from eqsel.ir.terms import TRUE, Term
+from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.spelling import shown
 from eqsel.ir.types import I1, Type
 from eqsel.verify.attributes import plain_assumption

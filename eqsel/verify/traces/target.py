@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from eqsel.ir.instructions import Call, Copy, Load, Operand, Store
-from eqsel.ir.module import Instruction
 from eqsel.ir.operators import OPERATORS, can_trap
 from eqsel.ir.terms import FALSE, TRUE, Term, apply, constant, variable
+from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.spelling import is_hold, shown, template
 from eqsel.ir.types import I1, Type, parse_type
 from eqsel.verify.attributes import plain_assumption

@@ -9,10 +9,10 @@ from contextlib import suppress
 from random import Random
 
 from eqsel.ir.instructions import Operand, Switch, argument_of
-from eqsel.ir.module import Function, Module, Parameter
 from eqsel.ir.terms import Term, constant
 from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.headers import memory_access, parse_header
+from eqsel.ir.text.module import Function, Module, Parameter
 from eqsel.ir.types import parse_type
 from eqsel.verify.attributes import PASSING, group_of
 from eqsel.verify.describe import show_value
