@@ -29,6 +29,9 @@ def keep_compilers_own(edited: Module, original: Module, job: Job, result: Modul
                 slices=record.slices,
                 unproved=record.unproved,
                 no_gain=record.no_gain + max(len(record.rewrites), 1),
+                sites=record.sites,
+                profile_name=record.profile_name,
+                fingerprint=record.fingerprint,
             )
         if not record.changed:
             edited.functions[index] = own[index]

@@ -68,6 +68,7 @@ class Improver:
     executor: Executor
     tell: Callable[[str, Outcome], None]
     decline: Callable[[str], None]  # is given the reason why an output is left alone
+    needs_lines: bool = False  # whether what is told names places in the source
 
     def improve(self, steps: Sequence[Step]) -> None:
         """A command that links has one output, and any other has one for each step."""
@@ -76,9 +77,9 @@ class Improver:
                 self._improve(_Rebuild(group, folder))
 
     def _improve(self, rebuild: _Rebuild) -> None:
-        is_training = self.template.action == "instrument"
+        has_lines = self.needs_lines or self.template.action == "instrument"
         modules = {
-            step: rebuild.module_of(step, is_training) for step in rebuild.steps if step.optimizes
+            step: rebuild.module_of(step, has_lines) for step in rebuild.steps if step.optimizes
         }
         outcomes = {step: self._optimize(step, module) for step, module in modules.items()}
         better = {step: new.output for step, new in outcomes.items() if new.status == "changed"}

@@ -19,6 +19,7 @@ COMMANDS = {
     "cc": "Run a clang command, with eqsel between its optimizer and back end.",
     "verify": "Prove that one function refines another, or show why not.",
     "instrument": "Make a module record how predictable its conditions are.",
+    "hotspots": "Show where a profiled program mispredicts, and what a build did about it.",
     "explain": "Show which rules led to each rewrite.",
     "compare": "Show how the best form differs between CPUs, beside InstCombine's.",
     "rules": "List, check and study rewrite rules.",

@@ -26,10 +26,11 @@ from eqsel.cli.common import (
     worker_options,
 )
 from eqsel.errors import InputError
-from eqsel.files import refuse_overwriting
+from eqsel.files import STREAM, make_parent, refuse_overwriting
 from eqsel.options import Options
 from eqsel.report.document import file_report
-from eqsel.report.summary import describe
+from eqsel.report.folder import ReportFolder
+from eqsel.report.summary import changed_branches, describe
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class _Settings:
     template: Job
     use_cache: bool
     verbose: bool
+    report: str | None  # a folder
 
     @property
     def uses_profile(self) -> bool:
@@ -59,20 +61,30 @@ class _Settings:
                 say(f"{source}: {'instrumented' if outcome.status == 'changed' else 'no sites'}")
             else:
                 say(f"{source}: {describe(functions)}")
+                for line in changed_branches(source, functions):
+                    say(line)
 
 
 @click.command("EQSEL_FLAGS", add_help_option=False)
 @optimizer_options()
 @click.option("--instrument", is_flag=True)
 @click.option("-v", "--verbose", is_flag=True)
+@click.option("--report", type=click.Path(file_okay=False))
 @worker_options
 def _flags(
-    options: Options, instrument: bool, verbose: bool, no_cache: bool, limits: Limits
+    options: Options,
+    instrument: bool,
+    verbose: bool,
+    report: str | None,
+    no_cache: bool,
+    limits: Limits,
 ) -> _Settings:
     if instrument and options.profile:
         raise click.UsageError("--instrument and --profile belong to different builds")
+    if report in ("", STREAM):
+        raise click.UsageError("--report needs the name of a folder")
     job = Job("", b"", options, "instrument" if instrument else "recompile", limits=limits)
-    return _Settings(job, not no_cache, verbose)
+    return _Settings(job, not no_cache, verbose, None if instrument else report)
 
 
 def _read_settings() -> _Settings:
@@ -96,7 +108,7 @@ def command(compiler: tuple[str, ...]) -> None:
         cmake -DCMAKE_C_COMPILER=clang-22 -DCMAKE_C_COMPILER_LAUNCHER="eqsel;cc" ..
 
     $EQSEL_FLAGS may hold the flags of `eqsel opt` that steer the optimizer, --instrument for a
-    training build, and --verbose for a line on each file.
+    training build, --verbose for a line on each file and changed branch, and --report FOLDER.
     """
     settings = _read_settings()
     try:
@@ -110,17 +122,34 @@ def command(compiler: tuple[str, ...]) -> None:
 
     products = {file for step in steps for file in step.products().values()}
     sources = [step.source for step in steps if step.is_compile]
+    folder = ReportFolder(settings.report, steps) if settings.report else None
+    reports = set(folder.paths.values()) if folder else set()
     refuse_overwriting(
-        [("the compiler", file) for file in products],
+        [("the compiler", file) for file in products] + [("--report", file) for file in reports],
         chain([("a source file", file) for file in sources], files_read(settings.template.options)),
     )
+    for file in reports:
+        make_parent(file)
+    told: dict[str, Outcome] = {}
+    reasons = [""]
+
+    def tell(source: str, outcome: Outcome) -> None:
+        told[source] = outcome
+        settings.tell(source, outcome)
+
+    def decline(reason: str) -> None:
+        reasons.append(reason)
+        _decline(reason)
+
     with unwinding_on_signals():
         if code := subprocess.call(compiler, close_fds=False):
             sys.exit(code if code > 0 else 128 - code)
         try:
             with closing(Runner(local_executor(1), settings.use_cache)) as runner:
-                Improver(settings.template, runner, settings.tell, _decline).improve(steps)
+                needs_lines = settings.verbose or bool(folder)
+                Improver(settings.template, runner, tell, decline, needs_lines).improve(steps)
         except (StepError, OSError) as error:
+            reasons.append(str(error))
             say(f"warning: kept the compiler's output: {error}")
         except BaseException:
             # Left in place, the outputs would look up to date and never be optimized.
@@ -128,6 +157,8 @@ def command(compiler: tuple[str, ...]) -> None:
                 if os.path.isfile(step.output):
                     os.unlink(step.output)
             raise
+    if folder:
+        folder.write(told, reasons[-1], settings.template.options)
 
 
 def _decline(reason: str) -> None:

@@ -10,7 +10,7 @@ import click
 
 from eqsel.backend.worker import BackEndError, isolated
 from eqsel.batch.plan import plan
-from eqsel.batch.settings import files_read
+from eqsel.batch.settings import check_options, files_read
 from eqsel.cli.common import check_outputs, load_module, optimizer_options, say, warn_if_unmatched
 from eqsel.errors import InputError
 from eqsel.files import STREAM, display_name, make_parent, write_output
@@ -52,6 +52,7 @@ def command(
     INPUT is a text or bitcode file, - for standard input, or a folder. No module is written.
     """
     models, rules = _models(cpus), load_rules(options.rules)
+    check_options(options)
     work = plan(inputs, None, None, dry_run=True)
     paths = work.sources
     if not paths:

@@ -20,12 +20,13 @@ from eqsel.options import Options
 @click.option("--dot", metavar="FILE", help="Draw the e-graphs, in Graphviz's language.")
 @click.option("--svg", metavar="FILE", help="Draw the e-graphs as SVG. Needs Graphviz.")
 @optimizer_options(
-    "cpu", "rules", "objective", "extractor", "effort", "keep_cfg", "backend_check", "codegen_level"
+    *("cpu", "rules", "objective", "extractor", "effort", "keep_cfg", "backend_check"),
+    *("codegen_level", "mispredict_rate", "profile"),
 )
 def command(
     source: str, name: str | None, dot: str | None, svg: str | None, options: Options
 ) -> None:
-    """Show what eqsel opt does to each slice of a function, and why."""
+    """Show what eqsel opt does to each branch and slice of a function, and why."""
     from eqsel.lab.explain import explain
     from eqsel.lab.rules.trial import Specimen
     from eqsel.pipeline.run import why_skipped
@@ -49,6 +50,9 @@ def command(
     if not names:
         say("the module defines no functions")
     specimen, stories = Specimen(module, options), []
+    for note in specimen.start.result.notes:
+        if note not in rules.notes:
+            say(f"note: {note}")
     draws, is_quiet = dot is not None or svg is not None, STREAM in (dot, svg)
     for function, own_name in zip(specimen.module.functions, names, strict=True):
         if name not in (None, own_name):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple
@@ -11,6 +11,8 @@ from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Program
 from eqsel.ir.slices import Site, without_flags
 from eqsel.ir.text.module import Function
+from eqsel.lab.conversions import ChoiceStory, choice_stories
+from eqsel.lab.minimal import minimal
 from eqsel.lab.rules.trial import Specimen, WatchedTools
 from eqsel.rewrite.budget import graph_bounds, rival_count
 from eqsel.rewrite.explore import Exploration, explore, problem_of
@@ -55,6 +57,7 @@ class Story(NamedTuple):
     objective: str
     slices: list[SliceStory]
     later: list[Rewrite]  # what the passes after the first made of the result
+    choices: list[ChoiceStory]  # between branch and select, which come before the slices
 
 
 def explain(specimen: Specimen, function: Function, rules: RuleSet, draws: bool) -> Story:
@@ -87,7 +90,9 @@ def explain(specimen: Specimen, function: Function, rules: RuleSet, draws: bool)
         stories.append(story)
     whole = specimen.work(function)
     rewrite_expressions(specimen.module, [whole], tools)
-    return Story(whole.result, work.objective, stories, whole.result.rewrites[len(written) :])
+    choices = choice_stories(specimen.start, specimen.module.functions.index(function))
+    later = whole.result.rewrites[len(written) :]
+    return Story(whole.result, work.objective, stories, later, choices)
 
 
 def _judge_rivals(story: SliceStory, contest: Contest, repairer: Repairer) -> None:
@@ -139,19 +144,6 @@ def _find_rules(story: SliceStory, specimen: Specimen, like: Exploration, fired:
     if tools:
         needed = minimal(tools.fired(), lambda rules: attempt(rules) is not None)
         story.rules = _by_first_firing(specimen, attempt(needed) or tools)
-
-
-def minimal(rules: list[Rule], suffice: Callable[[list[Rule]], bool]) -> list[Rule]:
-    """Drop ever smaller runs of `rules` for as long as the rest suffice."""
-    size = len(rules)
-    while size:
-        start, before = 0, len(rules)
-        while start < len(rules):
-            rest = rules[:start] + rules[start + size :]
-            rules, start = (rest, start) if suffice(rest) else (rules, start + size)
-        if size > 1 or len(rules) == before:
-            size //= 2
-    return rules
 
 
 def _by_first_firing(specimen: Specimen, run: WatchedTools) -> list[Rule]:

@@ -14,11 +14,15 @@ def attach_profile(run: Run) -> None:
     """Find each function's counts. It comes first: a profile describes the untouched function."""
     if not run.options.profile:
         return
+    from eqsel.profile.identity import fingerprint, profile_name
     from eqsel.profile.reader import read_profile
 
     profile, stale = read_profile(run.options.profile), []
     run.total_branches = profile.total_branches
     for index, function in enumerate(run.module.functions):
+        result = run.result.functions[index]
+        result.profile_name = profile_name(run.module, function)
+        result.fingerprint = f"{fingerprint(function):016x}"
         if counts := profile.counts_of(run.module, function):
             run.counts[index] = counts
         elif profile.is_stale(run.module, function):
@@ -30,8 +34,8 @@ def attach_profile(run: Run) -> None:
             f"{profile.name} is stale, and not used, for {names}: the code has changed"
             " since it was instrumented"
         )
-    elif not run.counts and run.module.functions:
-        run.result.notes.append(f"{profile.name} has no counts for this module")
+    elif not run.counts and run.module.functions and profile.names_every_function:
+        run.result.notes.append(f"this module was not in the program that wrote {profile.name}")
 
 
 def convert_regions(run: Run) -> None:
@@ -66,6 +70,7 @@ def rewrite_slices(run: Run) -> None:
     if not wanted or not (run.rulebook.rules or run.rulebook.mechanisms):
         return
     from eqsel.rewrite.expressions import rewrite_expressions, work_for
+    from eqsel.rewrite.lines import locate
     from eqsel.rewrite.tools import Tools
 
     works = {
@@ -74,6 +79,7 @@ def rewrite_slices(run: Run) -> None:
     }
     tools = Tools(run.rulebook, run.options, module.big_endian)
     for work, function in rewrite_expressions(module, list(works), tools).items():
+        locate(work.result.rewrites, module, [module.functions[works[work]], function])
         module.functions[works[work]] = function
 
 

@@ -62,6 +62,12 @@ class Profile:
         bodies = self.functions.get(profile_name(module, function))
         return bodies is not None and fingerprint(function) not in bodies
 
+    @property
+    def names_every_function(self) -> bool:
+        """Version 1 has nothing of a function in which no watched condition ran."""
+        bodies = [each for bodies in self.functions.values() for each in bodies.values()]
+        return bool(bodies) and all(each.entries is not None for each in bodies)
+
     def conditions(self) -> Iterator[Condition]:
         for bodies in self.functions.values():
             for measured in bodies.values():

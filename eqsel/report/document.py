@@ -19,10 +19,14 @@ class RewriteReport(TypedDict):
     value: str
     before: str
     after: str
+    file: str | None
+    line: int | None
 
 
 class FunctionReport(TypedDict):
     name: str
+    profile_name: str | None
+    fingerprint: str | None
     cpu: str
     changed: bool
     skipped: str | None
@@ -71,6 +75,8 @@ def file_report(source: str, destination: str | None, outcome: Outcome) -> FileR
 def _function_report(function: FunctionResult) -> FunctionReport:
     return {
         "name": function.name,
+        "profile_name": function.profile_name,
+        "fingerprint": function.fingerprint,
         "cpu": function.cpu,
         "changed": function.changed,
         "skipped": function.skipped or None,
@@ -82,8 +88,8 @@ def _function_report(function: FunctionResult) -> FunctionReport:
         "machine_before": function.machine_before if function.changed else None,
         "machine_after": function.machine_after if function.changed else None,
         "rewrites": [
-            {"value": rewrite.value, "before": rewrite.before, "after": rewrite.after}
-            for rewrite in function.rewrites
+            {"value": r.value, "before": r.before, "after": r.after, "file": r.file, "line": r.line}
+            for r in function.rewrites
         ],
         "sites": function.sites,
     }

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from eqsel.lab.conversions import ChoiceStory
 from eqsel.lab.explain import SliceStory, Story
+from eqsel.report.names import printable
+from eqsel.report.sites import Site, advice, costs, outer_of, verdict, where
+from eqsel.report.summary import count
 from eqsel.rewrite.expressions import named
 from eqsel.rewrite.repair import with_old_flags
 
@@ -13,10 +17,16 @@ def story_lines(story: Story) -> Iterator[str]:
     result = story.result
     changed = sum(each.written is not None for each in story.slices)
     line = f"@{result.name} on {result.cpu}, for {story.objective}: "
+    if story.choices:
+        made = sum(each.site["changed"] for each in story.choices)
+        line += f"{made} of {count(len(story.choices), 'condition')} changed, "
     line += result.skipped or f"{changed} of {len(story.slices)} slices rewritten"
     if result.machine_before is not None:
         line += f", {result.machine_before} -> {result.machine_after} machine instructions"
     yield line
+    for choice in story.choices:
+        yield ""
+        yield from map(printable, _choice_lines(choice, [each.site for each in story.choices]))
     for each in story.slices:
         yield ""
         yield from _slice_lines(each)
@@ -25,6 +35,29 @@ def story_lines(story: Story) -> Iterator[str]:
         yield f"then {rewrite.value}, in a later pass over phis and what they free"
         yield f"  before  {rewrite.before}"
         yield f"  after   {rewrite.after}"
+
+
+def _choice_lines(story: ChoiceStory, sites: Sequence[Site]) -> Iterator[str]:
+    site = story.site
+    yield f"{site['kind']} {site['value']}" + f" at {where(site)}" * bool(site["line"])
+    runs = "assumed" if site["count"] is None else count(site["count"], "run")
+    first = "default" if site["kind"] == "switch" else "true"
+    rate = site["mispredict_rate"]
+    yield f"  odds    {runs}, {site['bias']:.1%} {first}, {rate:.1%} mispredicted"
+    if costs(site):
+        yield f"  time    {costs(site)}"
+    yield f"  choice  {verdict(site, sites)}"
+    if advice(site) and not outer_of(site, sites):
+        yield f"  hint    {advice(site)}"
+    if not site["changed"]:
+        return
+    yield f"  before  {story.before}"
+    yield f"  after   {story.after}"
+    steps = [f"{each.name}: {each.text}" for each in story.conversions]
+    for index, step in enumerate(steps or ["none: the form stays, and the back end is held to it"]):
+        yield f"  {'' if index else 'rules':6}  {step}"
+    held = ", and confirmed in the assembly" * bool(site["held"])
+    yield f"  proof   proved on every path, memory accesses included{held}"
 
 
 def _slice_lines(story: SliceStory) -> Iterator[str]:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from eqsel.report.document import FileReport, FunctionReport, totals
+from eqsel.report.names import brief, demangled, printable
+from eqsel.report.sites import costs, verdict, where, with_figures
 
 _TABLE_ROWS = 20
 
@@ -24,10 +26,23 @@ def describe(functions: Sequence[FunctionReport]) -> str:
     parts = [f"changed {len(changed)} of {count(len(functions), 'function')}"]
     if rewrites := sum(len(function["rewrites"]) for function in changed):
         parts.append(count(rewrites, "proved rewrite"))
+    sites = [site for function in changed for site in function["sites"] if site["changed"]]
+    if made := sum(site["choice"] in ("branch", "split") for site in sites):
+        parts.append(f"{made} branch{'es' * (made > 1)} made")
+    if removed := len(sites) - made:
+        parts.append(f"{removed} branch{'es' * (removed > 1)} removed")
     parts.append(f"IR instructions {_ir_change(changed)}")
     if machine := _machine_change(changed):
         parts.append(f"machine instructions {machine}")
     return "; ".join(parts)
+
+
+def changed_branches(source: str, functions: Sequence[FunctionReport]) -> Iterator[str]:
+    for function in functions:
+        for site in (each for each in function["sites"] if each["changed"]):
+            place = where(site) if site["line"] else f"{source}: {site['value']}"
+            text = with_figures(verdict(site), costs(site), site["cycles_saved"])
+            yield printable(f"{place}: in {brief(demangled(function['name']), 80)}: {text}")
 
 
 def describe_batch(files: Sequence[FileReport], cached: int) -> str:
@@ -58,7 +73,9 @@ def _why_unchanged(functions: Sequence[FunctionReport]) -> str:
         reasons.append(f"{count(unproved, 'cheaper form')} could not be proved")
     if no_gain:
         reasons.append(f"{count(no_gain, 'cheaper form')} gained nothing in machine code")
-    if slices and not reasons:
+    if sites := sum(len(function["sites"]) for function in functions):
+        reasons.append(f"kept the form of {count(sites, 'measured condition')}")
+    if slices and not (unproved or no_gain):
         reasons.append(f"the rules found no cheaper form for {count(slices, 'expression')}")
     if not reasons and skipped.total() < len(functions):
         reasons.append("found no expression that the rules apply to")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 from eqsel.ir.slices import Site, Slice
 from eqsel.ir.slicing import Scope, find_sites
@@ -132,8 +132,9 @@ def _edit_each(
             )
             done = done + more if more and count_instructions(function) <= work.size else []
         if done:
-            parts = zip(*map(astuple, done), strict=True)
-            changes[work] = function, [Rewrite(*map("; ".join, parts))]
+            parts = zip(*((each.value, each.before, each.after) for each in done), strict=True)
+            value, before, after = map("; ".join, parts)
+            changes[work] = function, [Rewrite(value, before, after)]
     return changes
 
 

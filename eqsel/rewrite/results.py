@@ -13,6 +13,8 @@ class Rewrite:
     value: str  # the instruction's name
     before: str
     after: str
+    file: str | None = None  # its place in the source, if the module has debug locations
+    line: int | None = None
 
 
 @dataclass
@@ -30,6 +32,8 @@ class FunctionResult:
     machine_before: int | None = None  # set when the back end measured a change
     machine_after: int | None = None
     sites: list[dict[str, Any]] = field(default_factory=list)  # select-or-branch decisions
+    profile_name: str | None = None  # how a profile knows it; set when one is used
+    fingerprint: str | None = None
 
 
 @dataclass

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from eqsel.ir.instructions import Switch
 from eqsel.ir.terms import TRUE, Term
+from eqsel.ir.text.render import show
 from eqsel.ir.types import Type, parse_type
 
 CODE, VALUES, POINTER = parse_type("code"), parse_type("values"), parse_type("ptr")
@@ -113,7 +114,7 @@ def outline_of(code: Term) -> str:
             return f"({op} {' '.join(map(value, args))})"
         if term.op == "values":
             return f"[{' '.join(map(value, term.args))}]"
-        return "slot" if term is SLOT else f"({term.op} ...)" if term.args else repr(term)
+        return "slot" if term is SLOT else f"({term.op} ...)" if term.args else show(term)
 
     words = [code.op, *(code.detail.targets if code.op == "goto" else ())]
     words += [outline_of(arg) if arg.type is CODE else value(arg) for arg in code.args]

@@ -31,9 +31,15 @@ def source_chain(module: Module, instruction: Instruction) -> tuple[Location, ..
             scope = _fields(module, scope.get("scope", ""))
         path = posixpath.join(file.get("directory", ""), file.get("filename", ""))
         line, column = (int(place.get(key, 0)) for key in ("line", "column"))
-        chain[node] = Location(_unescaped(path), line, column, _unescaped(scope.get("name", "")))
+        chain[node] = Location(unescaped(path), line, column, unescaped(scope.get("name", "")))
         node = place.get("inlinedAt", "")
     return tuple(chain.values())
+
+
+def source_line(module: Module, instruction: Instruction) -> tuple[str | None, int | None]:
+    """The innermost file and line that are known."""
+    known = ((each.file, each.line) for each in source_chain(module, instruction) if each.line)
+    return next(known, (None, None))
 
 
 def _fields(module: Module, node: str) -> dict[str, str]:
@@ -41,6 +47,6 @@ def _fields(module: Module, node: str) -> dict[str, str]:
     return {key: string or word for key, string, word in found}
 
 
-def _unescaped(text: str) -> str:
+def unescaped(text: str) -> str:
     data = _ESCAPE.sub(lambda match: match[2] or bytes([int(match[1], 16)]), text.encode())
     return data.decode(errors="surrogateescape")

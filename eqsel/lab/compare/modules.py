@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from eqsel.backend.baseline import instcombine
 from eqsel.backend.measure import Measurement, judge, measure_variants
@@ -15,9 +15,9 @@ from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.variations import without_cpus
 from eqsel.lab.compare.forms import Form
 from eqsel.options import Options
-from eqsel.pipeline.run import why_skipped
+from eqsel.pipeline import passes
+from eqsel.pipeline.run import Run
 from eqsel.rewrite.expressions import rewrite_expressions, work_for
-from eqsel.rewrite.results import FunctionResult
 from eqsel.rewrite.tools import Tools
 from eqsel.rewrite.work import Work
 from eqsel.rules.catalog import RuleSet
@@ -75,17 +75,15 @@ def compare_module(
 ) -> ModuleComparison:
     """`text` is a verified module, and `models` holds each CPU under the user's name for it."""
     module, comparison = Module(without_cpus(text), name), ModuleComparison(name)
-    works = {
-        function: {
-            cpu: work_for(module, function, FunctionResult(function.name, cpu), model, options)
-            for cpu, model in models.items()
-        }
-        for function in module.functions
-        if re.search(options.function or "", function.name.strip('"'))
-    }
-    if not works:
+    pattern = options.function or ""
+    wanted = [i for i, f in enumerate(module.functions) if re.search(pattern, f.name.strip('"'))]
+    if not wanted:
         return comparison
-    chosen = _optimize(module, works, Tools(Rulebook.of(rules), options, module.big_endian))
+    runs = {cpu: Run(module, replace(options, cpu=cpu)) for cpu in models}
+    for run in runs.values():
+        passes.attach_profile(run)
+    comparison.notes += dict.fromkeys(note for run in runs.values() for note in run.result.notes)
+    works, chosen = _optimize(module, wanted, runs, Rulebook.of(rules), options)
     try:
         combined = Module(instcombine(module.text()), name)
     except InputError as error:
@@ -94,7 +92,7 @@ def compare_module(
     baselines = {function.name: function for function in combined.functions}
     for function, row in works.items():
         baseline = baselines.get(function.name)
-        forms = {cpu: Form(module, chosen[work]) for cpu, work in row.items() if work in chosen}
+        forms = {cpu: Form(module, chosen[work]) for cpu, work in row.items()}
         peer = Form(combined, baseline) if baseline else None
         columns = _columns(row, Form(module, function), peer, forms)
         comparison.functions.append(FunctionComparison(function.name, columns))
@@ -106,19 +104,38 @@ def compare_module(
 
 
 def _optimize(
-    module: Module, works: Mapping[Function, Mapping[str, Work]], tools: Tools
-) -> dict[Work, Function]:
-    wanted: list[Work] = []
-    for function, row in works.items():
-        for work in row.values():
-            work.result.skipped = why_skipped(module, function, tools.options)
-        if may_have_slices(function):
-            wanted += [work for work in row.values() if not work.result.skipped]
-    return rewrite_expressions(module, wanted, tools)
+    module: Module,
+    wanted: Sequence[int],
+    runs: Mapping[str, Run],
+    rulebook: Rulebook,
+    options: Options,
+) -> tuple[dict[Function, dict[str, Work]], dict[Work, Function]]:
+    """The passes of `eqsel opt` for each CPU, but with the slices of all in one e-graph."""
+    inputs = list(module.functions)
+    works: dict[Function, dict[str, Work]] = {inputs[index]: {} for index in wanted}
+    for cpu, run in runs.items():
+        run.rulebook = rulebook
+        passes.convert_regions(run)
+        for index in wanted:
+            body, result = module.functions[index], run.result.functions[index]
+            works[inputs[index]][cpu] = work_for(module, body, result, run.model_of(body), options)
+        module.functions[:] = inputs
+    every = [work for row in works.values() for work in row.values()]
+    sliced = [work for work in every if not work.result.skipped and may_have_slices(work.function)]
+    chosen = {work: work.function for work in every}
+    chosen |= rewrite_expressions(module, sliced, Tools(rulebook, options, module.big_endian))
+    for cpu, run in runs.items():
+        own = {index: works[inputs[index]][cpu] for index in wanted}
+        for index, work in own.items():
+            module.functions[index] = chosen[work]
+        passes.confirm_choices(run)
+        chosen |= {work: module.functions[index] for index, work in own.items()}
+        module.functions[:] = inputs
+    return works, chosen
 
 
 def _columns(
-    row: Mapping[str, Work], original: Form, baseline: Form | None, changed: Mapping[str, Form]
+    row: Mapping[str, Work], original: Form, baseline: Form | None, chosen: Mapping[str, Form]
 ) -> dict[str, Column]:
     def trial(form: Form, work: Work) -> Trial:
         return Trial(form, form.cost(work.model, work.objective))
@@ -129,7 +146,7 @@ def _columns(
             trial(original, work),
             trial(baseline, work) if baseline else None,
             {
-                chooser: trial(changed.get(chooser, original), work)
+                chooser: trial(chosen[chooser], work)
                 for chooser, other in row.items()
                 if other.model.architecture == work.model.architecture
             },

@@ -66,7 +66,7 @@ class Specimen:
     def __init__(self, source: Module, options: Options) -> None:
         self.module = module = Module(source.text(), source.name)
         self.options, self._shared = options, Tools(Rulebook(), options, module.big_endian)
-        run = Run(module, options)
+        self.start = run = Run(module, options)
         passes.attach_profile(run)
         passes.convert_regions(run)
         self.model_of = run.model_of

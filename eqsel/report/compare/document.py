@@ -7,6 +7,7 @@ from typing import Any
 
 from eqsel.lab.compare.modules import FunctionComparison, ModuleComparison, Trial
 from eqsel.options import Options
+from eqsel.report.sites import Site, costs, outer_of, verdict, where, with_figures
 from eqsel.report.summary import count
 from eqsel.targets.model import CpuModel
 from eqsel.version import __version__
@@ -14,12 +15,16 @@ from eqsel.version import __version__
 Json = dict[str, Any]
 
 VERSION = 1
-OPTIONS = ("rules", "objective", "extractor", "effort", "backend_check", "function")
+OPTIONS = (
+    *("rules", "objective", "extractor", "effort", "backend_check", "function"),
+    *("keep_cfg", "mispredict_rate", "profile"),
+)
 VARIANTS = ("input", "instcombine", "eqsel")
 
 
 def document(files: Sequence[Json], models: Mapping[str, CpuModel], options: Options) -> Json:
     functions = [function for file in files for function in file["functions"]]
+    conditions = [condition for function in functions for condition in function["conditions"]]
     return {
         "format": "eqsel-compare",
         "version": VERSION,
@@ -36,6 +41,8 @@ def document(files: Sequence[Json], models: Mapping[str, CpuModel], options: Opt
             "differ": sum(function["differs"] for function in functions),
             "files_differ": sum(any(f["differs"] for f in file["functions"]) for file in files),
             "lose_elsewhere": sum(map(loses_elsewhere, functions)),
+            "conditions": len(conditions),
+            "conditions_differ": sum(condition["differs"] for condition in conditions),
         },
         "files": files,
     }
@@ -59,6 +66,7 @@ def _function_entry(function: FunctionComparison) -> Json:
     return {
         "name": function.name,
         "differs": function.differs,
+        "conditions": _conditions(function),
         "input_ir": _ir(first.input),
         "instcombine_ir": first.instcombine and _ir(first.instcombine),
         "cpus": {
@@ -78,6 +86,45 @@ def _function_entry(function: FunctionComparison) -> Json:
             }
             for cpu, column in function.columns.items()
         },
+    }
+
+
+def _conditions(function: FunctionComparison) -> list[Json]:
+    """Those of the input for which some CPU weighed a branch against a select."""
+    sites = {cpu: column.work.result.sites for cpu, column in function.columns.items()}
+    weighed = {
+        site["place"]: site
+        for own in sites.values()
+        for site in own
+        if site["place"] is not None and (site["changed"] or costs(site))
+    }
+    entries = []
+    for place, site in sorted(weighed.items()):
+        cpus = {cpu: _choice(place, site["kind"], own) for cpu, own in sites.items()}
+        entries.append(
+            {
+                key: site[key]
+                for key in ("kind", "value", "file", "line", "count", "mispredict_rate")
+            }
+            | {"label": where(site), "differs": len({c["choice"] for c in cpus.values()}) > 1}
+            | {"cpus": cpus}
+        )
+    return entries
+
+
+def _choice(place: int, kind: str, sites: Sequence[Site]) -> Json:
+    site = next((each for each in sites if each["place"] == place), None)
+    if not site:  # without a profile, only changes are recorded
+        choice = {"select": "select", "and-or": "joined"}.get(kind, "branch")
+        untimed = dict.fromkeys(("held", "select_cost", "branch_cost"))
+        return {"choice": choice, "changed": False, **untimed, "text": "stays as it is"}
+    deciding = outer_of(site, sites) or site
+    return {
+        **{
+            key: deciding[key]
+            for key in ("choice", "changed", "held", "select_cost", "branch_cost")
+        },
+        "text": with_figures(verdict(site, sites), costs(deciding), None),
     }
 
 
@@ -119,6 +166,9 @@ def conclusion(report: Json) -> str:
         line += f" ({totals['files_differ']} of {totals['files']} files)"
     if losing := totals["lose_elsewhere"]:
         line += f"; in {losing}, one CPU's form is worse on another of its architecture"
+    if conditions := totals["conditions"]:
+        line += "; the choice between branch and select differs for "
+        line += f"{totals['conditions_differ']} of {count(conditions, 'condition')}"
     return line
 
 

@@ -45,7 +45,7 @@ function isWanted(entry) {
   const text = `@${entry.name} ${entry.file}`.toLowerCase();
   const words = byId("filter").value.toLowerCase().split(/\s+/);
   const changed = cpus.some((cpu) => entry.cpus[cpu].ir !== entry.input_ir);
-  const kinds = { all: true, differs: entry.differs, changed };
+  const kinds = { all: true, differs: entry.differs || entry.conditions.some((c) => c.differs), changed };
   return kinds[byId("show").value] && words.every((word) => text.includes(word));
 }
 
@@ -155,12 +155,35 @@ function rowsOf(entry) {
   return [row, ...opening()];
 }
 
+function conditionRow(entry, condition) {
+  const cells = cpus.map((cpu) => {
+    const { choice, held, branch_cost: branch, select_cost: select, text } = condition.cpus[cpu];
+    const costs = [branch, select].includes(null) ? "" : `${branch.toFixed(1)} / ${select.toFixed(1)}`;
+    const why = make("small", held === false ? "back end's choice" : costs);
+    const cell = make("td", make(`span.form.${choice}`, choice), " ", why);
+    cell.title = text;
+    return cell;
+  });
+  const about = `@${entry.name} · ${(100 * condition.mispredict_rate).toFixed(1)}% mispredicted`;
+  const name = make("th.name", make("code", condition.label), make("small", about));
+  return make(condition.differs ? "tr.differs" : "tr", name, cells);
+}
+
+function drawConditions(entries) {
+  const all = entries.flatMap((entry) => entry.conditions.map((condition) => [entry, condition]));
+  all.sort(([, a], [, b]) => b.differs - a.differs);
+  const rows = all.slice(0, rowLimit).map((pair) => conditionRow(...pair));
+  byId("conditions").hidden = !rows.length;
+  byId("choices").tBodies[0].replaceChildren(...rows);
+  return all.length;
+}
+
 function draw() {
   const entries = functions.filter(isWanted);
   byId("count").textContent = `${entries.length} of ${functions.length} functions`;
   drawChart(entries);
   byId("functions").tBodies[0].replaceChildren(...entries.slice(0, rowLimit).flatMap(rowsOf));
-  byId("more").hidden = entries.length <= rowLimit;
+  byId("more").hidden = Math.max(entries.length, drawConditions(entries)) <= rowLimit;
 }
 
 for (const { input, problem, notes } of report.files) {
@@ -170,6 +193,7 @@ for (const { input, problem, notes } of report.files) {
   }
 }
 byId("functions").tHead.append(make("tr", ["Function", ...cpus].map((text) => make("th", text))));
+byId("choices").tHead.append(make("tr", ["Condition", ...cpus].map((text) => make("th", text))));
 byId("controls").oninput = draw;
 byId("more").onclick = () => {
   rowLimit += ROWS_AT_ONCE;

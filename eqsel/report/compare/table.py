@@ -13,8 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from eqsel.report.compare.document import VARIANTS, Json, conclusion, functions_of
+from eqsel.report.names import printable
 
 _LEGEND = "Machine instructions (model cost). The same letter is the same form; = is the input."
+_CHOICES = "The form chosen (cycles as branch/as select). * marks where the CPUs differ."
 _UNLIMITED = 1000
 
 
@@ -27,6 +29,9 @@ def print_tables(report: Json) -> None:
             if len(functions) > 1:
                 console.print(_totals_table(report, functions))
             console.print(_LEGEND, style="dim", soft_wrap=True)
+        if report["totals"]["conditions"]:
+            console.print("", _conditions_table(report, functions), sep="\n")
+            console.print(_CHOICES, style="dim", soft_wrap=True)
         console.print(conclusion(report), soft_wrap=True)
     print("\n".join(line.rstrip() for line in capture.get().splitlines()), flush=True)
 
@@ -93,6 +98,30 @@ def _totals_table(report: Json, functions: Sequence[Json]) -> Table:
     return table
 
 
+def _conditions_table(report: Json, functions: Sequence[Json]) -> Table:
+    table = _table("", "function", "condition", "missed")
+    for cpu in report["cpus"]:
+        table.add_column(_plain(cpu["name"]), overflow="fold")
+    for function in functions:
+        for each in function["conditions"]:
+            table.add_row(
+                "*" * each["differs"],
+                _plain(f"@{function['name']}"),
+                _plain(each["label"]),
+                f"{each['mispredict_rate']:.1%}",
+                *map(_choice, each["cpus"].values()),
+                style="bold" if each["differs"] else "",
+            )
+    return table
+
+
+def _choice(choice: Json) -> str:
+    if choice["held"] is False:
+        return f"{choice['choice']} (back end's choice)"
+    costs = choice["branch_cost"], choice["select_cost"]
+    return str(choice["choice"]) + ("" if None in costs else " ({:.1f}/{:.1f})".format(*costs))
+
+
 def _letter(form: int) -> str:
     return f"={ascii_uppercase}"[form] if form <= len(ascii_uppercase) else str(form)
 
@@ -107,4 +136,4 @@ def _figures(figures: Json | None, reference: Json) -> Text:
 
 def _plain(name: str) -> Text:
     """Neither markup nor a terminal's control codes."""
-    return Text("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in name))
+    return Text("\n".join(map(printable, name.split("\n"))))

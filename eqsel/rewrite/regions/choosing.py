@@ -82,7 +82,9 @@ def record(
         result.sites.append(site := decision.report(module))
         if decision.region and decision.form:
             before, after = outline_of(decision.region.code), outline_of(decision.form)
-            result.rewrites.append(Rewrite(decision.value, before, after))
+            result.rewrites.append(
+                Rewrite(decision.value, before, after, site["file"], site["line"])
+            )
         if decision.held is False:
             place = f"{site['file']}:{site['line']}" if site["line"] else decision.value
             notes.append(f"@{result.name}: {place}: {decision.note}")

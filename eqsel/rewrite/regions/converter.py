@@ -289,10 +289,14 @@ class Converter:
                 break
 
     def _write(self, decision: Decision, candidate: Candidate, source: Source) -> bool:
+        inner = {self.editor.blocks[name].terminator for name in candidate.region.outline.blocks}
         if (made := self._trials.write(candidate, source)) is None:
             return False
+        for each in self.decisions:
+            each.within = decision if each.origin in inner else each.within
         decision.region, decision.form, decision.made = candidate.region, candidate.form, made
         decision.readable, decision.note = candidate.readable, ""
+        decision.conversions, decision.penalty = self._trials.conversions, self._trials.penalty
         if decision.place is None or not decision.is_measured:
             self.decisions.append(decision)
         self._changes += 1

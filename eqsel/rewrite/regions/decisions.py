@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from eqsel.ir.regions.forms import Odds
+from eqsel.egraph.conversions import Conversion
+from eqsel.ir.regions.forms import Odds, walk
 from eqsel.ir.regions.region import Region
 from eqsel.ir.terms import Term
-from eqsel.ir.text.locations import source_chain
+from eqsel.ir.text.locations import source_line
 from eqsel.ir.text.module import Instruction, Module
 
 Kind = Literal["branch", "switch", "select", "and-or"]
@@ -28,10 +30,13 @@ class Decision:
     gain: float = 0  # cycles each time that it runs
     held: bool | None = None
     note: str = ""
+    within: Decision | None = None  # the change whose region took in this branch
     # Set when it was changed:
     region: Region | None = None
     form: Term | None = None  # as extracted
     readable: frozenset[Term] = frozenset()
+    conversions: Sequence[Conversion] = ()  # what `forms_of` was given, for `explain`
+    penalty: float = 0
     made: set[str] = field(default_factory=set)  # the names of its new blocks and values
 
     @property
@@ -42,14 +47,14 @@ class Decision:
         return (("joined", "split") if self.kind == "and-or" else ("select", "branch"))[is_branch]
 
     def report(self, module: Module) -> dict[str, Any]:
-        where = next((each for each in source_chain(module, self.origin) if each.line), None)
+        file, line = source_line(module, self.origin)
         runs = round(self.odds.runs) if self.is_measured else None
         return {
             "kind": self.kind,
             "value": self.value,
             "place": self.place,
-            "file": where and where.file,
-            "line": where and where.line,
+            "file": file,
+            "line": line,
             "count": runs,
             "bias": round(self.odds.shares[0], 4),
             "mispredict_rate": round(self.odds.rate, 4),
@@ -58,6 +63,8 @@ class Decision:
             "cycles_saved": None if runs is None else round(self.gain * runs * self.changed),
             "choice": self.form_name(self.wants_branch),
             "changed": self.changed,
+            "branches_left": self.form and len({t for t in walk(self.form) if t.op == "if"}),
+            "within": self.within and self.within.place,
             "held": self.held,
             "note": self.note,
         }

@@ -1,0 +1,112 @@
+"""A report's select-or-branch decisions, in words that a programmer can act on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from eqsel.report.names import brief, demangled, place_text
+
+Site = Mapping[str, Any]
+
+_GROUP = "sorting or grouping the data by this test would make it predictable"
+_TRIPS = "the loop runs a varying number of times, so try steps of a fixed size"
+# What to try, by how the note begins.
+_ADVICE = {
+    "the arm calls": "move the call out of the branch, or let it be inlined",
+    "the arm makes an indirect call": _GROUP,
+    "the arm makes a volatile": "work on a plain local, and make that access outside the branch",
+    "the arm repeats the loop": _TRIPS,
+    "the arm leaves the loop": _TRIPS,
+    "the arm holds a loop": _TRIPS,
+    "the arm is shared": "other jumps lead to the same code, so try to make them one test",
+    "the arm returns": "compute both results, and choose between them in one return",
+    "the arm is too long": "move the work that both arms need out of the branch",
+    "the arm copies": "choose between pointers, and copy once",
+    "the arm": _GROUP,
+    "no rule removes it": "shorten the arms, or replace the test with a table look-up",
+    "the back end would not keep": "write the choice as arithmetic on a mask",
+    "the select form would gain too little": _GROUP,
+    "the CFG is kept": "build without --keep-cfg",
+    "beyond the rewrite limit": "raise --rewrite-limit",
+}
+
+
+def where(site: Site) -> str:
+    """Of a site or a rewrite: its place in the source, or else its name in the IR."""
+    file, line = site.get("file"), site.get("line")
+    return place_text(file, line) if file and line else str(site["value"])
+
+
+def was_jump(site: Site) -> bool:
+    """Whether clang alone gives it a jump, which the back end may also make of a select."""
+    if site["kind"] != "select":
+        return True
+    if not site["changed"]:
+        return bool(site["choice"] == "branch")
+    return bool(site["choice"] == "select" or site.get("cycles_saved") == 0)
+
+
+def outer_of(site: Site, sites: Sequence[Site]) -> Site | None:
+    """For a branch that changed only as a part of the region under another, that other."""
+    within = None if site["changed"] else site.get("within")
+    return next(
+        (each for each in sites if within is not None and each.get("place") == within), None
+    )
+
+
+def verdict(site: Site, sites: Sequence[Site] = ()) -> str:
+    """What was done, or why nothing was. `sites` are all those of its function."""
+    if site["changed"]:
+        return _action(site)
+    if outer := outer_of(site, sites):
+        return f"converted with the {outer['kind']} at {where(outer)}"
+    kept = "a branch" if site["choice"] in ("branch", "joined", "split") else "a select"
+    kept = "a switch" if site["kind"] == "switch" else kept
+    if site["kind"] == "select" and site["choice"] == "branch":
+        kept = "a select that the back end makes a branch"
+    is_timed = site.get("select_cost") is not None
+    note = site["note"] or ("that is the faster form" if is_timed else "no rule gives another form")
+    note = re.sub(r"`(.*)`", lambda name: f"`{brief(demangled(name[1]), 80)}`", note)
+    return f"stays {kept}: {note}"
+
+
+def figure(number: float) -> str:
+    """Three digits, as in 12.3M."""
+    for unit in ("", "k", "M", "G", "T"):
+        if abs(number) < 999.5:
+            return f"{number:.3g}{unit}"
+        number /= 1000
+    return f"{number:.0f}P"
+
+
+def with_figures(text: str, costs: str, saved: int | None) -> str:
+    text += f" ({costs})" * bool(costs)
+    return f"{text}; should save {figure(saved)} cycles" if saved else text
+
+
+def _action(site: Site) -> str:
+    if site["kind"] == "and-or":
+        is_joined = site["choice"] == "joined"
+        return "two tests joined in one branch" if is_joined else "split into a branch on each test"
+    if site["kind"] == "select" and site["choice"] == "branch":
+        return "select made a branch"
+    if site["kind"] == "select":
+        return "branch removed: the back end would have made one of this select"
+    if left := site.get("branches_left"):
+        return f"{site['kind']} partly replaced by selects, with {left} left to jump"
+    return f"{site['kind']} removed"
+
+
+def costs(site: Site) -> str:
+    """The model's times for the loop's turn, or the stretch of code, that holds it."""
+    if site.get("select_cost") is None or site.get("branch_cost") is None:
+        return ""
+    flat, split = ("joined", "split") if site["kind"] == "and-or" else ("as select", "as branch")
+    return f"{site['branch_cost']:.1f} cycles {split}, {site['select_cost']:.1f} {flat}"
+
+
+def advice(site: Site) -> str:
+    note = "" if site["changed"] or not was_jump(site) else site["note"]
+    return next((text for start, text in _ADVICE.items() if note.startswith(start)), "")
