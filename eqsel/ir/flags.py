@@ -30,6 +30,7 @@ FLAGS = {
 # and is the outcome "unordered" for fcmp.
 EQUAL, GREATER, LESS, SIGNED, UNORDERED = 1, 2, 4, 8, 8
 
+EQUALITIES = (EQUAL, LESS | GREATER)
 ICMP = {
     "eq": EQUAL,
     "ne": LESS | GREATER,

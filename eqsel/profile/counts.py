@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import add
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ class Place(NamedTuple):
     """A condition within a function."""
 
     instruction: int  # counted from the start of the function
-    part: int = 0  # 1 and 2 are the tests of a branch on an and/or
+    part: int = 0  # 1 and 2 are the tests of a branch on an and/or, and 3 is a tie in its compare
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class FunctionCounts:
     entries: int | None  # version 1 did not count them
     at: Mapping[tuple[int, int], Outcomes]  # by `Place`
     complete: bool  # whether a place that is missing never ran
+    # By instruction: whether it is converted, where timing the program has settled that.
+    forced: Mapping[int, bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

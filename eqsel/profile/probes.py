@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from eqsel.ir.instructions import Branch, Operation, Switch
+from eqsel.ir import flags as F
+from eqsel.ir.instructions import Branch, Switch
+from eqsel.ir.regions.picks import Pick, condition_of, logic_of, pick_of
 from eqsel.ir.text.module import Function, Instruction
 from eqsel.ir.text.operations import select_condition
 from eqsel.ir.types import I1, Type
 from eqsel.profile.counts import Place
-
-_EXTREMES = {"smin": "slt", "smax": "sgt", "umin": "ult", "umax": "ugt"}
 
 
 class Comparison(NamedTuple):
@@ -35,47 +35,58 @@ class Probe(NamedTuple):
 def find_probes(function: Function) -> Iterator[Probe]:
     """In the order in which they are decided."""
     definitions = {each.name: each for each in function.instructions() if each.name}
+    ties = _ties(function, definitions)
     for index, instruction in enumerate(function.instructions()):
         parsed = instruction.parsed
         if isinstance(parsed, Switch):
             yield Probe(Place(index), "switch", instruction, outcomes=len(parsed.targets))
         elif isinstance(parsed, Branch) and parsed.condition:
             yield from _parts(index, instruction, parsed.condition, definitions)
+            if instruction in ties:
+                yield Probe(Place(index, 3), "part", instruction, ties[instruction])
             yield Probe(Place(index), "branch", instruction)
         elif instruction.opcode == "select":
             type, condition = select_condition(instruction.text)
             if type is I1:
                 yield Probe(Place(index), "select", instruction, condition)
-        elif isinstance(parsed, Operation) and (test := _test_of(parsed)):
-            yield Probe(Place(index), "select", instruction, test)
+        elif pick := pick_of(instruction.operation):
+            yield Probe(Place(index), "select", instruction, _test_of(pick))
 
 
-def _test_of(choice: Operation) -> str | Comparison:
-    """When a min or max, or a widened condition or sign bit takes its first value."""
-    if not choice.operands or choice.operands[0][0].lanes:
-        return ""
-    (type, first), *rest = choice.operands
-    if choice.op in ("zext", "sext") and type is I1:
-        return first
-    if choice.op in ("lshr", "ashr") and rest[0][1] == str(type.bits - 1):
-        return Comparison("slt", type, first, "0")
-    if choice.op in _EXTREMES:
-        return Comparison(_EXTREMES[choice.op], type, first, rest[0][1])
-    return ""
+def _test_of(pick: Pick) -> str | Comparison:
+    if pick.predicate is None:
+        return pick.tested[0][1]
+    (type, left), (_, right) = pick.tested
+    return Comparison(F.PREDICATE_NAMES["icmp"][pick.predicate], type, left, right)
+
+
+def _ties(function: Function, definitions: dict[str, Instruction]) -> dict[Instruction, Comparison]:
+    """The branches on `a < b` after which `a` and `b` are compared again."""
+    tests = {
+        block.name: test
+        for block in function.blocks
+        if (maker := definitions.get(condition_of(block.terminator) or ""))
+        and (test := maker.operation)
+        and test.op == "icmp"
+    }
+    found = {}
+    for block in (block for block in function.blocks if block.name in tests):
+        test, later = tests[block.name], (tests[to] for to in block.successors if to in tests)
+        is_again = any(each is not test and {*each.operands} == {*test.operands} for each in later)
+        if is_again and test.detail not in F.EQUALITIES:
+            (type, left), (_, right) = test.operands
+            found[block.terminator] = Comparison("eq", type, left, right)
+    return found
 
 
 def _parts(
     index: int, branch: Instruction, condition: str, definitions: dict[str, Instruction]
 ) -> Iterator[Probe]:
     """The two tests of an and/or, as if each had a branch of its own."""
-    logic = definitions[condition].operation if condition in definitions else None
-    match logic and (logic.op, *(value for _, value in logic.operands)):
-        case ("and", first, second) | ("select", first, second, "false"):
-            undecided = first, True
-        case ("or", first, second) | ("select", first, "true", second):
-            undecided = first, False
-        case _:
-            return
+    if not (logic := condition in definitions and logic_of(definitions[condition].operation)):
+        return
+    is_and, first, second = logic
+    undecided = first, is_and
     for part, (test, only_if) in enumerate(((first, None), (second, undecided)), 1):
         maker = definitions.get(test)
         origin = maker if maker and "dbg" in maker.attachments else branch

@@ -24,10 +24,10 @@ from eqsel.ir.instructions import (
 )
 from eqsel.ir.layout import Layout
 from eqsel.ir.operators import can_trap
-from eqsel.ir.regions.choices import logic_of, pick_of
 from eqsel.ir.regions.forms import CODE, POINTER, Access, Exit, Odds, goto, if_, select, values_of
+from eqsel.ir.regions.groups import PickGroup
 from eqsel.ir.regions.liveness import live_in
-from eqsel.ir.regions.picks import PickGroup
+from eqsel.ir.regions.picks import logic_of, pick_of
 from eqsel.ir.regions.region import Outline, Path, Region
 from eqsel.ir.terms import FALSE, TRUE, Term, apply, compare, variable
 from eqsel.ir.text.constants import parse_constant
@@ -64,7 +64,7 @@ class Reader:
     def branches(self) -> Region:
         """The region under a branch or a switch."""
         head = self._outline.head
-        return self._region(self._terminator(head, {}, Path(self._odds(head).runs)))
+        return self._region(self._terminator(head, self._taken(), Path(self._odds(head).runs)))
 
     def picks(self, group: PickGroup, odds: Odds) -> Region:
         """A head that ends with instructions that all choose on one test, and then jumps."""
@@ -150,7 +150,7 @@ class Reader:
             handed = self._handed(source, target, scope)
             code = goto(Exit((target,), (len(handed),)), values_of(handed))
             self._finish(path)
-        self._counts[code] += path.count
+        self._counts[code] += 0 if path.is_tied else path.count
         return code
 
     def _finish(self, path: Path) -> None:
@@ -212,6 +212,8 @@ class Reader:
         condition = self._term((I1, parsed.condition), scope)
         if (known := path.answer(condition)) is not None:
             return self._enter(block, parsed.targets[not known], scope, path)
+        if condition.op == "icmp" and (tie := self._odds_of(block, 3)):
+            path = replace(path, ties=path.ties | {frozenset(condition.args): tie.rate})
         yes, no = (
             self._enter(block, target, scope, self._after(path, condition, answer, block))
             for target, answer in zip(parsed.targets, (True, False), strict=True)
@@ -225,7 +227,7 @@ class Reader:
         rate = odds.mispredicts[not answer] / (odds.counts[not answer] or 1)
         count = path.count * odds.shares[not answer]
         answers, surprises = path.answers | {test: answer}, path.surprises | {test: (jump, rate)}
-        return Path(count, answers, surprises, path.work)
+        return replace(path, count=count, answers=answers, surprises=surprises)
 
     def pair(self) -> Region:
         """A branch on an and/or, whose two tests have odds of their own."""

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
+from eqsel.ir import flags as F
 from eqsel.ir.instructions import Operand
-from eqsel.ir.regions.forms import negated
-from eqsel.ir.terms import Term
+from eqsel.ir.regions.compares import as_one_compare, tie_of
+from eqsel.ir.regions.forms import negated, select
+from eqsel.ir.terms import FALSE, Term, negation
 from eqsel.ir.text.module import Instruction
 
 
@@ -26,6 +29,8 @@ class Path:
     # For each of those tests: the jump that it was, and how often that is mispredicted here.
     surprises: dict[Term, tuple[str, float]] = field(default_factory=dict)
     work: frozenset[str] = frozenset()  # the instructions that compute its values
+    # For two operands that are compared twice: how often a jump on their tie would be mispredicted.
+    ties: dict[frozenset[Term], float] = field(default_factory=dict)
 
     def answer(self, condition: Term) -> bool | None:
         """None where it depends on a test that the path does not make."""
@@ -40,8 +45,8 @@ class Path:
             return self.answer(condition.args[2 - answer])
         return None
 
-    def surprise(self, condition: Term) -> float:
-        """At most how often a jump on `condition` is mispredicted: when any of its tests is."""
+    def jumps(self, condition: Term) -> dict[str, float]:
+        """The source's jumps that decide `condition`, with how often each is mispredicted."""
         jumps, pending = {}, [condition]
         while pending:
             term = pending.pop()
@@ -50,7 +55,20 @@ class Path:
                 jumps[jump] = rate
             elif term.op in ("select", "xor"):
                 pending += term.args
-        return min(1.0, sum(jumps.values()))
+        return jumps
+
+    def surprise(self, condition: Term) -> float:
+        """At most how often a jump on `condition` is mispredicted: when any of its tests is."""
+        if self.ties and (tie := tie_of(as_one_compare(condition))) in self.ties:
+            return self.ties[tie]
+        return min(1.0, sum(self.jumps(condition).values()))
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether it has found two operands equal, which another path finds less or greater."""
+        held = [test if answer else negation(test) for test, answer in self.answers.items()]
+        both = (as_one_compare(select(a, b, FALSE)) for a, b in pairwise(held))
+        return any(tie_of(test) and test and test.detail == F.EQUAL for test in both)
 
 
 @dataclass(eq=False)
@@ -66,5 +84,5 @@ class Region:
     aligns: dict[Term, int]  # the least that any access claims of each address
     pointers: dict[Term, list[tuple[str, int, int]]]  # each load's operand, size and alignment
     defined: set[Term]  # conditions that no branch tested, and that one now may
-    counts: dict[Term, float]  # how often each piece of code runs
+    counts: dict[Term, float]  # how often each piece of code runs, other than on a tie
     dead_ends: set[str]  # `unreachable` defaults, which the code leaves out

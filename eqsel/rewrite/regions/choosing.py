@@ -12,9 +12,11 @@ from eqsel.ir.regions.forms import outline_of
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.symbols import has_block_address
 from eqsel.rewrite.regions.assembly import jumps_of
+from eqsel.rewrite.regions.branches import convert_branches
 from eqsel.rewrite.regions.converter import Brief, Converter
 from eqsel.rewrite.regions.decisions import Decision
 from eqsel.rewrite.regions.holding import Jumps, failures, insist, jumping_in, likely_jumping
+from eqsel.rewrite.regions.selects import convert_selects
 from eqsel.rewrite.results import FunctionResult, Rewrite
 from eqsel.rewrite.work import count_instructions
 
@@ -56,7 +58,10 @@ def convert_function(
     for tries in range(_MOST_TRIES + 1):
         room = 0 if tries == _MOST_TRIES else sys.maxsize if most is None else most
         converter = Converter(module, function, brief, banned, room)
-        if not (new := converter.run()):
+        blocks = converter.editor.cfg.order
+        convert_branches(converter)
+        convert_selects(converter, blocks)
+        if not (new := converter.finish()):
             break
         changed = [decision for decision in converter.decisions if decision.changed]
         jumps = compiled(new)

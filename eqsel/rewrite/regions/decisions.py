@@ -28,6 +28,7 @@ class Decision:
     gain: float = 0  # cycles each time that it runs
     held: bool | None = None
     note: str = ""
+    leader: Decision | None = None  # the branch in whose region it was changed
     # Set when it was changed:
     region: Region | None = None
     form: Term | None = None  # as extracted
@@ -57,7 +58,7 @@ class Decision:
             "branch_cost": self.branch_cost and round(self.branch_cost, 2),
             "cycles_saved": None if runs is None else round(self.gain * runs * self.changed),
             "choice": self.form_name(self.wants_branch),
-            "changed": self.changed,
-            "held": self.held,
+            "changed": (self.leader or self).changed,
+            "held": (self.leader or self).held,
             "note": self.note,
         }

@@ -6,8 +6,8 @@ from enum import IntEnum
 
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Switch
-from eqsel.ir.regions.choices import condition_of, pick_of
 from eqsel.ir.regions.forms import Odds
+from eqsel.ir.regions.picks import condition_of, pick_of
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.weights import branch_weights
 from eqsel.profile.counts import FunctionCounts
@@ -38,7 +38,7 @@ class Evidence:
                 continue
             key = values.block_at[each] if is_jump else each.name
             self.places[key] = index
-            for part in range(3) if counts else ():
+            for part in range(4) if counts else ():
                 if counts and (seen := counts.at.get((index, part))):
                     self._known[key, part] = Odds(seen.counts, seen.mispredicts), Source.PROFILE
             if (key, 0) not in self._known and counts and counts.complete:
@@ -58,7 +58,7 @@ class Evidence:
 
     def follow(self, old: str, new: str) -> None:
         """A terminator has moved to another block."""
-        self._known |= {(new, p): self._known[old, p] for p in range(3) if (old, p) in self._known}
+        self._known |= {(new, p): self._known[old, p] for p in range(4) if (old, p) in self._known}
         if old in self.places:
             self.places[new] = self.places[old]
 

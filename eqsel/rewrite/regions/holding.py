@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from eqsel.ir.instructions import Phi
-from eqsel.ir.regions.choices import condition_of, logic_of, pick_of
 from eqsel.ir.regions.forms import select
+from eqsel.ir.regions.picks import condition_of, logic_of, pick_of
 from eqsel.ir.regions.spelling import Speller
 from eqsel.ir.terms import Term, apply, variable
 from eqsel.ir.text.constants import parse_constant

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from eqsel.ir import flags as F
 from eqsel.ir.flow.values import Values, has_ieee_floats
 from eqsel.ir.instructions import (
     Address,
@@ -20,8 +21,8 @@ from eqsel.ir.instructions import (
     assumed_by,
     effects_of,
 )
-from eqsel.ir.regions.choices import pick_of
 from eqsel.ir.regions.forms import POINTER
+from eqsel.ir.regions.picks import condition_of, pick_of
 from eqsel.ir.regions.region import Outline
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.types import Type
@@ -98,7 +99,7 @@ def outlines_under(values: Values, head: str, share: Callable[[str, str], float]
         ]
         arms = [block for block in ready if len(values.cfg.predecessors[block]) == 1]
         if not arms and blocks and (fewest is None or len(exits) < fewest):
-            found.append(Outline(head, (), tuple(blocks)))
+            found.append(Outline(head, _own_compare(values, head), tuple(blocks)))
             fewest = len(exits)
         if not ready:
             return found[-_MOST_OUTLINES:]
@@ -120,6 +121,24 @@ def outlines_under(values: Values, head: str, share: Callable[[str, str], float]
 
 def _is_choice(operation: Operation) -> bool:
     return bool(pick_of(operation)) and not operation.type.is_bool
+
+
+def _own_compare(values: Values, head: str) -> tuple[Instruction, ...]:
+    """The head's test, so that it can be merged with later tests of the same operands."""
+    name = condition_of(values.blocks[head].terminator) or ""
+    test = values.operation(name)
+    is_own = test and test.op in F.PREDICATES and len(values.users[name]) == 1
+    return (values.instructions[name],) if is_own and values.block_of[name] == head else ()
+
+
+def why_it_stays(values: Values, outline: Outline, share: Callable[[str, str], float]) -> str:
+    """Name what keeps the likeliest arm out of a region."""
+    inside = {outline.head, *outline.blocks}
+    edges = [(block, to) for block in sorted(inside) for to in values.cfg.successors[block]]
+    edges.sort(key=lambda edge: (len(values.cfg.predecessors[edge[1]]) > 1, -share(*edge)))
+    arms = (to for _, to in edges if to not in outline.blocks)
+    reason = next(filter(None, (why_outside(values, a, outline.head, inside) for a in arms)), "")
+    return f"the arm {reason}" if reason else "no rule removes it within the size limits"
 
 
 def with_own_operands(

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from eqsel.ir.operators import OPERATORS
+from eqsel.ir.regions.compares import as_one_compare
 from eqsel.ir.regions.forms import CODE, SLOT, VALUES, if_, names_in, negated, select, values_of
-from eqsel.ir.terms import FALSE, TRUE, Term, substitute
+from eqsel.ir.terms import FALSE, TRUE, Term, negation, substitute
+from eqsel.ir.types import I1
 
 
 @dataclass
@@ -64,7 +66,8 @@ class Settler:
         if term.args and term not in self._values:
             args = list(map(self._simplified, term.args))
             is_choice = term.op == "select" and not args[0].type.lanes and not term.flags
-            self._values[term] = self._choose(*args) if is_choice else term.with_args(args)
+            new = self._choose(*args) if is_choice else term.with_args(args)
+            self._values[term] = as_one_compare(new) or new
         return self._values.get(term, term)
 
     def _choose(self, condition: Term, yes: Term, no: Term) -> Term:
@@ -83,6 +86,12 @@ class Settler:
             return no
         if (yes, no) == (TRUE, FALSE):
             return condition
+        for outer, inner, test in ((yes, no, condition), (no, yes, negation(condition))):
+            if inner.op == "select" and outer in inner.args[1:]:  # one arm, twice
+                is_first = inner.args[1] is outer
+                again = inner.args[0] if is_first else negation(inner.args[0])
+                if again.type is I1 and (either := as_one_compare(select(test, TRUE, again))):
+                    return self._choose(either, outer, inner.args[1 + is_first])
         if (place := self._only_difference(yes, no)) is None:
             return select(condition, yes, no)
         args = list(yes.args)

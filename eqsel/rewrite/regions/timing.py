@@ -15,8 +15,8 @@ from typing import NamedTuple
 from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Copy, Load, Phi, Store
-from eqsel.ir.regions.choices import pick_of
 from eqsel.ir.regions.forms import Odds
+from eqsel.ir.regions.picks import pick_of
 from eqsel.ir.text.module import Instruction
 from eqsel.rewrite.regions.evidence import Evidence, Source
 from eqsel.rewrite.regions.prices import Prices

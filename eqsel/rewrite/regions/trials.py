@@ -13,11 +13,12 @@ from eqsel.ir.instructions import Alloca, Store
 from eqsel.ir.regions.forms import POINTER, walk
 from eqsel.ir.regions.region import Region
 from eqsel.ir.regions.spelling import Speller, Spelling, Unspellable
-from eqsel.ir.terms import Term, variable
+from eqsel.ir.terms import Term, postorder, variable
 from eqsel.ir.text.module import Block, Instruction
 from eqsel.ir.types import int_type
 from eqsel.lower.cfg.editor import Editor
 from eqsel.lower.cfg.splice import annotate, splice
+from eqsel.rewrite.extremes import selects_become_minnum
 from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.settling import Settler
 from eqsel.rewrite.regions.timing import Scope, Timer
@@ -84,9 +85,23 @@ class Trials:
             for melds in (False, True):
                 settler = Settler(region.aligns, self._slots[0], self._slots[1], melds)
                 code = settler.settle(form, {})
-                if code not in seen and sum(1 for _ in walk(code)) <= most:
+                is_small = sum(1 for _ in walk(code)) <= most
+                if code not in seen and is_small and not self._may_become_minnum(code):
                     seen.add(code)
                     yield Candidate(region, form, code, settler, readable)
+
+    def _may_become_minnum(self, code: Term) -> bool:
+        """Some back ends make one of `x < 1 ? x : 1`, and it minds a signalling NaN."""
+        if not selects_become_minnum(self._editor.module.triple, self._timer.prices.model.triple):
+            return False
+        for term in postorder([code]):
+            if term.op == "select" and term.type.kind == "float":
+                test = term.args[0].args[0] if term.args[0].op == "freeze" else term.args[0]
+                maker = test.op == "input" and self._editor.instructions.get(test.detail.name)
+                is_float_test = (maker.opcode if maker else test.op) == "fcmp"
+                if is_float_test and any(arm.op == "const" for arm in term.args[1:]):
+                    return True
+        return False
 
     def ranked(
         self, candidates: Iterable[Candidate], scope: Scope, source: Source

@@ -1,0 +1,125 @@
+"""Remove the badly predicted branches and switches of a function, or join their tests."""
+
+from __future__ import annotations
+
+from eqsel.ir.instructions import Effects, Switch, effects_of
+from eqsel.ir.regions.forms import walk
+from eqsel.ir.regions.picks import condition_of, logic_of
+from eqsel.ir.regions.reading import Reader
+from eqsel.ir.regions.region import Outline
+from eqsel.rewrite.regions.converter import (
+    LEAST_MISPREDICTS,
+    LEAST_RUNS_OF_A_SELECT,
+    WELL_PREDICTED,
+    Converter,
+    least_gain,
+)
+from eqsel.rewrite.regions.decisions import Decision
+from eqsel.rewrite.regions.evidence import Source
+from eqsel.rewrite.regions.outlines import outlines_under, why_it_stays, with_own_operands
+from eqsel.rewrite.regions.timing import scope_around
+
+_MOST_ROUNDS = 4  # in which the branches that a conversion leaves are converted in turn
+
+
+def convert_branches(converter: Converter) -> None:
+    """From the outside in, which sees the most forms. Then from the inside out, since removing a
+    branch can bring the one around it within the size limits."""
+    order = converter.editor.cfg.order
+    tried: dict[str, list[Outline]] = {}
+    for head in (*order, *reversed(order)):
+        _convert(converter, head, tried, _MOST_ROUNDS)
+
+
+def _decision_at(converter: Converter, block: str) -> Decision | None:
+    editor = converter.editor
+    if block not in editor.blocks or len(editor.cfg.successors[block]) < 2:
+        return None
+    jump = editor.blocks[block].terminator
+    if isinstance(jump.parsed, Switch):
+        return converter.decision("switch", block, jump.parsed.value[1], jump)
+    return converter.decision("branch", block, condition_of(jump) or "", jump)
+
+
+def _convert(converter: Converter, head: str, tried: dict[str, list[Outline]], rounds: int) -> None:
+    editor, evidence = converter.editor, converter.evidence
+    if evidence.source(head) < Source.RATE or not (decision := _decision_at(converter, head)):
+        return
+    if not decision.value.startswith("%") or tried.get(head) == []:
+        return
+    is_again = head in tried
+    tried.setdefault(head, [])
+    parts = [odds for part in (1, 2) if (odds := evidence.odds(head, part))]
+    missed = max(sum(decision.odds.mispredicts), sum(sum(each.mispredicts) for each in parts))
+    if missed < WELL_PREDICTED * decision.odds.runs and not converter.forced(decision):
+        decision.note = "predicted well"
+        tests = _tests_of(converter, head) if parts[1:] else Outline(head, (), ())
+        saves_a_divide = any(effects_of(each.parsed) for each in tests.taken)
+        if saves_a_divide and converter.is_open(
+            decision, decision.odds.runs, LEAST_RUNS_OF_A_SELECT
+        ):
+            _split_or_join(converter, decision, tests)
+        return
+    if not converter.is_open(decision, missed, LEAST_MISPREDICTS):
+        return
+    if converter.brief.keeps_cfg:
+        decision.note = "the CFG is kept"
+    else:
+        outlines = outlines_under(editor, head, evidence.share) or [Outline(head, (), ())]
+        if outlines == tried[head]:
+            return
+        tried[head] = outlines
+        _flatten(converter, decision, [each for each in outlines if each.blocks])
+        if decision.select_cost is None:
+            decision.note = why_it_stays(editor, outlines[-1], evidence.share)
+    if not decision.changed and parts[1:] and not is_again:
+        _split_or_join(converter, decision, _tests_of(converter, head))
+    for block in sorted(decision.made & editor.blocks.keys()) if rounds > 1 else ():
+        _convert(converter, block, tried, rounds - 1)
+
+
+def _flatten(converter: Converter, decision: Decision, outlines: list[Outline]) -> None:
+    """Against the branches as they stand, try each form that removes or joins some."""
+    regions = [region for each in outlines if (region := converter.read(each, Reader.branches))]
+    if not regions:
+        return
+    head, _, blocks = regions[-1].outline
+    source, trials = converter.evidence.source(head), converter.trials
+    scope = scope_around(converter.editor, head, blocks)
+    candidates = (each for region in regions for each in trials.candidates(region))
+    changing = (each for each in candidates if not each.keeps_every_branch)
+    if not (timed := trials.ranked(changing, scope, source)):
+        return
+    before, inner = converter.timer.time(scope), {b: _decision_at(converter, b) for b in blocks}
+    decision.branch_cost, decision.select_cost = before.cycles, timed[0][0]
+    least = least_gain(False, source, scope, before.cycles, before.visits[head])
+    converter.write_best(decision, False, source, timed, least, before.visits[head])
+    if decision.region and decision.form:
+        tests = [code.args[0] for code in walk(decision.form) if code.op == "if"]
+        kept = {
+            jump for path in decision.region.paths for test in tests for jump in path.jumps(test)
+        }
+        for block in decision.region.outline.blocks:
+            if each := inner[block]:
+                each.note = "it changed with the branch before it"
+                each.leader, each.wants_branch = decision, block in kept
+
+
+def _tests_of(converter: Converter, head: str) -> Outline:
+    jump = converter.editor.blocks[head].terminator
+    return Outline(head, with_own_operands(converter.editor, head, [jump], Effects.TRAPS), ())
+
+
+def _split_or_join(converter: Converter, decision: Decision, tests: Outline) -> None:
+    """One jump on an and/or, or two."""
+    condition = condition_of(converter.editor.blocks[tests.head].terminator)
+    if not any(each.name == condition and logic_of(each.operation) for each in tests.taken):
+        return
+    stays = decision.note, decision.select_cost, decision.branch_cost
+    decision.kind, decision.wants_branch = "and-or", tests.head in converter.timer.jumping
+    if region := converter.read(tests, Reader.pair):
+        converter.either_way(decision, tests.head, region)
+    if not decision.changed and stays[1] is not None:
+        decision.kind, decision.wants_branch = "branch", True
+        decision.select_cost, decision.branch_cost = stays[1:]
+    decision.note = "" if decision.changed else stays[0]
