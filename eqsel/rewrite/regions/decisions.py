@@ -30,7 +30,7 @@ class Decision:
     gain: float = 0  # cycles each time that it runs
     held: bool | None = None
     note: str = ""
-    within: Decision | None = None  # the change whose region took in this branch
+    leader: Decision | None = None  # the branch in whose region it was changed
     # Set when it was changed:
     region: Region | None = None
     form: Term | None = None  # as extracted
@@ -62,9 +62,9 @@ class Decision:
             "branch_cost": self.branch_cost and round(self.branch_cost, 2),
             "cycles_saved": None if runs is None else round(self.gain * runs * self.changed),
             "choice": self.form_name(self.wants_branch),
-            "changed": self.changed,
+            "changed": (self.leader or self).changed,
             "branches_left": self.form and len({t for t in walk(self.form) if t.op == "if"}),
-            "within": self.within and self.within.place,
-            "held": self.held,
+            "within": self.leader and self.leader.place,
+            "held": (self.leader or self).held,
             "note": self.note,
         }
