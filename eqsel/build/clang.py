@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from eqsel.errors import InputError
 from eqsel.files import is_stream
 
 LLVM_MAJOR = 22
@@ -133,6 +135,16 @@ def ask_driver(command: Sequence[str]) -> tuple[int | None, list[Step]]:
     version = re.search(r"clang version (\d+)", text)
     steps = list(map(_read_step, _STEP.findall(text)))
     return int(version[1]) if version else None, [] if asked.returncode else steps
+
+
+def program_stamp(program: str) -> tuple[object, ...]:
+    """Changes when the program is replaced."""
+    path = os.path.realpath(shutil.which(program) or program)
+    try:
+        found = os.stat(path)
+    except OSError as error:
+        raise InputError(f"cannot run the compiler: {error.strerror}", program) from None
+    return path, found.st_size, found.st_mtime_ns
 
 
 def _read_step(line: str) -> Step:

@@ -3,104 +3,32 @@
 from __future__ import annotations
 
 import os
-import shlex
 import signal
 import subprocess
 import sys
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import chain
 from typing import NoReturn
 
 import click
 
-from eqsel.batch.jobs import Job, Limits, Outcome
+from eqsel.batch.jobs import Outcome
 from eqsel.batch.runner import Runner, local_executor
 from eqsel.batch.settings import files_read
+from eqsel.build.ccache import refuse_blind_ccache
 from eqsel.build.launcher import Improver, StepError, steps_to_improve
-from eqsel.cli.common import (
-    optimizer_options,
-    say,
-    unwinding_on_signals,
-    warn_if_unmatched,
-    worker_options,
-)
+from eqsel.cli import main as eqsel
+from eqsel.cli.build_flags import read_settings
+from eqsel.cli.common import say, unwinding_on_signals
 from eqsel.errors import InputError
-from eqsel.files import STREAM, make_parent, refuse_overwriting
-from eqsel.options import Options
-from eqsel.report.document import file_report
+from eqsel.files import make_parent, refuse_overwriting
 from eqsel.report.folder import ReportFolder
-from eqsel.report.summary import changed_branches, describe
-
-
-@dataclass(frozen=True)
-class _Settings:
-    template: Job
-    use_cache: bool
-    verbose: bool
-    report: str | None  # a folder
-
-    @property
-    def uses_profile(self) -> bool:
-        return self.template.action == "instrument" or bool(self.template.options.profile)
-
-    def tell(self, source: str, outcome: Outcome) -> None:
-        if outcome.status == "passed-through":
-            say(f"warning: {outcome.error}")
-        elif outcome.error:
-            say(f"warning: kept the compiler's output: {source}: {outcome.error.cause}")
-        # Notes on the profile matter to whoever asked for it; the rest would flood a build's log.
-        if self.verbose or self.template.options.profile:
-            for note in outcome.result.notes:
-                say(f"note: {source}: {note}")
-        if not self.verbose and (names := [each.name for each in outcome.result.functions]):
-            warn_if_unmatched(self.template.options, names, f" in {source}")
-        if self.verbose and not outcome.error:
-            functions = file_report(source, None, outcome)["functions"]
-            if self.template.action == "instrument":
-                say(f"{source}: {'instrumented' if outcome.status == 'changed' else 'no sites'}")
-            else:
-                say(f"{source}: {describe(functions)}")
-                for line in changed_branches(source, functions):
-                    say(line)
-
-
-@click.command("EQSEL_FLAGS", add_help_option=False)
-@optimizer_options()
-@click.option("--instrument", is_flag=True)
-@click.option("-v", "--verbose", is_flag=True)
-@click.option("--report", type=click.Path(file_okay=False))
-@worker_options
-def _flags(
-    options: Options,
-    instrument: bool,
-    verbose: bool,
-    report: str | None,
-    no_cache: bool,
-    limits: Limits,
-) -> _Settings:
-    if instrument and options.profile:
-        raise click.UsageError("--instrument and --profile belong to different builds")
-    if report in ("", STREAM):
-        raise click.UsageError("--report needs the name of a folder")
-    job = Job("", b"", options, "instrument" if instrument else "recompile", limits=limits)
-    return _Settings(job, not no_cache, verbose, None if instrument else report)
-
-
-def _read_settings() -> _Settings:
-    try:
-        words = shlex.split(os.environ.get("EQSEL_FLAGS", ""))
-        settings: _Settings = _flags.invoke(_flags.make_context("EQSEL_FLAGS", words))
-    except click.UsageError as error:
-        raise InputError(error.format_message(), "EQSEL_FLAGS") from None
-    except ValueError as error:
-        raise InputError(str(error), "EQSEL_FLAGS") from None
-    return settings
 
 
 @click.command("cc", context_settings={"allow_interspersed_args": False})
+@click.option("--identify", is_flag=True, help="Print a hash of all that steers eqsel, for ccache.")
 @click.argument("compiler", metavar="CLANG [ARGUMENT]...", nargs=-1, required=True)
-def command(compiler: tuple[str, ...]) -> None:
+def command(compiler: tuple[str, ...], identify: bool) -> None:
     """Run a clang 22 command, with eqsel between its optimizer and back end.
 
     \b
@@ -110,7 +38,10 @@ def command(compiler: tuple[str, ...]) -> None:
     $EQSEL_FLAGS may hold the flags of `eqsel opt` that steer the optimizer, --instrument for a
     training build, --verbose for a line on each file and changed branch, and --report FOLDER.
     """
-    settings = _read_settings()
+    settings = read_settings()
+    if identify:
+        click.echo(settings.identity(compiler[0]))
+        return
     try:
         steps, note = steps_to_improve(compiler, settings.uses_profile)
         if not steps:
@@ -120,6 +51,7 @@ def command(compiler: tuple[str, ...]) -> None:
     except OSError as error:
         raise InputError(f"cannot run the compiler: {error.strerror}", compiler[0]) from None
 
+    refuse_blind_ccache()
     products = {file for step in steps for file in step.products().values()}
     sources = [step.source for step in steps if step.is_compile]
     folder = ReportFolder(settings.report, steps) if settings.report else None
@@ -159,6 +91,11 @@ def command(compiler: tuple[str, ...]) -> None:
             raise
     if folder:
         folder.write(told, reasons[-1], settings.template.options)
+
+
+def main() -> None:
+    """`eqsel-cc`, for tools that take one word."""
+    eqsel(["cc", *sys.argv[1:]], prog_name="eqsel")
 
 
 def _decline(reason: str) -> None:

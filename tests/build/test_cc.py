@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 from commands import EQSEL, ROOT, eqsel, needs, read_files, run, write_files
+from projects import SOURCES
 
 from eqsel.batch.jobs import Job
 from eqsel.batch.work import run_job
@@ -13,20 +14,6 @@ from eqsel.options import Options
 
 pytestmark = needs("clang-22")
 CLANG = "clang-22"
-SOURCES = {
-    "pad.h": "unsigned pad(unsigned size);\n",
-    "pad.c": (ROOT / "tests/data/pad.c").read_text(),
-    "main.c": """#include <stdio.h>
-#include "pad.h"
-int main(void) {
-  unsigned sum = 0;
-  for (unsigned n = 0; n < 1000; n++) sum = sum * 31 + pad(n * 2654435761u);
-  printf("%u\\n", sum);
-}
-""",
-    "plain.c": "int unused(int a, int *p) { int idle; return a + *p; }\n",
-    "broken.c": "int f( {\n",
-}
 
 
 @pytest.fixture
