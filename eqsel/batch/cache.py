@@ -51,12 +51,14 @@ class Cache:
         self._folder = cache_directory() / "modules"
         self._settings: dict[Options, str] = {}
 
-    def key(self, job: Job) -> str:
+    def key(self, job: Job, *parts: bytes) -> str:
+        """With `parts`, the key of something else that is made of them under the job's settings."""
         if job.options not in self._settings:
             self._settings[job.options] = settings_digest(job.options)
         context = (program_digest(), _library_stamps(), self._settings[job.options])
         digest = hashlib.sha256(repr((context, job.action, job.emit, job.print_loops)).encode())
-        digest.update(job.source)
+        for part in parts or [job.source]:
+            digest.update(b"%d %d " % (len(parts), len(part)) + part)
         return digest.hexdigest()
 
     def get(self, key: str) -> Outcome | None:

@@ -17,10 +17,10 @@ class Runner:
 
     def __init__(self, executor: Executor, use_cache: bool) -> None:
         self._executor = executor
-        self._cache = Cache() if use_cache else None
+        self.cache = Cache() if use_cache else None
 
     def submit(self, job: Job, receiver: Receiver) -> None:
-        cache = self._cache
+        cache = self.cache
         key = cache.key(job) if cache else ""
 
         def receive(outcome: Outcome) -> None:

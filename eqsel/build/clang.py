@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 from eqsel.errors import InputError
 from eqsel.files import is_stream
@@ -31,6 +32,8 @@ _RECORDS = (
 _ECHOES = ("-record-command-line", "-dwarf-debug-flags")
 _NAMED_LEVELS = {"": 1, "g": 1, "s": 2, "z": 2, "fast": 3}
 _DROPPED = ("-ftime-trace", "-stats-file=")
+# With these, a flag that asks for the IR would be seen, or would meet the user's own.
+_AGAINST_PRINTING = re.compile(r"-v$|-gcodeview|--?(print-|filter-print|ir-dump|preserve-ll)")
 _UNSUPPORTED = {
     "-flto": "LTO generates code at link time",
     "-fthinlto-index": "LTO generates code at link time",
@@ -97,6 +100,16 @@ class Step:
     def has_debug_info(self) -> bool:
         return self._has("-debug-info-kind")
 
+    @property
+    def can_print_ir(self) -> bool:
+        return not any(word in _ECHOES or _AGAINST_PRINTING.match(word) for word in self.words)
+
+    @property
+    def fuses_everywhere(self) -> bool:
+        """Whether the back end fuses even operations that lack `contract`. For IR it does not."""
+        modes = [word for word in self.words if word.startswith("-ffp-contract=")]
+        return modes[-1:] == ["-ffp-contract=fast"] and self.words[-2] != "ir"
+
     def products(self) -> dict[str, str]:
         return {flag: file for flag, file in pairwise(self.words) if flag in _PRODUCTS}
 
@@ -112,10 +125,10 @@ class Step:
         """Asked for remarks (here, of no pass), clang tracks lines, yet emits no debug info."""
         return Step((*self.words[:-3], "-Rpass=^$", *self.words[-3:]))
 
-    def up_to_ir(self) -> Step:
+    def up_to_ir(self, form: str = "-emit-llvm") -> Step:
         """Stop after the optimizer. The order of use lists steers the back end, so it is kept."""
         words = [word for word in self.words[:-3] if word not in ("-emit-obj", "-S")]
-        return Step((*words, "-emit-llvm", "-emit-llvm-uselists", *self.words[-3:]))
+        return Step((*words, form, "-emit-llvm-uselists", *self.words[-3:]))
 
     def from_ir(self, module: str) -> Step:
         """Run only the back end."""
@@ -126,10 +139,21 @@ class Step:
         return any(word.partition("=")[0] == flag for word in self.words)
 
 
+def with_flags(command: Sequence[str], flags: Sequence[str]) -> list[str]:
+    end = command.index("--") if "--" in command else len(command)  # only files follow that
+    return [*command[:end], *flags, *command[end:]]
+
+
+def printing_ir(folder: Path) -> list[str]:
+    """The driver's flags that print the module, with its use lists, after the last transform."""
+    last = "-print-after=rel-lookup-table-converter"
+    options = (last, f"-ir-dump-directory={folder}", "-preserve-ll-uselistorder")
+    return [word for option in options for word in ("-mllvm", option)]
+
+
 def ask_driver(command: Sequence[str]) -> tuple[int | None, list[Step]]:
     """clang's major version (None for another compiler), and its steps (none if it refuses)."""
-    end = command.index("--") if "--" in command else len(command)  # only files follow that
-    question = [*command[:end], "-###", *command[end:]]
+    question = with_flags(command, ["-###"])
     asked = subprocess.run(question, stdin=subprocess.DEVNULL, capture_output=True)
     text = os.fsdecode(asked.stderr)
     version = re.search(r"clang version (\d+)", text)

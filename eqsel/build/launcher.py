@@ -1,7 +1,7 @@
 """Put eqsel inside a clang command.
 
-The command first runs exactly as given, so its diagnostics, dependency files and exit code are the
-compiler's own. Only where eqsel then improves a file's IR is the output made again and replaced.
+The command itself runs first, so its diagnostics, dependency files and exit code are the compiler's
+own. Only where eqsel then improves a file's IR is the output made again and replaced.
 
 IR does not record every flag, and a source can read differently the second time. So the output is
 first made again from the IR as it was, and is replaced only if that gives the same code.
@@ -10,149 +10,98 @@ first made again from the IR as it was, and is replaced only if that gives the s
 from __future__ import annotations
 
 import os
-import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from eqsel.batch.cache import Cache
 from eqsel.batch.jobs import Executor, Job, Outcome
 from eqsel.batch.runner import outcome_of
-from eqsel.build.clang import LLVM_MAJOR, Step, ask_driver
-from eqsel.build.likeness import same_apart_from_debug_info, same_assembly
-from eqsel.files import is_stream, read_bytes, write_output
+from eqsel.build.ccache import is_ccache
+from eqsel.build.clang import Step, printing_ir, program_stamp, with_flags
+from eqsel.build.plan import Plan
+from eqsel.build.rebuild import Rebuild
+from eqsel.files import read_bytes, write_output
 
 _NOT_REPRODUCED = (
-    "clang does not make the same output again from its own IR; a flag such as -ffp-contract=fast"
-    " may be missing from the IR, or the source may use __TIME__"
+    "clang does not make the same output again from its own IR; a flag may be missing from the IR,"
+    " or the source may use __TIME__"
 )
-
-
-def steps_to_improve(command: Sequence[str], is_expected: bool) -> tuple[list[Step], str]:
-    """The command's steps, or none when it is to be left alone, with a note if that is news.
-
-    A command without `-O` is news only where the user has asked for something: `is_expected`.
-    """
-    if any(word.startswith("@") and is_stream(word[1:]) for word in command):
-        return [], "its arguments can be read only once"
-    if "-###" in command:
-        return [], ""
-    version, steps = ask_driver(command)
-    if version is None:
-        optimizing = "-c" in command and any(word.startswith("-O") for word in command)
-        return [], f"{command[0]} is not clang" if optimizing else ""
-    compiles = [step for step in steps if step.optimizes]
-    if is_expected and not compiles and any(step.makes_code for step in steps):
-        return [], "profiles are recorded and used only at -O1 or higher"
-    if not compiles:
-        return [], ""
-    if version != LLVM_MAJOR:
-        return [], f"it reads and writes the IR of clang {LLVM_MAJOR}, and this is clang {version}"
-    *firsts, last = steps
-    if not all(step.is_compile for step in firsts) or not (last.is_compile or last.is_link):
-        return [], "the command has steps other than compiling and linking"
-    if obstacle := next((step.obstacle for step in compiles if step.obstacle), ""):
-        return [], obstacle
-    for step in [last] if last.is_link else compiles:
-        is_special = os.path.exists(step.output) and not os.path.isfile(step.output)
-        if step.output == "-" or is_special or is_stream(step.output):
-            return [], "" if step.output == os.devnull else "its output is not a file"
-    return steps, ""
 
 
 @dataclass(frozen=True)
 class Improver:
-    """Redo a command that has just succeeded. Whatever fails, the compiler's output stays."""
+    """Run `command`, and if it succeeds, `improve`. Whatever fails there, its output stays."""
 
+    plan: Plan
+    scratch: Path  # an empty folder
     template: Job
     executor: Executor
+    cache: Cache | None
     tell: Callable[[str, Outcome], None]
     decline: Callable[[str], None]  # is given the reason why an output is left alone
-    needs_lines: bool = False  # whether what is told names places in the source
+    explains: bool  # whether what is told must name every function, and places in the source
 
-    def improve(self, steps: Sequence[Step]) -> None:
+    def command(self, given: Sequence[str]) -> Sequence[str]:
+        """Where it can, the compile also prints its IR, which saves running the front end again."""
+        first, *others = self.plan.steps
+        lacks_lines = self._needs_lines and not first.has_debug_info
+        if others or lacks_lines or not first.can_print_ir or is_ccache(given[0]):
+            return given
+        return with_flags(given, printing_ir(self.scratch / "printed"))
+
+    def improve(self) -> None:
         """A command that links has one output, and any other has one for each step."""
+        steps = self.plan.steps
         for group in [steps] if steps[-1].is_link else [[step] for step in steps]:
-            with TemporaryDirectory(prefix="eqsel-") as folder:
-                self._improve(_Rebuild(group, folder))
+            self._improve(Rebuild(group, str(self.scratch)))
 
-    def _improve(self, rebuild: _Rebuild) -> None:
-        has_lines = self.needs_lines or self.template.action == "instrument"
-        modules = {
-            step: rebuild.module_of(step, has_lines) for step in rebuild.steps if step.optimizes
-        }
+    @property
+    def _needs_lines(self) -> bool:
+        return self.explains or self.template.action == "instrument"
+
+    def _improve(self, rebuild: Rebuild) -> None:
+        modules = {step: self._module_of(step, rebuild) for step in rebuild.steps if step.optimizes}
         outcomes = {step: self._optimize(step, module) for step, module in modules.items()}
         better = {step: new.output for step, new in outcomes.items() if new.status == "changed"}
         if better:
-            control = rebuild.outputs({step: modules[step] for step in better})
-            if not all(rebuild.matches(file, data) for file, data in control.items()):
+            files = self._remade(rebuild, {step: modules[step] for step in better}, better)
+            if not files:
                 self.decline(f"{', '.join(step.source for step in better)}: {_NOT_REPRODUCED}")
                 return
-            for file, data in rebuild.outputs(better).items():
+            for file, data in files.items():
                 write_output(file, data)
         for step, outcome in outcomes.items():
             self.tell(step.source, outcome)
 
+    def _module_of(self, step: Step, rebuild: Rebuild) -> bytes:
+        printed = list(self.scratch.glob("printed/*.ll"))
+        if len(printed) == 1:
+            return read_bytes(printed[0]).partition(b"\n")[2]  # a comment names the pass
+        return rebuild.module_of(step, self._needs_lines)
+
     def _optimize(self, step: Step, module: bytes) -> Outcome:
         options = replace(self.template.options, codegen_level=step.codegen_level)
         job = replace(self.template, name=step.source, source=module, options=options)
+        if self.cache and (stored := self.cache.get(self.cache.key(job))):
+            return stored
+        from eqsel.build.sieve import is_idle
+
+        if not self.explains and is_idle(job, self.cache):
+            return Outcome("unchanged")
         return outcome_of(job, self.executor)
 
-
-class _Rebuild:
-    """Runs one compile, or several and their link, with all that they write kept in a folder."""
-
-    def __init__(self, steps: Sequence[Step], folder: str) -> None:
-        self.steps = steps
-        self._stems = {step: os.path.join(folder, str(index)) for index, step in enumerate(steps)}
-        self._aside = {step: step.writing_to(stem) for step, stem in self._stems.items()}
-        self._compiled: set[Step] = set()
-
-    def module_of(self, step: Step, with_locations: bool) -> bytes:
-        aside = self._aside[step]
-        _run((aside.with_locations() if with_locations else aside).up_to_ir())
-        return read_bytes(self._aside[step].output)
-
-    def matches(self, file: str, made: bytes) -> bool:
-        """Whether `made` is what the compiler wrote to `file`."""
-        theirs, last = Path(file).read_bytes(), self.steps[-1]
-        if made == theirs:
-            return True
-        if file == last.output and last.is_compile and "-S" in last.words:
-            return same_assembly(made, theirs)
-        has_debug_info = any(step.has_debug_info for step in self.steps)
-        return has_debug_info and same_apart_from_debug_info(made, theirs)
-
-    def outputs(self, modules: Mapping[Step, bytes]) -> dict[str, bytes]:
-        """The content of each file that would differ if these steps made code for these modules."""
-        files: dict[str, str] = {}
-        for step, module in modules.items():
-            stem = self._stems[step]
-            write_output(f"{stem}.ll", module)
-            _run(self._aside[step].from_ir(f"{stem}.ll"))
-            files |= {file: stem + flag for flag, file in step.products().items()}
-        *compiles, last = self.steps
-        if last.is_link:
-            # The driver has deleted its objects, so those that eqsel left alone are made again.
-            for step in set(compiles) - set(modules) - self._compiled:
-                _run(self._aside[step])
-                self._compiled.add(step)
-            objects = {step.output: self._aside[step].output for step in compiles}
-            _run(Step(tuple(objects.get(word, word) for word in self._aside[last].words)))
-            files = {file: made for file, made in files.items() if file not in objects}
-            files[last.output] = self._aside[last].output
-        return {
-            file: Path(made).read_bytes() for file, made in files.items() if os.path.exists(made)
-        }
-
-
-class StepError(Exception):
-    """clang could not repeat a part of a command that it had run whole."""
-
-
-def _run(step: Step) -> None:
-    done = subprocess.run(step.words, stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode:
-        lines = os.fsdecode(done.stderr).splitlines()
-        cause = next((line for line in lines if "error" in line), f"exit code {done.returncode}")
-        raise StepError(f"{os.path.basename(step.words[0])} failed: {cause}")
+    def _remade(
+        self, rebuild: Rebuild, modules: Mapping[Step, bytes], better: Mapping[Step, bytes]
+    ) -> dict[str, bytes]:
+        """The new outputs, or none if they cannot be trusted. A lone object is cached."""
+        step, key = rebuild.steps[-1], ""
+        if self.cache and step.is_compile and len(step.products()) == 1:
+            setting = repr((step.words, program_stamp(step.words[0]), os.getcwd())).encode()
+            parts = (setting, Path(step.output).read_bytes(), modules[step], better[step])
+            if stored := self.cache.get(key := self.cache.key(self.template, *parts)):
+                return {step.output: stored.output}
+        files = rebuild.outputs(better) if rebuild.reproduces(modules) else {}
+        if self.cache and key and files:
+            self.cache.put(key, Outcome("changed", files[step.output]))
+        return files

@@ -6,23 +6,26 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from itertools import chain
-from typing import NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from eqsel.batch.jobs import Outcome
-from eqsel.batch.runner import Runner, local_executor
 from eqsel.batch.settings import files_read
 from eqsel.build.ccache import refuse_blind_ccache
-from eqsel.build.launcher import Improver, StepError, steps_to_improve
+from eqsel.build.plan import Plan, plan_for
 from eqsel.cli import main as eqsel
-from eqsel.cli.build_flags import read_settings
+from eqsel.cli.build_flags import Settings, read_settings
 from eqsel.cli.common import say, unwinding_on_signals
 from eqsel.errors import InputError
 from eqsel.files import make_parent, refuse_overwriting
-from eqsel.report.folder import ReportFolder
+
+if TYPE_CHECKING:
+    from eqsel.report.folder import ReportFolder
 
 
 @click.command("cc", context_settings={"allow_interspersed_args": False})
@@ -43,25 +46,25 @@ def command(compiler: tuple[str, ...], identify: bool) -> None:
         click.echo(settings.identity(compiler[0]))
         return
     try:
-        steps, note = steps_to_improve(compiler, settings.uses_profile)
-        if not steps:
-            if note:
-                _decline(note)
+        plan = plan_for(compiler, settings.uses_profile)
+        if not plan.steps:
+            if plan.note:
+                _decline(plan.note)
             _become(compiler)
     except OSError as error:
         raise InputError(f"cannot run the compiler: {error.strerror}", compiler[0]) from None
-
     refuse_blind_ccache()
-    products = {file for step in steps for file in step.products().values()}
-    sources = [step.source for step in steps if step.is_compile]
-    folder = ReportFolder(settings.report, steps) if settings.report else None
-    reports = set(folder.paths.values()) if folder else set()
-    refuse_overwriting(
-        [("the compiler", file) for file in products] + [("--report", file) for file in reports],
-        chain([("a source file", file) for file in sources], files_read(settings.template.options)),
-    )
-    for file in reports:
-        make_parent(file)
+    _carry_out(plan, compiler, settings)
+
+
+def _carry_out(plan: Plan, compiler: Sequence[str], settings: Settings) -> None:
+    from tempfile import TemporaryDirectory
+
+    from eqsel.batch.runner import Runner, local_executor
+    from eqsel.build.launcher import Improver
+    from eqsel.build.rebuild import StepError
+
+    folder = _checked_outputs(plan, settings)
     told: dict[str, Outcome] = {}
     reasons = [""]
 
@@ -73,24 +76,49 @@ def command(compiler: tuple[str, ...], identify: bool) -> None:
         reasons.append(reason)
         _decline(reason)
 
-    with unwinding_on_signals():
-        if code := subprocess.call(compiler, close_fds=False):
+    with (
+        unwinding_on_signals(),
+        TemporaryDirectory(prefix="eqsel-") as scratch,
+        closing(Runner(local_executor(1), settings.use_cache)) as runner,
+    ):
+        improver = Improver(
+            *(plan, Path(scratch), settings.template, runner, runner.cache),
+            *(tell, decline, settings.explains),
+        )
+        if code := subprocess.call(improver.command(compiler), close_fds=False):
             sys.exit(code if code > 0 else 128 - code)
         try:
-            with closing(Runner(local_executor(1), settings.use_cache)) as runner:
-                needs_lines = settings.verbose or bool(folder)
-                Improver(settings.template, runner, tell, decline, needs_lines).improve(steps)
+            improver.improve()
         except (StepError, OSError) as error:
             reasons.append(str(error))
             say(f"warning: kept the compiler's output: {error}")
         except BaseException:
             # Left in place, the outputs would look up to date and never be optimized.
-            for step in steps:
+            for step in plan.steps:
                 if os.path.isfile(step.output):
                     os.unlink(step.output)
             raise
     if folder:
         folder.write(told, reasons[-1], settings.template.options)
+
+
+def _checked_outputs(plan: Plan, settings: Settings) -> ReportFolder | None:
+    """Refuse a command that would write over what it reads, and make room for the reports."""
+    folder = None
+    if settings.report:
+        from eqsel.report.folder import ReportFolder
+
+        folder = ReportFolder(settings.report, plan.steps)
+    reports = set(folder.paths.values()) if folder else set()
+    products = {file for step in plan.steps for file in step.products().values()}
+    sources = [("a source file", step.source) for step in plan.steps if step.is_compile]
+    refuse_overwriting(
+        [("the compiler", file) for file in products] + [("--report", file) for file in reports],
+        chain(sources, files_read(settings.template.options)),
+    )
+    for file in reports:
+        make_parent(file)
+    return folder
 
 
 def main() -> None:

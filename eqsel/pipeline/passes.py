@@ -25,6 +25,9 @@ def attach_profile(run: Run) -> None:
         result.fingerprint = f"{fingerprint(function):016x}"
         if counts := profile.counts_of(run.module, function):
             run.counts[index] = counts
+            is_cold = result.profile_name in profile.cold_functions
+            if is_cold and not optimizes_for_size(run.module, function, run.options):
+                run.cold.add(index)
         elif profile.is_stale(run.module, function):
             stale.append(f"@{function.name}")
     if stale:
@@ -66,7 +69,11 @@ def convert_regions(run: Run) -> None:
 def rewrite_slices(run: Run) -> None:
     """Replace the expressions around each choice with cheaper ones."""
     module = run.module
-    wanted = [(index, each) for index, each in run.open_functions() if may_have_slices(each)]
+    wanted = [
+        (index, each)
+        for index, each in run.open_functions()
+        if index not in run.cold and may_have_slices(each)
+    ]
     if not wanted or not (run.rulebook.rules or run.rulebook.mechanisms):
         return
     from eqsel.rewrite.expressions import rewrite_expressions, work_for

@@ -28,6 +28,7 @@ class Run:
         module.codegen_level = options.codegen_level
         self._models: dict[str, CpuModel] = {}
         self.counts: dict[int, FunctionCounts] = {}
+        self.cold: set[int] = set()  # whose speed cannot matter, by the profile
         self.total_branches = 0  # that the profiled program ran
         self.converted: dict[int, Converted] = {}
         if options.cpu:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from eqsel.ir.text.locations import Location
 
+LEAST_RUNS = 100  # of a condition, for its counts to mean anything
+
 
 class Place(NamedTuple):
     """A condition within a function."""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from eqsel.errors import InputError
 from eqsel.files import display_name, read_bytes
 from eqsel.ir.text.locations import Location
 from eqsel.ir.text.module import Function, Module
-from eqsel.profile.counts import Condition, FunctionCounts, Outcomes, Place
+from eqsel.profile.counts import LEAST_RUNS, Condition, FunctionCounts, Outcomes, Place
 from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import VERSION, check_value
 from eqsel.profile.version1 import spread
@@ -25,6 +26,7 @@ _VERSION_1_LINE = re.compile(
     r"site ([0-9a-f]{16}) ([0-9]{1,10})\.([0-2]) ([0-9]{1,20}) ([0-9]{1,20}) ([0-9]{1,20})"
     r" ([0-9a-f]{8}) ([ -~]+)"
 )
+_COLD_SHARE = 0.001
 _CONDITION_KINDS = ("branch", "switch", "select", "part")
 
 
@@ -67,6 +69,30 @@ class Profile:
         """Version 1 has nothing of a function in which no watched condition ran."""
         bodies = [each for bodies in self.functions.values() for each in bodies.values()]
         return bool(bodies) and all(each.entries is not None for each in bodies)
+
+    @cached_property
+    def cold_functions(self) -> set[str]:
+        """The least busy, which together make up too little of the run for their speed to show."""
+        left = _COLD_SHARE * sum(self._events.values())
+        names = sorted(self._events, key=lambda name: (self._events[name], name))
+        totals = accumulate(map(self._events.__getitem__, names))
+        return {name for name, total in zip(names, totals, strict=True) if total <= left}
+
+    def unused_functions(self) -> set[str]:
+        """The cold ones that ran too seldom to judge any of their branches."""
+        return {name for name in self.cold_functions if self._events[name] < LEAST_RUNS}
+
+    @cached_property
+    def _events(self) -> dict[str, int]:
+        """Calls and tests. Version 1 counted too few of them to tell."""
+        return {
+            name: sum(
+                (body.entries or 0) + sum(sum(c.outcomes.counts) for c in body.conditions.values())
+                for body in bodies.values()
+            )
+            for name, bodies in self.functions.items()
+            if all(body.entries is not None for body in bodies.values())
+        }
 
     def conditions(self) -> Iterator[Condition]:
         for bodies in self.functions.values():

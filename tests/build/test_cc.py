@@ -97,6 +97,7 @@ def test_other_ways_to_compile(both, arguments, differing):
 
 
 # `fused` is one instruction only if the back end is told -ffp-contract=fast, which IR cannot say.
+VFMADD213SD = bytes.fromhex("c4e2f1a9")
 BYSTANDERS = """
 _Thread_local int mine;
 _Atomic int shared;
@@ -123,9 +124,10 @@ int ordered(int n) { __c11_atomic_thread_fence(5); return shared += table[n] + m
         ("-fbasic-block-address-map -fstack-size-section", True),
         ("-frecord-command-line -g -grecord-command-line", True),
         ("-ffp-contract=fast", True),
-        ("-mfma -ffp-contract=fast", False),
-        ("-mfma -ffp-contract=fast -g", False),
-        ("-mfma -ffast-math", False),
+        ("-mfma -ffp-contract=fast", True),
+        ("-mfma -ffp-contract=fast -g", True),
+        ("-mfma -ffast-math", True),
+        ("-mfma -ffp-contract=fast-honor-pragmas", True),
         ("-mthread-model single --target=armv7-linux-gnueabihf", False),
         ("-fstack-usage", True),
     ],
@@ -140,17 +142,19 @@ def test_a_flag_survives_or_the_file_is_left_to_clang(tmp_path, flags, survives)
     said = eqsel("cc", *command, cwd=tmp_path, env={"EQSEL_FLAGS": mode}).err
     assert (read_files(tmp_path) != theirs) == survives
     assert ("not optimized by eqsel: a.c: " in said) != survives
-    assert b"-###" not in (tmp_path / "a.o").read_bytes()
+    assert b"-###" not in (ours := (tmp_path / "a.o").read_bytes())
+    assert (VFMADD213SD in ours) == (VFMADD213SD in theirs["a.o"])
 
 
-@pytest.mark.parametrize("link", ["-c", "-shared"])
+@pytest.mark.parametrize("how", ["-c", "-c -v", "-shared"])
 @pytest.mark.parametrize("source", ["/dev/stdin", "indirect.c"])
-def test_a_source_on_standard_input_loses_no_function(tmp_path, source, link):
+def test_a_source_on_standard_input_loses_no_function(tmp_path, source, how):
     files = {"lib.c": "int from_stdin(void) { return 1; }", "indirect.c": '#include "/dev/stdin"'}
     write_files(tmp_path, SOURCES | files)
-    command = [*EQSEL, "cc", CLANG, "-O2", "-include", "pad.c", "-xc", link, source, "-o", "out"]
-    done = run("sh", "-c", f"{shlex.join(command)} < lib.c", cwd=tmp_path, check=0)
-    assert "not optimized by eqsel" in done.err
+    command = [*EQSEL, "cc", CLANG, "-O2", "-include", "pad.c", "-xc", *how.split(), source]
+    done = run("sh", "-c", f"{shlex.join(command)} -o out < lib.c", cwd=tmp_path, check=0)
+    is_read_once = (source, how) == ("indirect.c", "-c")
+    assert ("not optimized by eqsel" in done.err) != is_read_once
     assert b"from_stdin" in (tmp_path / "out").read_bytes()
 
 
@@ -201,7 +205,7 @@ def test_another_version_of_clang_is_named(both, tmp_path):
         f'#!/bin/sh\ncase "$*" in *-###) echo clang version 14.0.6 >&2;; esac\nexec {CLANG} "$@"\n'
     )
     old.chmod(0o755)
-    assert both(old, "-O2", "-c", "pad.c", notes=".*clang 22, and this is clang 14\n") == []
+    assert both(old, "-O2", "-c", "pad.c", notes=".*and this is clang 14\n") == []
 
 
 def test_a_missing_compiler():

@@ -15,6 +15,7 @@ from eqsel.ir.regions.region import Outline, Region
 from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.lower.cfg.editor import Editor
 from eqsel.lower.cfg.finish import finish
+from eqsel.profile.counts import LEAST_RUNS
 from eqsel.rewrite.regions.decisions import Decision, Kind
 from eqsel.rewrite.regions.evidence import Evidence, Source
 from eqsel.rewrite.regions.prices import Prices
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from eqsel.verify.prover import Prover
 
 WELL_PREDICTED = 0.02
-_LEAST_RUNS = 100
 # Of all the branches that the program ran: the least mispredicts, or runs of a select, to act on.
 LEAST_MISPREDICTS, LEAST_RUNS_OF_A_SELECT = 1e-5, 1e-3
 # The least gain: in cycles each time that it runs, and as a share of its loop.
@@ -115,7 +115,7 @@ class Converter:
     def is_open(self, decision: Decision, events: float, least_share: float) -> bool:
         """Whether to look for its other form. If not, its note says why."""
         is_rare = (
-            decision.odds.runs < _LEAST_RUNS or events < least_share * self.brief.total_branches
+            decision.odds.runs < LEAST_RUNS or events < least_share * self.brief.total_branches
         )
         if decision.is_measured and is_rare and not self.forced(decision):
             decision.note = "it runs too seldom to matter"
