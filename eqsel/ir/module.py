@@ -132,6 +132,7 @@ class Function:
         # The name has no `@`, and is quoted where LLVM quotes it.
         self.name, self._parameters, self.attribute_group = structure.split_header(self.header)
         self._taken: set[str] | None = None
+        self._last_suffix: dict[str, int] = {}  # for each stem of a fresh name
         self._as_parsed: list[object] = []
 
     def __repr__(self) -> str:
@@ -169,7 +170,7 @@ class Function:
         """A function that can be edited without changing this one."""
         blocks = [Block(block.name, block.instructions[:]) for block in self.blocks]
         twin = copy(self)
-        twin.blocks, twin._taken = blocks, None
+        twin.blocks, twin._taken, twin._last_suffix = blocks, None, {}
         return twin
 
     def fresh_name(self, stem: str) -> str:
@@ -181,10 +182,11 @@ class Function:
                 self._taken.add(instruction.name)
                 self._taken.update(instruction.uses)
         stem = structure.plain_stem(stem)
-        name, count = f"%{stem}", 0
+        name, count = f"%{stem}", self._last_suffix.get(stem, 0)
         while name in self._taken:
             count += 1
             name = f"%{stem}{count}"
+        self._last_suffix[stem] = count
         self._taken.add(name)
         return name
 

@@ -1,6 +1,7 @@
 """Build IR as it stands into a program for any of the three architectures, and run it."""
 
 import platform
+import re
 
 import pytest
 from commands import needs, run
@@ -15,7 +16,7 @@ CPUS = [
         ("sifive-p670", "riscv64"),
     )
 ]
-# What qemu runs by default.
+# In the place of each function's own CPU and features, which qemu may lack.
 _FEATURES = {"riscv64": ["-mattr=+m,+a,+f,+d,+c", "-target-abi=lp64d"]}
 
 
@@ -25,7 +26,7 @@ def run_program(folder, cpu, modules, main, *flags):
     architecture = triple.partition("-")[0]
     paths = [folder / f"{index}.ll" for index in range(len(modules))]
     for path, text in zip(paths, modules, strict=True):
-        path.write_text(text)
+        path.write_text(re.sub(r'"target-(cpu|features)"="[^"]*"', "", text))
     linked = run("llvm-link-22", *paths, check=0).stdout
     settings = "-O2", "-filetype=obj", *_FEATURES.get(architecture, ())
     run("llc-22", *settings, "-o", folder / "ir.o", stdin=linked, check=0)
