@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -15,6 +15,7 @@ from eqsel.ir.regions.region import Region
 from eqsel.ir.terms import FALSE, TRUE, Term, constant, negation
 
 MOST_NODES, MOST_ITERATIONS = 3000, 40
+_LARGEST_VALUE = 256  # written out in full. A user's rule can double one on every iteration.
 _RARE = 0.05  # of the region's runs
 _CODE_TABLES = ("If", "Goto", "Load", "Store", "Copy", "Divide")
 _ITERATION = "(run-schedule (saturate (run sides)) (run convert))"
@@ -69,7 +70,8 @@ def _engine(commands: tuple[str, ...]) -> Egglog:
 def saturate_region(
     region: Region, conversions: Sequence[Conversion], readable: Collection[Term]
 ) -> RegionGraph:
-    engine = _engine(tuple(command for each in conversions for command in each.commands))
+    # egglog refuses a rule that it already has.
+    engine = _engine(tuple(dict.fromkeys(rule for each in conversions for rule in each.commands)))
     loader = _Loader(region, readable)
     actions = " ".join(loader.actions)
     engine.run(["(push)", "(ruleset load)", f"(rule () ({actions}) :ruleset load)", "(run load 1)"])
@@ -130,6 +132,11 @@ def _read(graph: Any, numbered: list[Any]) -> RegionGraph:
     }
 
     @cache
+    def size(id: Any) -> int:
+        table, inputs = definitions[id]
+        return 1 if table in ("Leaf", "Word") else 1 + sum(map(size, inputs))
+
+    @cache
     def value(id: Any, type: Any = None) -> Term:
         """`type` is that of a divide, for its literal 1."""
         table, inputs = definitions[id]
@@ -143,7 +150,7 @@ def _read(graph: Any, numbered: list[Any]) -> RegionGraph:
         return select(*args) if table == "Select" else negation(args[0])
 
     ids: dict[Any, int] = {}
-    classes: dict[int, list[CodeNode]] = {}
+    classes: dict[int, list[CodeNode]] = defaultdict(list)
     for table in _CODE_TABLES:
         op = table.lower()
         followers = 2 if op == "if" else int(op in STEPS)
@@ -152,8 +159,10 @@ def _read(graph: Any, numbered: list[Any]) -> RegionGraph:
             detail = None if op == "if" else numbered[graph.value_to_i64(inputs.pop(0))]
             type = detail[op == "divide"] if detail and op in STEPS else None
             split = len(inputs) - followers
+            if any(size(each) > _LARGEST_VALUE for each in inputs[:split]):
+                continue
             values = tuple(value(each, type) for each in inputs[:split])
             rest = tuple(ids.setdefault(each, len(ids)) for each in inputs[split:])
             node = CodeNode(op, detail, values, rest)
-            classes.setdefault(ids.setdefault(row.output, len(ids)), []).append(node)
+            classes[ids.setdefault(row.output, len(ids))].append(node)
     return RegionGraph(ids[functions["root"].rows[0].inputs[0]], classes)

@@ -61,14 +61,21 @@ def _parse(form: Form, sort: str, sorts: dict[str, str], binds: bool) -> Node:
         if not binds and form.word not in sorts:
             raise form.place.error(f"'{form}' is not on the left side")
         if sorts.setdefault(form.word, sort) != sort:
-            raise form.place.error(f"'{form}' is a {sorts[form.word]}, not a {sort}")
+            raise form.place.error(f"'{form}' is {_a(sorts[form.word])}, not {_a(sort)}")
         return Node("variable", form.word, form.place, pinned=sort)
+    if form.head == "xor" and [item.word for item in form.items[2:]] == ["-1"]:
+        # The prelude's macro has already written `not` out.
+        form = Form(form.place, "", (Form(form.place, "not"), form.items[1]))
     signature = _OPERATORS.get(form.head)
     if form.head == "select" and sort in _SELECTABLE:
         signature = ("condition", sort, sort, sort)
     if not signature or signature[-1] != sort:
-        raise form.place.error(f"expected {'code' if sort == 'code' else f'a {sort}'} here")
+        raise form.place.error(f"expected {_a(sort)} here")
     return Node("operator", form.head, form.place, _operands(form, signature[:-1], sorts, binds))
+
+
+def _a(sort: str) -> str:
+    return sort if sort == "code" else f"a {sort}"
 
 
 def _operands(

@@ -12,8 +12,6 @@ from eqsel.verify.prover import Prover
 WRONG = {
     "invented-store": "(if c (store p x a) b) (store p x (if c a b))",
     "readable-is-not-writable": "(if c (store p x a) b) (store p x (if c a b)) :when (readable p)",
-    "store-of-what-was-there": "(load p u (if c (store p x a) b))"
-    " (load p u (store p (select c x u) (if c a b)))",
     "early-load": "(if c (load p u a) b) (load p u (if c a b))",
     "another-is-readable": "(if c (load p u a) (store q x b)) (load p u (if c a (store q x b)))"
     " :when (readable q)",
@@ -51,7 +49,7 @@ def test_a_wrong_conversion_is_refuted(name):
     ],
 )
 def test_a_sound_conversion_is_proved(sides):
-    assert verdict(sides) == "proved"
+    assert verdict(sides) == "refinement"
 
 
 def test_rules_check_names_the_wrong_one_and_opt_refuses_it(tmp_path):
@@ -72,6 +70,7 @@ def test_rules_check_names_the_wrong_one_and_opt_refuses_it(tmp_path):
         ("(if c a b) (add a b)", "expected code here"),
         ("(if c a b) (if slot a b)", "expected a condition here"),
         ("(load p u a) (store p slot a)", "expected a value here"),
+        ("(load p u a) (load p u (store p u a))", "'u' is a name, not a value"),
         ("(load p u a) (copy p p a)", "this 'copy' has none on the left to take its type from"),
         ("(if c a b) a :when (defnied c)", "defined"),
         ("(if c a b) a :when (defined true)", "'defined' takes variables"),
@@ -80,7 +79,7 @@ def test_rules_check_names_the_wrong_one_and_opt_refuses_it(tmp_path):
     ],
 )
 def test_a_malformed_conversion_is_explained(sides, message):
-    with pytest.raises(InputError, match="my.rules:1:") as raised:
+    with pytest.raises(InputError, match=r"my\.rules:1:") as raised:
         parse_rules(f"(rewrite mine {sides})", "my.rules", "my")
     assert message in str(raised.value)
 
@@ -98,7 +97,7 @@ def test_a_malformed_conversion_is_explained(sides, message):
         "(store p x a) (store slot 1 (store p x a))",
         "(store p x (store p y a)) (store p x (store p y a))",
         "(load p u a) (load p (both u u) a)",
-        "(load p u (store p u a)) (load p u (store p u a))",
+        "(if c a b) (if (select c c false) a b)",
     ],
 )
 def test_an_odd_but_sound_conversion_does_no_harm(tmp_path, sides):

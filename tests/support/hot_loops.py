@@ -11,7 +11,7 @@ from eqsel.backend.measure import measure_variants
 from eqsel.ir.text.reader import normalize, read_module
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
-from eqsel.targets import load_model
+from eqsel.targets.select import load_model
 
 STEADY, RANDOM = Counts(10000, 5000, 20), Counts(10000, 5000, 5000)
 RARE = Counts(10000, 30, 30)
@@ -41,6 +41,21 @@ exit:
 """
 
 
+def peaks(names):
+    """A chain of maxima, from the first name to the last."""
+    return "".join(
+        f"""%at{step} = getelementptr i32, ptr %at, i64 {step}
+  %half{step} = load i32, ptr %at{step}
+  %sample{step} = zext i32 %half{step} to i64
+  %product{step} = mul i64 %n, {old}
+  %faded{step} = lshr i64 %product{step}, 8
+  {new} = call i64 @llvm.umax.i64(i64 %faded{step}, i64 %sample{step})
+  """
+        for step, (old, new) in enumerate(pairwise(names))
+    )
+
+
+PEAKS = peaks(["%carried", "%first", "%second", "%next"])
 WALK = """%slot = getelementptr i64, ptr %table, i64 %carried
   %key = load i64, ptr %slot
   %c = icmp ult i64 %key, %word
@@ -49,19 +64,6 @@ WALK = """%slot = getelementptr i64, ptr %table, i64 %carried
 DEEP_WALK = WALK.replace(
     "%key = load i64, ptr %slot",
     "%p = load ptr, ptr %slot\n  %q = load ptr, ptr %p\n  %key = load i64, ptr %q",
-)
-PEAK = """%product = mul i64 %carried, %n
-  %faded = lshr i64 %product, 8
-  %next = call i64 @llvm.umax.i64(i64 %faded, i64 %word)"""
-PEAKS = "".join(
-    f"""%at{step} = getelementptr i32, ptr %at, i64 {step}
-  %half{step} = load i32, ptr %at{step}
-  %sample{step} = zext i32 %half{step} to i64
-  %product{step} = mul i64 %n, {old}
-  %faded{step} = lshr i64 %product{step}, 8
-  {new} = call i64 @llvm.umax.i64(i64 %faded{step}, i64 %sample{step})
-  """
-    for step, (old, new) in enumerate(pairwise(["%carried", "%first", "%second", "%next"]))
 )
 VECTOR = """%c = icmp ult i64 %word, %n
   %x = insertelement <2 x i64> zeroinitializer, i64 %word, i32 0

@@ -6,7 +6,7 @@ import re
 import pytest
 from commands import needs, run
 
-from eqsel.targets import load_model
+from eqsel.targets.select import load_model
 
 CPUS = [
     pytest.param(cpu, marks=needs("clang-22", "ld.lld-22", "llc-22", f"qemu-{architecture}"))

@@ -255,7 +255,8 @@ class Module:
     def add_metadata(self, text: str) -> str:
         """The name of a node with this text, such as `!{}`."""
         if text not in self._added_metadata:
-            name = f"!{max((int(name[1:]) for name in self.metadata), default=-1) + 1}"
+            last = [next(reversed(self.metadata))] if self._added_metadata else self.metadata
+            name = f"!{max((int(name[1:]) for name in last), default=-1) + 1}"
             self._added_metadata[text], self.metadata[name] = name, text
             self.gaps[-1] += f"{name} = {text}\n"
         return self._added_metadata[text]

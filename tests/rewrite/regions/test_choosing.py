@@ -18,6 +18,7 @@ from hot_loops import (
     choose,
     extra_jumps,
     loop,
+    peaks,
     sites,
 )
 from profiles import Counts, places_of
@@ -117,3 +118,12 @@ def test_print_loops_describes_the_output():
     done = eqsel("opt", "-", *flags, stdin=loop(DEEP_WALK))
     theirs = run("opt-22", "-disable-output", "-passes=print<loops>", stdin=done.out, check=0).err
     assert "%loop.rest" in theirs and theirs in done.err
+
+
+@pytest.mark.parametrize("cpu", ["znver3", "neoverse-v2"])
+def test_a_long_predictable_chain_becomes_branches_as_a_whole(cpu):
+    names = ["%carried", *(f"%peak{step}" for step in range(11)), "%next"]
+    module, result = choose(loop(peaks(names)), Counts(10000, 9900, 0), cpu=cpu)
+    assert [each[0] for each in choices(result)] == ["branch"] * 12 and extra_jumps(
+        module, cpu
+    ) == 12

@@ -14,7 +14,7 @@ from running import CPUS, run_program
 from eqsel.ir.flow.values import Values
 from eqsel.ir.text.reader import normalize, read_module
 from eqsel.lower.cfg.print import LoopPrinter
-from eqsel.targets import load_model
+from eqsel.targets.select import load_model
 
 pytestmark = needs("opt-22")
 # For a longer search: EQSEL_TEST_SEEDS=100:400
@@ -105,4 +105,5 @@ def test_alive2_refutes_none(tmp_path, seed):
     (tmp_path / "a.ll").write_text(before)
     (tmp_path / "b.ll").write_text(after)
     done = run("alive-tv", "--quiet", "--smt-to=2000", "a.ll", "b.ll", cwd=tmp_path)
-    assert "0 incorrect transformations" in done.out, done.out + before + after
+    print(done.out)
+    assert "  0 incorrect transformations" in done.out, done.out + before + after

@@ -30,14 +30,10 @@ b{1}:
 """
 
 
-def lines_run(step, count, is_loop):
+def lines_run(step, count):
     body = "".join(step.format(index, index + 1) for index in range(count))
-    start = f"%s0 = phi i32 [ 0, %entry ], [ %s{count}, %b{count} ]\n"
-    end = "br i1 %again, label %b0, label %exit\nexit:\n"
     module = read_module(
-        f"{TRIPLE}define i32 @f(i32 %x, ptr %p, i1 %again) {{\nentry:\n  br label %b0\nb0:\n"
-        + (start + body + end if is_loop else "%s0 = add i32 %x, 1\n" + body)
-        + f"ret i32 %s{count}\n}}\n"
+        f"{TRIPLE}define i32 @f(i32 %x, ptr %p, i32 %s0) {{\nb0:\n{body}ret i32 %s{count}\n}}\n"
     )
     run, lines = Run(module, Options(cpu="znver3")), Counter()
 
@@ -56,10 +52,10 @@ def lines_run(step, count, is_loop):
 
 @pytest.mark.parametrize("step", [DIAMOND, STORE, RARE_DIVIDE], ids=["add", "store", "divide"])
 def test_no_function_of_eqsel_does_more_for_each_branch_when_there_are_more(step):
-    few, many = (lines_run(step, count, is_loop=False) for count in (30, 120))
+    few, many = (lines_run(step, count) for count in (20, 80))
     grown = {
         code.co_qualname: (few[code], count)
         for code, count in many.items()
-        if count > 10_000 and count > 7 * few[code] > 0
+        if count > 3000 and count > 7 * few[code] > 0
     }
     assert not grown and many.total() < 5 * few.total()

@@ -142,3 +142,22 @@ def test_a_load_is_early_only_where_it_can_read_and_otherwise_has_a_slot(table, 
     module, _ = choose(f"@t = {table}\n{text}", RANDOM)
     assert len(module.functions[0].blocks) == 1
     assert ("load i32, ptr @t" in module.text()) == is_safe != ("alloca" in module.text())
+
+
+@pytest.mark.parametrize(
+    ("type", "arm", "promise"),
+    [
+        ("i32", "call i32 @llvm.cttz.i32(i32 %x, i1 true), !noundef !{}", "noundef"),
+        ("i32", "call noundef i32 @llvm.abs.i32(i32 noundef %x, i1 true)", "noundef"),
+        ("ptr", "inttoptr i32 %x to ptr, !dereferenceable !{i64 4}", "dereferenceable"),
+        ("i32", "load i32, ptr %p, !range !{i32 0, i32 2}, !noundef !{}", "range|noundef"),
+        ("ptr", "load ptr, ptr %p, !nonnull !{}, !align !{i64 8}, !noundef !{}", "!(no|align)"),
+        ("i32", "load i32, ptr %p, !invariant.load !{}", "invariant"),
+    ],
+)
+def test_a_promise_does_not_leave_its_arm(type, arm, promise):
+    text = DIVIDE.replace("i32 %y) {", f"{type} %y, ptr %p) {{").replace("udiv i32 %x, %y", arm)
+    text = text.replace("[ %x,", "[ %y,").replace("phi i32", f"phi {type}")
+    text = text.replace("i32 @f", f"{type} @f").replace("ret i32", f"ret {type}")
+    (function,) = choose(text, RANDOM)[0].functions
+    assert len(function.blocks) == 1 and not re.search(promise, function.text())
