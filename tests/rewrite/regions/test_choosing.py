@@ -127,3 +127,49 @@ def test_a_long_predictable_chain_becomes_branches_as_a_whole(cpu):
     assert [each[0] for each in choices(result)] == ["branch"] * 12 and extra_jumps(
         module, cpu
     ) == 12
+
+
+TWO_FIELDS = """%less = icmp ult i64 %word, %n
+  br i1 %less, label %before, label %not.less
+not.less:
+  %tie = icmp eq i64 %word, %n
+  br i1 %tie, label %second, label %after
+second:
+  %field = load i64, ptr %table
+  %smaller = icmp ult i64 %field, %i
+  br i1 %smaller, label %before, label %after
+before:
+  %up = add i64 %carried, %word
+  br label %join
+after:
+  %down = xor i64 %carried, %i
+  br label %join
+join:
+  %next = phi i64 [ %up, %before ], [ %down, %after ]"""
+
+
+def test_rare_ties_keep_a_branch_and_the_coin_toss_becomes_a_value():
+    module, result = choose(loop(TWO_FIELDS), RANDOM, Counts(5000, 4, 4), Counts(4, 2, 2))
+    assert choices(result)[0] == ("select", True, True)
+    (loading,) = (each for each in module.functions[0].blocks if "ptr %table" in str(each))
+    assert loading.name != "%loop" and "%slot" not in module.text()
+
+
+CHAIN = """%a = icmp ult i64 %word, %n
+  br i1 %a, label %second, label %join
+second:
+  %key = load i64, ptr %table
+  %b = icmp ult i64 %key, %word
+  br i1 %b, label %arm, label %join
+arm:
+  store volatile i64 %i, ptr %table
+  br label %join
+join:
+  %next = add i64 %carried, %word"""
+
+
+def test_a_chain_that_loads_is_joined_only_if_that_makes_it_predictable():
+    module, result = choose(loop(CHAIN), RANDOM, Counts(5000, 10, 10))
+    assert choices(result)[0] == ("select", True, True) and extra_jumps(module) == 1
+    module, result = choose(loop(CHAIN), RARE, Counts(30, 15, 15))
+    assert not result.functions[0].changed and extra_jumps(module) == 2
