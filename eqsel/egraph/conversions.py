@@ -28,12 +28,14 @@ class Conversion(NamedTuple):
 def compile_conversion(rule: Rule) -> Conversion:
     variants: dict[str, str] = {}
     tested = sorted({node.args[0].name for node in rule.left.walk() if _tests_a_variable(node)})
+    # A rule with several branches on its left has far more matches, and stops sooner.
+    ruleset = "regroup" if sum(node.name == "if" for node in rule.left.walk()) > 1 else "convert"
     for flips in product((False, True), repeat=len(tested)):
         flipped = {name for name, flip in zip(tested, flips, strict=True) if flip}
         left, right = _pattern(rule.left, flipped), _pattern(rule.right, flipped)
         guards = [(each.name, *(f"?{arg.name}" for arg in each.args)) for each in rule.guards]
         conditions = " ".join(_GUARDS[name].format(*args) for name, *args in guards)
-        command = f"(rewrite {_text(left)} {_text(right)} :when ({conditions}) :ruleset convert)"
+        command = f"(rewrite {_text(left)} {_text(right)} :when ({conditions}) :ruleset {ruleset})"
         variants.setdefault(_shape(left, right, guards), command)
     uses_slot = any(node.kind == "literal" and node.name == "slot" for node in rule.right.walk())
     return Conversion(rule.label, rule.text, list(variants.values()), uses_slot)

@@ -14,11 +14,10 @@ from eqsel.ir.regions.forms import CODE, SLOT, STEPS, select, walk
 from eqsel.ir.regions.region import Region
 from eqsel.ir.terms import FALSE, TRUE, Term, constant, negation
 
-MOST_NODES, MOST_ITERATIONS = 3000, 40
+MOST_NODES, MOST_ITERATIONS, _MOST_BRANCHES_TO_REGROUP = 2000, 40, 120
 _LARGEST_VALUE = 256  # written out in full. A user's rule can double one on every iteration.
 _RARE = 0.05  # of the region's runs
 _CODE_TABLES = ("If", "Goto", "Load", "Store", "Copy", "Divide")
-_ITERATION = "(run-schedule (saturate (run sides)) (run convert))"
 _WORDS = {"true": TRUE, "false": FALSE, "slot": SLOT}
 # The `side` of code is 0 if it always ends at the region's main exit, and 1 if it never does or
 # is rare. Other code has none.
@@ -34,6 +33,8 @@ _SCHEMA = [
     "(relation exit-side (i64 i64))",
     "(function side (Code) i64 :merge (max old new))",
     "(ruleset convert)",
+    "(ruleset regroup)",
+    "(unstable-combined-ruleset both convert regroup)",
     "(ruleset sides)",
     *(
         f"(rule ({query}) ((set (side e) s)) :ruleset sides)"
@@ -76,9 +77,14 @@ def saturate_region(
     actions = " ".join(loader.actions)
     engine.run(["(push)", "(ruleset load)", f"(rule () ({actions}) :ruleset load)", "(run load 1)"])
     try:
+        nodes, branches = len(set(walk(region.code))), 0
         for _ in range(MOST_ITERATIONS):
-            ran, *tables = engine.run([_ITERATION, *(f"(print-size {t})" for t in _CODE_TABLES)])
-            if not ran.report.updated or sum(table.size for table in tables) > MOST_NODES:
+            rules = "both" if branches <= _MOST_BRANCHES_TO_REGROUP else "convert"
+            schedule = f"(run-schedule (saturate (run sides)) (run {rules}))"
+            ran, *tables = engine.run([schedule, *(f"(print-size {t})" for t in _CODE_TABLES)])
+            before, nodes, branches = nodes, sum(table.size for table in tables), tables[0].size
+            # Matching cannot be interrupted, so stop before an iteration that would go too far.
+            if not ran.report.updated or nodes * nodes / before > MOST_NODES:
                 break
         return _read(engine.graph, list(loader.numbers))
     finally:
