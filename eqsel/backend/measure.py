@@ -166,5 +166,6 @@ def _measure(
         parts = _LABEL.split(text)
         for index, code in zip(parts[1::2], parts[2::2], strict=True):
             body, listing = batch[int(index)], code.partition("\n.Lfunc_end")[0]
-            measured[body] = Measurement(listing, model, function_of.get(body))
+            # Data that is named after a function, such as RISC-V's doubles, comes after it.
+            measured.setdefault(body, Measurement(listing, model, function_of.get(body)))
     return [measured.get(body) for body in bodies]
