@@ -60,7 +60,7 @@ def command(
     """List the conditions of a profile by the cycles that their mispredicts lose."""
     profile, sources = read_profile(profile_file), Sources(root)
     build = None if reports is None else Build(report_paths(reports), profile)
-    if build and not build.files:
+    if reports is not None and build and not build.files:
         raise InputError("found no reports; --report FOLDER in EQSEL_FLAGS writes them", reports)
     report = document(profile, build, _model(cpu, build), sources, top)
     named = {place.file for each in profile.conditions() for place in each.source}

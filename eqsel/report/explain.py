@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from eqsel.lab.conversions import ChoiceStory
 from eqsel.lab.explain import SliceStory, Story
 from eqsel.report.names import printable
-from eqsel.report.sites import Site, advice, costs, outer_of, verdict, where
+from eqsel.report.sites import Site, advice, costs, verdict, where
 from eqsel.report.summary import count
 from eqsel.rewrite.expressions import named
 from eqsel.rewrite.repair import with_old_flags
@@ -47,9 +47,9 @@ def _choice_lines(story: ChoiceStory, sites: Sequence[Site]) -> Iterator[str]:
     if costs(site):
         yield f"  time    {costs(site)}"
     yield f"  choice  {verdict(site, sites)}"
-    if advice(site) and not outer_of(site, sites):
+    if advice(site):
         yield f"  hint    {advice(site)}"
-    if not site["changed"]:
+    if not story.after:
         return
     yield f"  before  {story.before}"
     yield f"  after   {story.after}"

@@ -27,7 +27,7 @@ _ADVICE = {
     "the arm": _GROUP,
     "no rule removes it": "shorten the arms, or replace the test with a table look-up",
     "the back end would not keep": "write the choice as arithmetic on a mask",
-    "the select form would gain too little": _GROUP,
+    "the select form": _GROUP,
     "the CFG is kept": "build without --keep-cfg",
     "beyond the rewrite limit": "raise --rewrite-limit",
 }
@@ -48,20 +48,20 @@ def was_jump(site: Site) -> bool:
     return bool(site["choice"] == "select" or site.get("cycles_saved") == 0)
 
 
-def outer_of(site: Site, sites: Sequence[Site]) -> Site | None:
-    """For a branch that changed only as a part of the region under another, that other."""
-    within = None if site["changed"] else site.get("within")
-    return next(
-        (each for each in sites if within is not None and each.get("place") == within), None
-    )
+def follows(site: Site) -> bool:
+    """Whether it changed only as a part of the region under another branch."""
+    return bool(site["changed"] and site.get("branches_left", 0) is None)
 
 
-def verdict(site: Site, sites: Sequence[Site] = ()) -> str:
+def verdict(site: Site, sites: Sequence[Site]) -> str:
     """What was done, or why nothing was. `sites` are all those of its function."""
+    if follows(site):
+        leaders = (each for each in sites if each.get("place", -1) == site.get("within"))
+        leader = next((f"at {where(each)}" for each in leaders), "before it")
+        done = "still a branch, but regrouped" if site["choice"] == "branch" else "removed"
+        return f"{done} with the branch {leader}"
     if site["changed"]:
         return _action(site)
-    if outer := outer_of(site, sites):
-        return f"converted with the {outer['kind']} at {where(outer)}"
     kept = "a branch" if site["choice"] in ("branch", "joined", "split") else "a select"
     kept = "a switch" if site["kind"] == "switch" else kept
     if site["kind"] == "select" and site["choice"] == "branch":
@@ -101,7 +101,7 @@ def _action(site: Site) -> str:
 
 def costs(site: Site) -> str:
     """The model's times for the loop's turn, or the stretch of code, that holds it."""
-    if site.get("select_cost") is None or site.get("branch_cost") is None:
+    if follows(site) or site.get("select_cost") is None or site.get("branch_cost") is None:
         return ""
     flat, split = ("joined", "split") if site["kind"] == "and-or" else ("as select", "as branch")
     return f"{site['branch_cost']:.1f} cycles {split}, {site['select_cost']:.1f} {flat}"

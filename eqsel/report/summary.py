@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from eqsel.report.document import FileReport, FunctionReport, totals
 from eqsel.report.names import brief, demangled, printable
-from eqsel.report.sites import costs, verdict, where, with_figures
+from eqsel.report.sites import costs, follows, verdict, where, with_figures
 
 _TABLE_ROWS = 20
 
@@ -27,9 +27,10 @@ def describe(functions: Sequence[FunctionReport]) -> str:
     if rewrites := sum(len(function["rewrites"]) for function in changed):
         parts.append(count(rewrites, "proved rewrite"))
     sites = [site for function in changed for site in function["sites"] if site["changed"]]
-    if made := sum(site["choice"] in ("branch", "split") for site in sites):
+    choices = Counter(site["choice"] for site in sites if not follows(site))
+    if made := choices["branch"] + choices["split"]:
         parts.append(f"{made} branch{'es' * (made > 1)} made")
-    if removed := len(sites) - made:
+    if removed := sum(site["choice"] in ("select", "joined") for site in sites):
         parts.append(f"{removed} branch{'es' * (removed > 1)} removed")
     parts.append(f"IR instructions {_ir_change(changed)}")
     if machine := _machine_change(changed):
@@ -41,7 +42,7 @@ def changed_branches(source: str, functions: Sequence[FunctionReport]) -> Iterat
     for function in functions:
         for site in (each for each in function["sites"] if each["changed"]):
             place = where(site) if site["line"] else f"{source}: {site['value']}"
-            text = with_figures(verdict(site), costs(site), site["cycles_saved"])
+            text = with_figures(verdict(site, function["sites"]), costs(site), site["cycles_saved"])
             yield printable(f"{place}: in {brief(demangled(function['name']), 80)}: {text}")
 
 

@@ -153,11 +153,38 @@ def test_a_bad_folder_fails_before_anything_is_written(tmp_path, folder):
     assert read_files(tmp_path) == {"idle.c": FILES["idle.c"].encode()}
 
 
+def test_a_branch_that_goes_with_another_is_not_said_to_stay(tmp_path):
+    source = """#include <stdlib.h>
+__attribute__((noinline)) int both(const int *in, int *out, int *side, int n) {
+  int k = 0;
+#pragma nounroll
+  for (int i = 0; i < n; i++)
+    if (in[i] & 64) {
+      out[k++] = in[i];
+      if (in[i] >= 0)
+        *side = i;
+    }
+  return k;
+}
+int in[20000], out[20000], side;
+int main(void) {
+  for (int i = 0; i < 20000; i++) in[i] = rand();
+  return !both(in, out, &side, 20000);
+}
+"""
+    write_files(tmp_path, {"a.c": source})
+    compile_with(tmp_path, "--instrument", "a.c")
+    run("./a.out", cwd=tmp_path, env={"EQSEL_PROFILE_FILE": "p"}, check=0)
+    told = compile_with(tmp_path, "--profile p -v", "a.c").err
+    assert re.search(r"a\.c:8: in both: .* with the branch at a\.c:6$", told, re.M), told
+
+
 def test_explain_names_the_conversions_that_cannot_be_spared(built):
     for evidence in (("--profile", "p"), ("--mispredict-rate", "0.5")):
         told = eqsel("explain", "a.ll", "--function", "work", *evidence, cwd=built.folder).out
         story = next(each for each in told.split("\n\n") if "branch removed" in each)
-        assert "at a/part.c:5" in story and "before  (if %" in story
+        assert "at a/part.c:5" in story and re.search(r"before  \(if .*\(goto %", story)
+        assert "Input(" not in story
         assert re.findall(r"^ +(?:rules +)?([a-z-]+): \(", story, re.M) == [
             "branch-to-select",
             "store-to-slot",

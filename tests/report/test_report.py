@@ -18,7 +18,8 @@ def fresh(tmp_path_factory):
         "loop.ll": (ROOT / "tests/data/loop.ll").read_text(),
     }
     folder = write_files(tmp_path_factory.mktemp("report"), files)
-    return json.loads(eqsel("opt", ".", "-o", "out", "--report", "-", cwd=folder, check=1).out)
+    flags = "--mispredict-rate", "0.25", "--report", "-"  # the rate of the stored report
+    return json.loads(eqsel("opt", ".", "-o", "out", *flags, cwd=folder, check=1).out)
 
 
 def typed_paths(value, path=""):

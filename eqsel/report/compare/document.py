@@ -7,7 +7,7 @@ from typing import Any
 
 from eqsel.lab.compare.modules import FunctionComparison, ModuleComparison, Trial
 from eqsel.options import Options
-from eqsel.report.sites import Site, costs, outer_of, verdict, where, with_figures
+from eqsel.report.sites import Site, costs, verdict, where, with_figures
 from eqsel.report.summary import count
 from eqsel.targets.model import CpuModel
 from eqsel.version import __version__
@@ -118,13 +118,9 @@ def _choice(place: int, kind: str, sites: Sequence[Site]) -> Json:
         choice = {"select": "select", "and-or": "joined"}.get(kind, "branch")
         untimed = dict.fromkeys(("held", "select_cost", "branch_cost"))
         return {"choice": choice, "changed": False, **untimed, "text": "stays as it is"}
-    deciding = outer_of(site, sites) or site
     return {
-        **{
-            key: deciding[key]
-            for key in ("choice", "changed", "held", "select_cost", "branch_cost")
-        },
-        "text": with_figures(verdict(site, sites), costs(deciding), None),
+        **{key: site[key] for key in ("choice", "changed", "held", "select_cost", "branch_cost")},
+        "text": with_figures(verdict(site, sites), costs(site), None),
     }
 
 

@@ -13,7 +13,7 @@ from eqsel.files import read_bytes
 from eqsel.profile.counts import Condition
 from eqsel.profile.reader import Profile
 from eqsel.report.document import VERSION
-from eqsel.report.sites import Site, advice, costs, outer_of, verdict, was_jump
+from eqsel.report.sites import Site, advice, costs, verdict, was_jump
 
 Json = dict[str, Any]
 
@@ -139,10 +139,8 @@ def _is_about(site: Site, condition: Condition) -> bool:
 
 
 def _finding(site: Site, others: list[Site]) -> Finding:
-    if outer_of(site, others):
-        return Finding(verdict(site, others), changed=True, was_jump=True, is_own=True)
     saved = site.get("cycles_saved") or 0
-    words = verdict(site), site["changed"], costs(site), advice(site)
+    words = verdict(site, others), site["changed"], costs(site), advice(site)
     return Finding(*words, saved, was_jump(site), is_own=True)
 
 
@@ -171,7 +169,8 @@ def _read(path: str) -> Json | None:
 
 
 def _check(value: Any, shape: Any, field: str, path: str) -> None:
-    if not isinstance(value, type(shape) if isinstance(shape, (dict, list)) else shape):
+    wanted: Any = type(shape) if isinstance(shape, (dict, list)) else shape
+    if not isinstance(value, wanted):
         raise InputError(f"damaged report: `{field}` is missing or of the wrong type", path)
     if isinstance(shape, dict):
         for key, inner in shape.items():

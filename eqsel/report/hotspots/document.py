@@ -69,7 +69,7 @@ def _gathered(
     """The jumps and the selects, worst first. Copies that unrolling made are one condition."""
     groups: dict[object, list[Condition]] = defaultdict(list)
     for each in profile.conditions():
-        if not each.place.part and sum(each.outcomes.counts):
+        if not each.place.part and any(each.outcomes.counts):
             place = each.source if each.source and each.source[0].line else each.place
             groups[each.function, each.fingerprint, each.kind, place].append(each)
     jumps, selects = [], []

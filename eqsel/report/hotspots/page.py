@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from os.path import basename
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
@@ -84,7 +85,8 @@ def _chart(entries: dict[str, Json], linked: set[str]) -> Element:
     head = _tag("tr", _tag("th"), _tag("th", "Condition"), _tag("th", "Cycles lost"), *figures)
     rows = []
     for rank, entry in entries.items():
-        place = _tag("a" if rank in linked else "b", place_of(entry))
+        path = place_of(entry)
+        place = _tag("a" if rank in linked else "b", basename(path), title=path)
         if rank in linked:
             place.set("href", f"#source-{rank}")
         name = _tag("small.name", brief(entry["function"], 80), title=entry["function"])
@@ -92,7 +94,7 @@ def _chart(entries: dict[str, Json], linked: set[str]) -> Element:
         if entry["source"]:
             about.append(_tag("code", _code(entry["source"].strip())))
         if caller := entry["caller"]:
-            about.append(_tag("small.inlined", f"inlined at {place_of(caller)}"))
+            about.append(_tag("small.inlined", f"inlined at {basename(place_of(caller))}"))
         about.extend(_decisions(entry, advises=rank not in linked))
         bar = _tag("div.bar", style=f"width: {100 * entry['cycles'] / most:.1f}%")
         cells = (
