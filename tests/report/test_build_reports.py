@@ -104,6 +104,18 @@ def test_an_expression_rewrite_has_its_line_in_a_command_that_links(tmp_path):
     assert rewrites and all(r["file"].endswith("pad.c") and r["line"] for r in rewrites)
 
 
+def test_a_report_says_when_the_compilers_output_was_kept(tmp_path):
+    source = (ROOT / "tests/data/pad.c").read_text()
+    source += "double f(double a, double b) {\n#pragma STDC FP_CONTRACT OFF\nreturn a * b + a; }\n"
+    write_files(tmp_path, {"pad.c": source})
+    for flag in ("-ffp-contract=on", "-ffp-contract=fast"):  # IR cannot say the second
+        words = "--target=x86_64-linux-gnu", "-mfma", flag, "-c", "pad.c"
+        compile_with(tmp_path, "--report r", *words)
+    (report,) = map(json.loads, read_files(tmp_path / "r").values())
+    assert report["files"][0]["status"] == "passed-through"
+    assert "does not make the same output" in report["files"][0]["problem"]["cause"]
+
+
 def test_hotspots_say_what_was_done_or_why_not(built):
     """The two functions have the same name in the profile."""
     report, said = decisions(built.folder, "reports")

@@ -73,6 +73,7 @@ def test_conditions_are_ranked_with_their_copies_added_up(folder):
     assert (worst["share"], worst["cycles"]) == (0.5, 2000 * penalty)
     assert report["totals"]["cycles"] == 4000 * penalty > 0
     assert [each["count"] for each in report["selects"]] == [4000]  # two on one test
+    assert report["totals"]["select_cycles"] == 2000 * penalty
     few = data(folder, "--top", "2")
     assert (few["hotspots"], few["totals"]) == (report["hotspots"][:2], report["totals"])
 

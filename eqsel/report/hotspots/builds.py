@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from eqsel.errors import InputError
 from eqsel.files import read_bytes
+from eqsel.ir.text.locations import Location
 from eqsel.profile.counts import Condition
 from eqsel.profile.reader import Profile
 from eqsel.report.document import VERSION
@@ -45,6 +46,7 @@ class Finding(NamedTuple):
     cycles_saved: int = 0
     was_jump: bool = False
     is_own: bool = False  # whether the report has a site for it
+    source: tuple[Location, ...] = ()  # as far as that site knows it
 
 
 class Build:
@@ -141,7 +143,9 @@ def _is_about(site: Site, condition: Condition) -> bool:
 def _finding(site: Site, others: list[Site]) -> Finding:
     saved = site.get("cycles_saved") or 0
     words = verdict(site, others), site["changed"], costs(site), advice(site)
-    return Finding(*words, saved, was_jump(site), is_own=True)
+    file, line = site.get("file"), site.get("line")
+    source = (Location(file, line, 0, ""),) if file and line else ()
+    return Finding(*words, saved, was_jump(site), is_own=True, source=source)
 
 
 def report_paths(folder: str) -> list[str]:

@@ -55,6 +55,7 @@ def document(
             "count": sum(map(_runs, jumps)),
             "mispredicts": missed,
             "cycles": missed * penalty,
+            "select_cycles": sum(map(_mispredicts, selects)) * penalty,
         },
         "build": build and build.totals(),
         "notes": _notes(profile, hotspots, sources) + (build.notes if build else []),
@@ -105,7 +106,8 @@ def _entry(
     copies: list[Condition], build: Build | None, sources: Sources, penalty: int, total: int | None
 ) -> Json:
     first, runs, missed = copies[0], _runs(copies), _mispredicts(copies)
-    own, *calls = [_location(each, sources) for each in first.source] or [_NOWHERE]
+    chain = first.source or (build.finding(first).source if build else ())
+    own, *calls = [_location(each, sources) for each in chain] or [_NOWHERE]
     known = [call for call in calls if call["line"]]
     callers = [call for call in known if not _LIBRARY.search(call["file"])] or known[-1:]
     return {
@@ -167,8 +169,8 @@ def _notes(profile: Profile, hotspots: Sequence[Json], sources: Sources) -> list
         )
     elif hotspots and not any(each["file"] for each in hotspots):
         notes.append("the profile has no source lines; train with `eqsel cc`, or compile with -g")
-    if sources.missing:
-        notes.append(f"cannot read {_some(sources.missing)}; --sources names a project's new place")
+    if missing := [file for file in sources.missing if not _LIBRARY.search(file)]:
+        notes.append(f"cannot read {_some(missing)}; --sources names a project's new place")
     if os.path.isfile(profile.name):
         trained = os.path.getmtime(profile.name)
         if newer := [path for path in sources.found.values() if os.path.getmtime(path) > trained]:
@@ -208,9 +210,13 @@ def conclusions(report: Json) -> list[str]:
         f" at {report['mispredict_penalty']} each on {report['cpu']}"
     ]
     if build:
+        line = f"the build changed {build['files_changed']} of {count(build['files'], 'file')}"
+        line += f" and {count(build['conditions_changed'], 'condition')}"
+        saved = build["cycles_saved"]
+        lines.append(line + f", and expects to save {figure(saved)} cycles" * bool(saved))
+    elif totals["select_cycles"]:
         lines.append(
-            f"the build changed {build['files_changed']} of {count(build['files'], 'file')} and"
-            f" {count(build['conditions_changed'], 'condition')}, and expects to save"
-            f" {figure(build['cycles_saved'])} cycles"
+            f"selects lose up to {figure(totals['select_cycles'])} more where the back end makes"
+            " branches of them; a build's reports tell which"
         )
     return lines
