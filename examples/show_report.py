@@ -9,7 +9,9 @@ for file in report["files"]:
     for function in file["functions"]:
         if not function["changed"]:
             continue
-        before, after = function["machine_before"], function["machine_after"]
-        print(f"\n{function['name']}: {before} -> {after} {function['cpu']} instructions")
+        gain = f"{function['machine_before']} -> {function['machine_after']} instructions"
+        for site in function["sites"]:
+            gain = f"branch removed, {site['branch_cost']} -> {site['select_cost']} cycles"
+        print(f"\n{function['name']} on {function['cpu']}: {gain}")
         for rewrite in function["rewrites"]:
             print(f"  was {rewrite['before']}\n  now {rewrite['after']}")

@@ -38,6 +38,7 @@ class FunctionCounts:
     complete: bool  # whether a place that is missing never ran
     # By instruction: whether it is converted, where timing the program has settled that.
     forced: Mapping[int, bool] = field(default_factory=dict)
+    misses: Mapping[int, float] = field(default_factory=dict)  # how often a load misses the cache
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from eqsel.errors import InputError
 from eqsel.ir.text import symbols
 from eqsel.ir.text.locations import source_chain
 from eqsel.ir.text.module import Function, Module
+from eqsel.profile.cache import cache, chased_loads
 from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import check_value, subject
 from eqsel.profile.predictor import OUTCOME_WORDS, SITE_WORDS, predictor
@@ -45,12 +46,12 @@ def instrument_module(module: Module) -> int:
     if not watched:
         return 0
     attributes = _runtime_attributes(module)
-    module.gaps[-1] += _libc_declarations(module) + predictor(attributes)
+    module.gaps[-1] += _libc_declarations(module) + predictor(attributes) + cache(attributes)
     module.gaps[-1] += runtime(records, attributes)
     symbols.drop_attributes(module, watched, ("memory", "speculatable"))
     symbols.add_callback(module, "@llvm.global_ctors", _OUTERMOST, START)
     symbols.add_callback(module, "@llvm.global_dtors", _OUTERMOST, WRITE)
-    return len(records) - len(watched)
+    return sum(record.kind not in ("function", "load") for record in records)
 
 
 def _can_watch(module: Module, function: Function) -> bool:
@@ -74,7 +75,11 @@ def _watched(module: Module, function: Function, records: list[Record]) -> Funct
             Record(probe.kind, about, range(first, first + probe.outcomes * OUTCOME_WORDS))
         )
         sites.append(Watched(probe, word, check_value(f"{name} {tuple(probe.place)}") >> 1))
-    return watch(function, entries, sites)
+    loads = {}
+    for index in chased_loads(module, function):
+        word = loads[index] = records[-1].counters.stop
+        records.append(Record("load", subject(name, hashed, place=[index]), range(word, word + 2)))
+    return watch(function, entries, sites, loads)
 
 
 def _libc_declarations(module: Module) -> str:

@@ -38,6 +38,7 @@ class Measured:
 
     entries: int | None = None
     conditions: dict[Place, Condition] = field(default_factory=dict)
+    loads: dict[int, tuple[int, int]] = field(default_factory=dict)  # runs and cache misses
 
 
 @dataclass
@@ -55,7 +56,10 @@ class Profile:
         at = {place: each.outcomes for place, each in measured.conditions.items()}
         complete = measured.entries is not None
         found = at if complete else spread(function, at)
-        return FunctionCounts(measured.entries, dict(found.items()), complete)
+        misses = {
+            index: min(1, missed / runs) for index, (runs, missed) in measured.loads.items() if runs
+        }
+        return FunctionCounts(measured.entries, dict(found.items()), complete, misses=misses)
 
     def is_stale(self, module: Module, function: Function) -> bool:
         """Whether the function has changed since it was instrumented."""
@@ -144,6 +148,11 @@ def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: 
         (entries,) = numbers
         measured = _measured(profile, str(about["function"]), int(about["fingerprint"], 16))
         measured.entries = (measured.entries or 0) + entries
+    elif kind == "load":
+        (runs, missed), (index,) = numbers, map(int, about["place"])
+        loads = _measured(profile, str(about["function"]), int(about["fingerprint"], 16)).loads
+        earlier = loads.get(index, (0, 0))
+        loads[index] = earlier[0] + runs, earlier[1] + missed
     elif kind in _CONDITION_KINDS:
         if kind != "switch" and len(numbers) != 6:
             raise ValueError(numbers)

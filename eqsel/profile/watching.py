@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from eqsel.ir.instructions import Branch, Phi, Switch
+from eqsel.ir.instructions import Branch, Load, Phi, Switch
 from eqsel.ir.text.module import Block, Function, Instruction
+from eqsel.profile.cache import ABSENT, LINE_BITS, LINES, TAGS
 from eqsel.profile.predictor import GATE, OBSERVE, OUTCOME_WORDS, SITE_WORDS
 from eqsel.profile.probes import Comparison, Probe
 from eqsel.profile.runtime import COUNTERS
@@ -23,8 +24,13 @@ class Watched(NamedTuple):
     salt: int  # 31 bits that stand for its address, and are the same in every run
 
 
-def watch(function: Function, entries: int, sites: Sequence[Watched]) -> Function:
-    """A copy of `function` that counts its calls in the word `entries`, and tells on each site."""
+def watch(
+    function: Function, entries: int, sites: Sequence[Watched], loads: Mapping[int, int]
+) -> Function:
+    """A copy of `function` that counts its calls in the word `entries`, and tells on each site.
+
+    `loads` has, by place, the first of two words: how often a load ran, and how often it missed.
+    """
     at: dict[int, list[Watched]] = defaultdict(list)
     for site in sites:
         at[site.probe.place.instruction].append(site)
@@ -37,7 +43,9 @@ def watch(function: Function, entries: int, sites: Sequence[Watched]) -> Functio
             writer.increment(_word(entries))
         jump = None
         for instruction in block.instructions:
-            for site in at[next(indices)]:
+            if (index := next(indices)) in loads and isinstance(instruction.parsed, Load):
+                writer.count_load(instruction.parsed.address[1], loads[index])
+            for site in at[index]:
                 if site.probe.test:
                     writer.count_choice(site)
                 else:
@@ -88,6 +96,25 @@ class _Writer:
         new = self._compute(f"add i64 {old}, 1")
         self._do(f"store volatile i64 {new}, ptr {address}")
         return new
+
+    def count_load(self, pointer: str, word: int) -> None:
+        self.increment(_word(word))
+        line = self._compute(
+            f"lshr i64 {self._compute(f'ptrtoint ptr {pointer} to i64')}, {LINE_BITS}"
+        )
+        index = self._compute(f"and i64 {line}, {LINES - 1}")
+        place = self._compute(f"getelementptr i64, ptr {TAGS}, i64 {index}")
+        tag = self._compute(f"freeze i64 {self._compute(f'load volatile i64, ptr {place}')}")
+        is_absent, absent, done = (
+            self._compute(f"icmp ne i64 {tag}, {line}"),
+            self._name(),
+            self._name(),
+        )
+        self._do(f"br i1 {is_absent}, label {absent}, label {done}, {_SELDOM}")
+        self.open(absent)
+        self._do(f"call void {ABSENT}(ptr {_word(word + 1)}, ptr {place}, i64 {line})")
+        self._do(f"br label {done}")
+        self.open(done)
 
     def count_choice(self, site: Watched) -> None:
         """A condition may be poison where its choice goes unused, so it is frozen."""

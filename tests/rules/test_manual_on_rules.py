@@ -47,7 +47,12 @@ def test_the_commands_print_what_the_page_shows(tmp_path, page):
 
 def test_the_rules_in_the_reference_are_proved():
     texts = [text for _, label, text in BLOCK.findall(REFERENCE) if label == "rules"]
-    rules = [rule for text in texts for rule in parse_text(text).rules]
+    rules = [
+        rule
+        for text in texts
+        for file in [parse_text(text)]
+        for rule in file.rules + file.conversions
+    ]
     assert len(rules) > 15
     assert [rule.label for rule in rules if not prove_rule(rule, Prover()).holds] == []
 

@@ -13,15 +13,15 @@ from eqsel.verify.prover import Prover
 @pytest.mark.parametrize("name", shipped_sets())
 def test_the_set_is_proved_as_recorded(name):
     found, recorded = read_rules([name]), read_ledger(shipped_ledger())
-    assert found.rules or found.mechanisms
-    for rule in found.rules:
+    assert found.every_rule or found.mechanisms
+    for rule in found.every_rule:
         proof = prove_rule(rule, Prover())
         assert proof.status in ("equality", "refinement"), (rule.label, proof)
         assert proof.status == recorded[rule.digest].kind, rule.label
 
 
 def test_no_verdict_is_recorded_for_a_rule_that_is_gone():
-    digests = {rule.digest for rule in read_rules(["default"]).rules}
+    digests = {rule.digest for rule in read_rules(["default"]).every_rule}
     assert set(read_ledger(shipped_ledger())) == digests
 
 

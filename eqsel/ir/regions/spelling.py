@@ -33,6 +33,7 @@ class Spelling:
     blocks: list[Block] = field(default_factory=list)
     exits: dict[tuple[str, str], list[Operand]] = field(default_factory=dict)  # by edge
     odds: dict[str, Odds] = field(default_factory=dict)  # of each block that branches
+    names: dict[str, list[str]] = field(default_factory=dict)  # those that each result stands for
 
 
 class Speller:
@@ -70,6 +71,7 @@ class Speller:
         name = self._fresh_name(names[0].detail.name) if names else ""
         block.instructions.append(Instruction.of(name, parsed))
         scope.update(dict.fromkeys(names, name))
+        self.spelling.names[name] = [each.detail.name for each in names]
 
     def _branch(self, code: Term, block: Block, scope: Scope) -> None:
         condition = self.operand(code.args[0], block, scope)[1]

@@ -32,7 +32,10 @@ class Evidence:
         self.is_measured = counts is not None
         self.places: dict[str, int] = {}  # as a profile numbers instructions
         self._known: dict[tuple[str, int], tuple[Odds, Source]] = {}
+        self.misses: dict[str, float] = {}  # how often a load misses the cache
         for index, each in enumerate(values.function.instructions()):
+            if counts and index in counts.misses:
+                self.misses[each.name] = counts.misses[index]
             is_jump = condition_of(each) or isinstance(each.parsed, Switch)
             if not is_jump and not pick_of(each.operation):
                 continue

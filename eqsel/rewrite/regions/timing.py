@@ -25,6 +25,7 @@ LONGEST_LOOP, _LONGEST_STRETCH = 500, 60  # instructions
 _REFILL = 1.25  # a scheduling model's penalty leaves out the time to get back up to speed
 _JUMP, _TAKEN_JUMPS = 0.5, 2  # one not taken; out to the colder arm and back
 _EXPOSED = 0.4  # of the latency that is left over at the end of a stretch
+_CACHE_MISS, _LONGEST_WAIT = 60, 150  # cycles
 _TURNS = 4
 _Cell = tuple[str, int]  # a pointer and an offset
 
@@ -89,7 +90,7 @@ class Timer:
         """Recovery starts only once the condition is known. A rate that is merely assumed goes
         with LLVM's milder formula, which is the one that users' rates were chosen for."""
         penalty = self.prices.model.mispredict_penalty
-        wait = min(wait, 2 * penalty)
+        wait = min(wait, _LONGEST_WAIT)
         is_assumed = self.evidence.source(key) is Source.RATE
         return max(penalty, wait) if is_assumed else _REFILL * penalty + wait
 
@@ -180,6 +181,7 @@ class _Run:
         latency, work = timer.prices.of(instruction)
         match instruction.parsed:
             case Load(_, (_, pointer)):
+                latency += _CACHE_MISS * timer.evidence.misses.get(name, 0)
                 start = max([start, *(self._stored.get(c, 0) for c in self._cells(pointer))])
             case Store(_, (_, pointer)) | Copy((_, pointer)):
                 cells = self._cells(pointer)

@@ -164,6 +164,9 @@ class Trials:
         splice(self._editor, region, spelling)
         for block, odds in spelling.odds.items():
             self._timer.evidence.learn(block, odds, source)
+        misses = self._timer.evidence.misses
+        for name, old in spelling.names.items():
+            misses[name] = max((misses.get(each, 0) for each in old), default=0)
 
     def _proves(self, candidate: Candidate, spelling: Spelling) -> bool:
         from eqsel.verify.regions import Fragment, prove_region

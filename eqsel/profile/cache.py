@@ -1,0 +1,72 @@
+"""A simulated cache, for the loads that one turn of a loop hands to the next.
+
+A predicted branch starts the next such load early and a select does not, so the choice between
+them depends on whether it misses. A line beside one that is present counts as prefetched.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from eqsel.ir.flow.loops import Loop
+from eqsel.ir.flow.values import Values
+from eqsel.ir.instructions import Load
+from eqsel.ir.regions.forms import POINTER
+from eqsel.ir.text.module import Function, Module
+from eqsel.profile.predictor import racy_load
+
+TAGS, ABSENT = "@__eqsel.2.tags", "@__eqsel.absent"
+LINE_BITS, LINES = 6, 8192
+
+
+def chased_loads(module: Module, function: Function) -> Iterator[int]:
+    """The places of loads whose address depends on a choice or a load of an earlier turn."""
+    values = Values(module, function)
+    chased = {name for loop in values.loops.loops for name in _chased_in(values, loop)}
+    for index, each in enumerate(function.instructions() if chased else ()):
+        if each.name in chased and isinstance(load := each.parsed, Load):
+            yield from [index] * (load.address[0] is POINTER)
+
+
+def _chased_in(values: Values, loop: Loop) -> set[str]:
+    own = [b for b in loop.blocks if values.loops.loop_of(b) is loop]
+    body = {each.name: each for b in own for each in values.blocks[b].instructions if each.name}
+    carried = [each for each in values.blocks[loop.header].instructions if each.opcode == "phi"]
+
+    def downstream(names: list[str]) -> set[str]:
+        found = set(names)
+        for name in names:
+            new = {user.name for user in values.users.get(name, ())} & body.keys() - found
+            found |= new
+            names += new
+        return found
+
+    choices = [name for name, each in body.items() if each.opcode in ("load", "select", "phi")]
+    decided = downstream([name for name in choices if body[name] not in carried])
+    return downstream([each.name for each in carried if each.name in decided])
+
+
+def cache(attributes: str) -> str:
+    """`ABSENT` is called for a line that is not in its place."""
+
+    def holds(name: str, step: int) -> str:
+        return f"""{name}.line = add i64 %line, {step}
+  {name}.index = and i64 {name}.line, {LINES - 1}
+  {name}.place = getelementptr i64, ptr {TAGS}, i64 {name}.index
+  {racy_load(f"{name}.tag", f"{name}.place")}
+  {name} = icmp eq i64 {name}.tag, {name}.line"""
+
+    return f"""
+{TAGS} = common hidden global [{LINES} x i64] zeroinitializer, align 8
+define internal void {ABSENT}(ptr %misses, ptr %place, i64 %line) {attributes} {{
+  store volatile i64 %line, ptr %place
+  {holds("%below", -1)}
+  {holds("%above", 1)}
+  %prefetched = or i1 %below, %above
+  %step = select i1 %prefetched, i64 0, i64 1
+  {racy_load("%old", "%misses")}
+  %new = add i64 %old, %step
+  store volatile i64 %new, ptr %misses
+  ret void
+}}
+"""
