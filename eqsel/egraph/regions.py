@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -14,10 +14,10 @@ from eqsel.ir.regions.forms import CODE, SLOT, STEPS, select, walk
 from eqsel.ir.regions.region import Region
 from eqsel.ir.terms import FALSE, TRUE, Term, constant, negation
 
-MOST_NODES, MOST_ITERATIONS = 3000, 40
+MOST_NODES, MOST_ITERATIONS, _MOST_BRANCHES_TO_REGROUP = 2000, 40, 120
+_LARGEST_VALUE = 256  # written out in full. A user's rule can double one on every iteration.
 _RARE = 0.05  # of the region's runs
 _CODE_TABLES = ("If", "Goto", "Load", "Store", "Copy", "Divide")
-_ITERATION = "(run-schedule (saturate (run sides)) (run convert))"
 _WORDS = {"true": TRUE, "false": FALSE, "slot": SLOT}
 # The `side` of code is 0 if it always ends at the region's main exit, and 1 if it never does or
 # is rare. Other code has none.
@@ -33,6 +33,8 @@ _SCHEMA = [
     "(relation exit-side (i64 i64))",
     "(function side (Code) i64 :merge (max old new))",
     "(ruleset convert)",
+    "(ruleset regroup)",
+    "(unstable-combined-ruleset both convert regroup)",
     "(ruleset sides)",
     *(
         f"(rule ({query}) ((set (side e) s)) :ruleset sides)"
@@ -69,14 +71,20 @@ def _engine(commands: tuple[str, ...]) -> Egglog:
 def saturate_region(
     region: Region, conversions: Sequence[Conversion], readable: Collection[Term]
 ) -> RegionGraph:
-    engine = _engine(tuple(command for each in conversions for command in each.commands))
+    # egglog refuses a rule that it already has.
+    engine = _engine(tuple(dict.fromkeys(rule for each in conversions for rule in each.commands)))
     loader = _Loader(region, readable)
     actions = " ".join(loader.actions)
     engine.run(["(push)", "(ruleset load)", f"(rule () ({actions}) :ruleset load)", "(run load 1)"])
     try:
+        nodes, branches = len(set(walk(region.code))), 0
         for _ in range(MOST_ITERATIONS):
-            ran, *tables = engine.run([_ITERATION, *(f"(print-size {t})" for t in _CODE_TABLES)])
-            if not ran.report.updated or sum(table.size for table in tables) > MOST_NODES:
+            rules = "both" if branches <= _MOST_BRANCHES_TO_REGROUP else "convert"
+            schedule = f"(run-schedule (saturate (run sides)) (run {rules}))"
+            ran, *tables = engine.run([schedule, *(f"(print-size {t})" for t in _CODE_TABLES)])
+            before, nodes, branches = nodes, sum(table.size for table in tables), tables[0].size
+            # Matching cannot be interrupted, so stop before an iteration that would go too far.
+            if not ran.report.updated or nodes * nodes / before > MOST_NODES:
                 break
         return _read(engine.graph, list(loader.numbers))
     finally:
@@ -130,6 +138,11 @@ def _read(graph: Any, numbered: list[Any]) -> RegionGraph:
     }
 
     @cache
+    def size(id: Any) -> int:
+        table, inputs = definitions[id]
+        return 1 if table in ("Leaf", "Word") else 1 + sum(map(size, inputs))
+
+    @cache
     def value(id: Any, type: Any = None) -> Term:
         """`type` is that of a divide, for its literal 1."""
         table, inputs = definitions[id]
@@ -143,7 +156,7 @@ def _read(graph: Any, numbered: list[Any]) -> RegionGraph:
         return select(*args) if table == "Select" else negation(args[0])
 
     ids: dict[Any, int] = {}
-    classes: dict[int, list[CodeNode]] = {}
+    classes: dict[int, list[CodeNode]] = defaultdict(list)
     for table in _CODE_TABLES:
         op = table.lower()
         followers = 2 if op == "if" else int(op in STEPS)
@@ -152,8 +165,10 @@ def _read(graph: Any, numbered: list[Any]) -> RegionGraph:
             detail = None if op == "if" else numbered[graph.value_to_i64(inputs.pop(0))]
             type = detail[op == "divide"] if detail and op in STEPS else None
             split = len(inputs) - followers
+            if any(size(each) > _LARGEST_VALUE for each in inputs[:split]):
+                continue
             values = tuple(value(each, type) for each in inputs[:split])
             rest = tuple(ids.setdefault(each, len(ids)) for each in inputs[split:])
             node = CodeNode(op, detail, values, rest)
-            classes.setdefault(ids.setdefault(row.output, len(ids)), []).append(node)
+            classes[ids.setdefault(row.output, len(ids))].append(node)
     return RegionGraph(ids[functions["root"].rows[0].inputs[0]], classes)
