@@ -80,6 +80,15 @@ def outline(binary: bytes) -> bytes:
     return repr(parts).encode()
 
 
+def tables(binary: bytes) -> bytes:
+    """The sizes of an ELF file's tables of symbols, libraries and constructors."""
+    opened = _llvm().ObjectFileRef.from_data(binary)
+    sizes = [(section.name() or b"", section.size()) for section in opened.sections()]
+    opened.close()
+    wanted = rb"\.(symtab|dyn(sym|str|amic)|\w+_array|[cd]tors)"
+    return repr(sorted(pair for pair in sizes if re.fullmatch(wanted, pair[0]))).encode()
+
+
 def combine(text: str) -> bytes:
     """The module after LLVM's InstCombine, run with no knowledge of the CPU."""
     llvm = _llvm()

@@ -10,11 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from eqsel.errors import InputError
 from eqsel.files import is_stream
 
 LLVM_MAJOR = 22
+# Asked for remarks (here, of no pass), clang tracks lines, yet emits no debug info.
+WITH_LOCATIONS = "-Rpass=^$"
 
 _WORD = re.compile(r'"((?:[^"\\]|\\.)*)"', re.S)
 _STEP = re.compile(r'^(?: "(?:[^"\\]|\\.)*")+$', re.M | re.S)
@@ -35,8 +38,6 @@ _DROPPED = ("-ftime-trace", "-stats-file=")
 # With these, a flag that asks for the IR would be seen, or would meet the user's own.
 _AGAINST_PRINTING = re.compile(r"-v$|-gcodeview|--?(print-|filter-print|ir-dump|preserve-ll)")
 _UNSUPPORTED = {
-    "-flto": "LTO generates code at link time",
-    "-fthinlto-index": "LTO generates code at link time",
     "-fembed-bitcode": "the embedded bitcode would not match the code",
     "-fmodule-output": "it also writes a C++ module",
     "-fcuda-is-device": "it is code for a device",
@@ -89,6 +90,15 @@ class Step:
         return self.makes_code and self.codegen_level > 0
 
     @property
+    def is_for_lto(self) -> bool:
+        return self._has("-flto")
+
+    @property
+    def name(self) -> str:
+        """Its source, without the number of the lld process that took it out of an archive."""
+        return re.sub(r"(?<=\))\.\d+\.[0-9A-Fa-f]+\.o$", "", self.source)
+
+    @property
     def obstacle(self) -> str:
         """Why eqsel cannot come between this compile's optimizer and back end, if it cannot."""
         read = [word for flag, word in pairwise(self.words) if flag not in _PRODUCTS + _RECORDS]
@@ -99,6 +109,10 @@ class Step:
     @property
     def has_debug_info(self) -> bool:
         return self._has("-debug-info-kind")
+
+    @property
+    def tracks_lines(self) -> bool:
+        return self.has_debug_info or self._has("-Rpass") or self.words[-2] == "ir"
 
     @property
     def can_print_ir(self) -> bool:
@@ -122,17 +136,17 @@ class Step:
         return Step(tuple(words))
 
     def with_locations(self) -> Step:
-        """Asked for remarks (here, of no pass), clang tracks lines, yet emits no debug info."""
-        return Step((*self.words[:-3], "-Rpass=^$", *self.words[-3:]))
+        return Step((*self.words[:-3], WITH_LOCATIONS, *self.words[-3:]))
 
-    def up_to_ir(self, form: str = "-emit-llvm") -> Step:
+    def up_to_ir(self) -> Step:
         """Stop after the optimizer. The order of use lists steers the back end, so it is kept."""
         words = [word for word in self.words[:-3] if word not in ("-emit-obj", "-S")]
-        return Step((*words, form, "-emit-llvm-uselists", *self.words[-3:]))
+        return Step((*words, "-emit-llvm", "-emit-llvm-uselists", *self.words[-3:]))
 
     def from_ir(self, module: str) -> Step:
         """Run only the back end."""
-        words = [word for word in self.words[:-3] if word != "-discard-value-names"]
+        done = ("-discard-value-names", "-fthinlto-index=")
+        words = [word for word in self.words[:-3] if not word.startswith(done)]
         return Step((*words, "-disable-llvm-passes", "-x", "ir", module))
 
     def _has(self, flag: str) -> bool:
@@ -144,21 +158,28 @@ def with_flags(command: Sequence[str], flags: Sequence[str]) -> list[str]:
     return [*command[:end], *flags, *command[end:]]
 
 
-def printing_ir(folder: Path) -> list[str]:
-    """The driver's flags that print the module, with its use lists, after the last transform."""
-    last = "-print-after=rel-lookup-table-converter"
+def printing_ir(folder: Path, last_pass: str = "rel-lookup-table-converter") -> list[str]:
+    """The flags that print the module, with its use lists, after the pipeline's last transform."""
+    last = f"-print-after={last_pass}"
     options = (last, f"-ir-dump-directory={folder}", "-preserve-ll-uselistorder")
     return [word for option in options for word in ("-mllvm", option)]
 
 
-def ask_driver(command: Sequence[str]) -> tuple[int | None, list[Step]]:
-    """clang's major version (None for another compiler), and its steps (none if it refuses)."""
+class Answer(NamedTuple):
+    version: int | None  # the major one; None for another compiler
+    steps: list[Step]  # none if it refuses the command
+    clang: str  # the program itself, behind any wrapper
+
+
+def ask_driver(command: Sequence[str]) -> Answer:
     question = with_flags(command, ["-###"])
     asked = subprocess.run(question, stdin=subprocess.DEVNULL, capture_output=True)
     text = os.fsdecode(asked.stderr)
     version = re.search(r"clang version (\d+)", text)
     steps = list(map(_read_step, _STEP.findall(text)))
-    return int(version[1]) if version else None, [] if asked.returncode else steps
+    folder = re.search(r"^InstalledDir: (.*)", text, re.M)
+    clang = os.path.join(folder[1], "clang") if folder else command[0]
+    return Answer(int(version[1]) if version else None, [] if asked.returncode else steps, clang)
 
 
 def program_stamp(program: str) -> tuple[object, ...]:

@@ -10,6 +10,7 @@ first made again from the IR as it was, and is replaced only if that gives the s
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,11 +19,13 @@ from eqsel.batch.cache import Cache
 from eqsel.batch.jobs import Executor, Job, Outcome
 from eqsel.batch.runner import outcome_of
 from eqsel.build.ccache import is_ccache
-from eqsel.build.clang import Step, printing_ir, program_stamp, with_flags
+from eqsel.build.clang import WITH_LOCATIONS, Step, printing_ir, program_stamp, with_flags
+from eqsel.build.likeness import same_linkage
 from eqsel.build.plan import Plan
 from eqsel.build.rebuild import Rebuild
 from eqsel.files import read_bytes, write_output
 
+_MODULE_ID = re.compile(rb"\A; ModuleID = .*\n")  # may be a temporary file's name
 _NOT_REPRODUCED = (
     "clang does not make the same output again from its own IR; a flag may be missing from the IR,"
     " or the source may use __TIME__"
@@ -45,7 +48,9 @@ class Improver:
     def command(self, given: Sequence[str]) -> Sequence[str]:
         """Where it can, the compile also prints its IR, which saves running the front end again."""
         first, *others = self.plan.steps
-        lacks_lines = self._needs_lines and not first.has_debug_info
+        if self.plan.lto_clang:
+            return with_flags(given, self._lto_flags())
+        lacks_lines = self._needs_lines and not first.tracks_lines
         if others or lacks_lines or not first.can_print_ir or is_ccache(given[0]):
             return given
         return with_flags(given, printing_ir(self.scratch / "printed"))
@@ -53,6 +58,9 @@ class Improver:
     def improve(self) -> None:
         """A command that links has one output, and any other has one for each step."""
         steps = self.plan.steps
+        if self.plan.lto_clang:
+            self._improve_link()
+            return
         for group in [steps] if steps[-1].is_link else [[step] for step in steps]:
             self._improve(Rebuild(group, str(self.scratch)))
 
@@ -60,29 +68,60 @@ class Improver:
     def _needs_lines(self) -> bool:
         return self.explains or self.template.action == "instrument"
 
+    def _lto_flags(self) -> list[str]:
+        """Only the bitcode says which kind of LTO it is for, so the link is ready for both."""
+        from eqsel.build.lto import full, thin
+
+        options = thin.distributing(self.plan.steps[-1], self.plan.lto_clang, self.scratch)
+        options += printing_ir(self.scratch / "printed", full.LAST_PASS)
+        flags = [word for option in options for word in ("-Xlinker", option)]
+        return flags + [WITH_LOCATIONS] * (self._needs_lines and self.plan.lacks_lines)
+
+    def _improve_link(self) -> None:
+        from eqsel.build.lto import full, thin
+
+        module, [unit] = self._printed(), self.plan.units
+        if module is None or thin.was_distributed(self.scratch):
+            return
+        outcome = self._optimize(unit.name, unit.level, module)
+        if outcome.status == "changed":
+            link = Rebuild(self.plan.steps, str(self.scratch)).link()
+            relink = full.Relink(link, self.plan.lto_clang, self.scratch)
+            if not same_linkage(relink.output(module, False), Path(unit.output).read_bytes()):
+                self.decline(f"{unit.name}: lld does not link the same again from its own IR")
+                return
+            write_output(unit.output, relink.output(outcome.output, True))
+        self.tell(unit.name, outcome)
+
     def _improve(self, rebuild: Rebuild) -> None:
         modules = {step: self._module_of(step, rebuild) for step in rebuild.steps if step.optimizes}
-        outcomes = {step: self._optimize(step, module) for step, module in modules.items()}
+        outcomes = {
+            step: self._optimize(step.name, step.codegen_level, module)
+            for step, module in modules.items()
+        }
         better = {step: new.output for step, new in outcomes.items() if new.status == "changed"}
         if better:
             files = self._remade(rebuild, {step: modules[step] for step in better}, better)
             if not files:
-                self.decline(f"{', '.join(step.source for step in better)}: {_NOT_REPRODUCED}")
+                self.decline(f"{', '.join(step.name for step in better)}: {_NOT_REPRODUCED}")
                 return
             for file, data in files.items():
                 write_output(file, data)
         for step, outcome in outcomes.items():
-            self.tell(step.source, outcome)
+            self.tell(step.name, outcome)
+
+    def _printed(self) -> bytes | None:
+        files = list(self.scratch.glob("printed/*.ll"))
+        # The first line is a comment that names the pass.
+        return read_bytes(files[0]).partition(b"\n")[2] if len(files) == 1 else None
 
     def _module_of(self, step: Step, rebuild: Rebuild) -> bytes:
-        printed = list(self.scratch.glob("printed/*.ll"))
-        if len(printed) == 1:
-            return read_bytes(printed[0]).partition(b"\n")[2]  # a comment names the pass
-        return rebuild.module_of(step, self._needs_lines)
+        return self._printed() or rebuild.module_of(step, self._needs_lines)
 
-    def _optimize(self, step: Step, module: bytes) -> Outcome:
-        options = replace(self.template.options, codegen_level=step.codegen_level)
-        job = replace(self.template, name=step.source, source=module, options=options)
+    def _optimize(self, name: str, level: int, module: bytes) -> Outcome:
+        options = replace(self.template.options, codegen_level=level)
+        module = _MODULE_ID.sub(b"", module)
+        job = replace(self.template, name=name, source=module, options=options)
         if self.cache and (stored := self.cache.get(self.cache.key(job))):
             return stored
         from eqsel.build.sieve import is_idle

@@ -25,3 +25,17 @@ def same_apart_from_debug_info(first: bytes, second: bytes) -> bool:
         return isolated(outline, first) == isolated(outline, second)
     except BackEndError:
         return False
+
+
+def same_linkage(first: bytes, second: bytes) -> bool:
+    """Whether two links have as many symbols, imports, exports and constructors.
+
+    Linking a module again puts its functions in another order, so bytes cannot be compared.
+    """
+    from eqsel.backend.codegen import tables
+    from eqsel.backend.worker import BackEndError, isolated
+
+    try:
+        return isolated(tables, first) == isolated(tables, second)
+    except BackEndError:
+        return False

@@ -83,4 +83,5 @@ class Rebuild:
         if file == last.output and last.is_compile and "-S" in last.words:
             return same_assembly(made, theirs)
         has_debug_info = any(step.has_debug_info for step in self.steps)
+        has_debug_info |= last.words[-2] == "ir" and b".debug_info\0" in theirs  # with no flag
         return has_debug_info and same_apart_from_debug_info(made, theirs)

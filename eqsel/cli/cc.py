@@ -17,6 +17,7 @@ import click
 from eqsel.batch.jobs import Outcome
 from eqsel.batch.settings import files_read
 from eqsel.build.ccache import refuse_blind_ccache
+from eqsel.build.clang import WITH_LOCATIONS, with_flags
 from eqsel.build.plan import Plan, plan_for
 from eqsel.cli import main as eqsel
 from eqsel.cli.build_flags import Settings, read_settings
@@ -30,8 +31,9 @@ if TYPE_CHECKING:
 
 @click.command("cc", context_settings={"allow_interspersed_args": False})
 @click.option("--identify", is_flag=True, help="Print a hash of all that steers eqsel, for ccache.")
+@click.option("--distribute", type=(int, str), hidden=True)  # how lld calls it, for ThinLTO
 @click.argument("compiler", metavar="CLANG [ARGUMENT]...", nargs=-1, required=True)
-def command(compiler: tuple[str, ...], identify: bool) -> None:
+def command(compiler: tuple[str, ...], identify: bool, distribute: tuple[int, str] | None) -> None:
     """Run a clang 22 command, with eqsel between its optimizer and back end.
 
     \b
@@ -41,6 +43,10 @@ def command(compiler: tuple[str, ...], identify: bool) -> None:
     $EQSEL_FLAGS may hold the flags of `eqsel opt` that steer the optimizer, --instrument for a
     training build, --verbose for a line on each file and changed branch, and --report FOLDER.
     """
+    if distribute:
+        from eqsel.build.lto import thin
+
+        sys.exit(0 if thin.distribute(*distribute, compiler[0]) else 1)
     settings = read_settings()
     if identify:
         click.echo(settings.identity(compiler[0]))
@@ -50,7 +56,8 @@ def command(compiler: tuple[str, ...], identify: bool) -> None:
         if not plan.steps:
             if plan.note:
                 _decline(plan.note)
-            _become(compiler)
+            needs_lines = settings.explains or settings.template.action == "instrument"
+            _become(with_flags(compiler, [WITH_LOCATIONS] * (needs_lines and plan.lacks_lines)))
     except OSError as error:
         raise InputError(f"cannot run the compiler: {error.strerror}", compiler[0]) from None
     refuse_blind_ccache()
@@ -98,7 +105,7 @@ def _carry_out(plan: Plan, compiler: Sequence[str], settings: Settings) -> None:
                 if os.path.isfile(step.output):
                     os.unlink(step.output)
             raise
-    if folder:
+    if folder and (told or reasons[-1]):  # ThinLTO's jobs have written their own
         folder.write(told, reasons[-1], settings.template.options)
 
 
@@ -108,7 +115,7 @@ def _checked_outputs(plan: Plan, settings: Settings) -> ReportFolder | None:
     if settings.report:
         from eqsel.report.folder import ReportFolder
 
-        folder = ReportFolder(settings.report, plan.steps)
+        folder = ReportFolder(settings.report, plan.units)
     reports = set(folder.paths.values()) if folder else set()
     products = {file for step in plan.steps for file in step.products().values()}
     sources = [("a source file", step.source) for step in plan.steps if step.is_compile]
@@ -130,7 +137,7 @@ def _decline(reason: str) -> None:
     say(f"note: not optimized by eqsel: {reason}")
 
 
-def _become(compiler: tuple[str, ...]) -> NoReturn:
+def _become(compiler: list[str]) -> NoReturn:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execvp(compiler[0], compiler)

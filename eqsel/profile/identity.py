@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import hashlib
 
-from eqsel.ir.text.anonymous import anonymous_text
+from eqsel.ir.text.anonymous import PROMOTION, anonymous_text
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.symbols import is_local, source_base_name
 
 
 def profile_name(module: Module, function: Function) -> str:
     """The symbol, after the name of its source file if no other module can see it."""
-    return f"{source_base_name(module)}:{function.name}" if is_local(function) else function.name
+    name = PROMOTION.sub("", function.name)
+    is_own = is_local(function) or name != function.name
+    return f"{source_base_name(module)}:{name}" if is_own else name
 
 
 def fingerprint(function: Function) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from eqsel.batch.jobs import Outcome
-from eqsel.build.clang import Step
+from eqsel.build.plan import Unit
 from eqsel.errors import InputError
 from eqsel.files import write_output
 from eqsel.options import Options
@@ -20,25 +20,18 @@ _LONGEST_STEM = 48  # characters, of up to four bytes each
 class ReportFolder:
     """The reports of one compiler command. Running it again replaces them."""
 
-    def __init__(self, folder: str, steps: Sequence[Step]) -> None:
-        # Objects that a command goes on to link have a new name each time.
-        self._outputs = {
-            step: os.path.abspath((steps[-1] if steps[-1].is_link else step).output)
-            for step in steps
-            if step.optimizes
-        }
+    def __init__(self, folder: str, units: Sequence[Unit]) -> None:
         self.paths = {
-            step: os.path.join(folder, _name(os.path.abspath(step.source), output))
-            for step, output in self._outputs.items()
+            unit: os.path.join(folder, _name(*map(os.path.abspath, (unit.name, unit.output))))
+            for unit in units
         }
 
     def write(self, outcomes: Mapping[str, Outcome], reason: str, options: Options) -> None:
-        """`outcomes` are by source. A file that has none was left to the compiler for `reason`."""
-        for step, output in self._outputs.items():
-            outcome = outcomes.get(step.source, Outcome("passed-through", error=InputError(reason)))
-            file = file_report(os.path.abspath(step.source), output, outcome)
-            used = replace(options, codegen_level=step.codegen_level)
-            write_output(self.paths[step], report_text([file], used))
+        """`outcomes` are by name. A unit that has none was left to the compiler for `reason`."""
+        for unit, path in self.paths.items():
+            outcome = outcomes.get(unit.name, Outcome("passed-through", error=InputError(reason)))
+            file = file_report(os.path.abspath(unit.name), os.path.abspath(unit.output), outcome)
+            write_output(path, report_text([file], replace(options, codegen_level=unit.level)))
 
 
 def _name(source: str, output: str) -> str:

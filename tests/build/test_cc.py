@@ -56,6 +56,7 @@ def test_an_improved_file_differs_in_its_object_alone(both, tmp_path):
         "-O2 --no-such-flag -c pad.c",
         "-O2 -O0 -c pad.c",
         "-c pad.c",
+        "-O2 -flto=thin -c pad.c",
         "-O2 -E pad.c",
         "-O2 -M pad.c",
         "-O2 -fsyntax-only pad.c",
@@ -71,7 +72,7 @@ def test_what_it_does_not_improve_is_exactly_the_compilers(both, arguments):
 @pytest.mark.parametrize(
     ("arguments", "why"),
     [
-        ("-O2 -flto=thin -c pad.c", "LTO"),
+        ("-O2 -fembed-bitcode=marker -c pad.c", "embedded"),
         ("-O2 -c -x c - -o a.o", "only once"),
         ("-O2 -S pad.c -o -", "not a file"),
         ("-O2 -save-temps -c pad.c", "other than compiling"),

@@ -36,7 +36,7 @@ ARM = "--target=aarch64-linux-gnu -mcpu=neoverse-v2"
     [("-O", 1), ("-Og", 1), ("-Os", 2), ("-Oz", 2), ("-O1 -O3", 3), ("-Ofast", 3), ("-O9", 3)],
 )
 def test_the_level_is_clangs(flags, level):
-    _, [step] = ask_driver(["clang-22", *flags.split(), "-c", "-xc", "/dev/null"])
+    [step] = ask_driver(["clang-22", *flags.split(), "-c", "-xc", "/dev/null"]).steps
     assert step.codegen_level == level
 
 

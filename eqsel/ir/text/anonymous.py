@@ -9,6 +9,8 @@ from eqsel.ir.text.module import Function
 
 # Numbers that follow from the rest of the module, or from `-g`.
 _INCIDENTAL = re.compile(r" #\d+|!\d+|(?<=@)\d+|(?<=@\.str)\.\d+")
+# ThinLTO adds a hash of the whole module to the name of a local that other modules come to use.
+PROMOTION = re.compile(r"\.llvm\.\d+")
 _TYPE_SUFFIX = re.compile(r'\.\d+(?="?$)')
 
 
@@ -26,4 +28,4 @@ def anonymous_text(function: Function) -> str:
         substitute_locals(split_attachments(each.text)[0], anonymous)
         for each in function.instructions()
     )
-    return _INCIDENTAL.sub("", text)
+    return _INCIDENTAL.sub("", PROMOTION.sub("", text))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from eqsel.errors import InputError
 from eqsel.files import read_bytes
+from eqsel.ir.text.anonymous import PROMOTION
 from eqsel.ir.text.locations import Location
 from eqsel.profile.counts import Condition
 from eqsel.profile.reader import Profile
@@ -64,7 +65,7 @@ class Build:
                 self.files.append(file)
                 for function in file["functions"]:
                     function["has_profile"] = bool(report["options"].get("profile"))
-                    self._functions[function["name"]].append(function)
+                    self._functions[PROMOTION.sub("", function["name"])].append(function)
         for file in self.files:
             if isinstance(problem := file.get("problem"), dict):
                 self.notes.append(f"{file['input']} was not optimized: {problem.get('cause')}")

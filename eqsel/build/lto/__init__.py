@@ -1,0 +1,1 @@
+"""Optimize at link time, with lld."""

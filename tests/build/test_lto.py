@@ -1,0 +1,127 @@
+"""Optimizing at link time."""
+
+import json
+
+import pytest
+from commands import EQSEL, eqsel, needs, run, write_files
+from projects import SOURCES
+
+pytestmark = needs("clang-22", "ld.lld-22", "llvm-ar-22")
+KINDS = ["-flto=thin", "-flto"]
+FILES = SOURCES | {
+    # ThinLTO imports `pad` into main.c, and so renames `inner`. LTO removes the call to `anchor`.
+    "pad.c": "static __attribute__((noinline)) "
+    + SOURCES["pad.c"].replace("pad", "inner")
+    + "void anchor(void);\nint never;\n"
+    + "unsigned pad(unsigned n) { if (never) anchor(); return inner(n); }\n",
+    "native.c": "int puts(const char *);\nvoid anchor(void) {}\n"
+    '__attribute__((constructor)) static void greet(void) { puts("native"); }\n',
+    "never.c": "int puts(const char *);\n"
+    '__attribute__((constructor)) static void greet(void) { puts("never linked"); }\n',
+}
+
+
+@pytest.fixture
+def cc(tmp_path):
+    write_files(tmp_path, FILES)
+
+    def call(*arguments, flags="", check=0):
+        command = ["cc", "clang-22", "-O2", *arguments]
+        return eqsel(*command, cwd=tmp_path, env={"EQSEL_FLAGS": flags}, check=check).err
+
+    return call
+
+
+@pytest.mark.parametrize(("kind", "archive"), [("-flto=thin", "rc"), ("-flto", "rcT")])
+def test_the_profile_cycle_with_an_archive(cc, tmp_path, kind, archive):
+    run("clang-22", "-c", "native.c", "never.c", cwd=tmp_path, check=0)
+    link = [kind, "-fuse-ld=lld", "main.o", "-L.", "-lp[1]", "-Wl,--thinlto-cache-dir=cache"]
+    printed = []
+    for flags in ("--instrument", "--profile default.eqprof --report reports"):
+        assert not cc(kind, "-c", "main.c", "pad.c", flags=flags.partition(" --report")[0])
+        members = ["pad.o", "native.o", "never.o"]
+        run("llvm-ar-22", archive, "libp[1].a", *members, cwd=tmp_path, check=0)
+        assert not cc(*link, flags=flags)
+        is_instrumented = b"EQSEL_PROFILE_FILE" in (tmp_path / "a.out").read_bytes()
+        assert is_instrumented == (flags == "--instrument")
+        printed.append(run("./a.out", cwd=tmp_path, check=0).out)
+    run("clang-22", "-O2", *link, "-o", "plain", cwd=tmp_path, check=0)
+    assert printed == [run("./plain", cwd=tmp_path, check=0).out] * 2
+    assert printed[0].startswith("native\n")
+    assert 'pad.c",2,' in (tmp_path / "default.eqprof").read_text()
+    reports = [json.loads(path.read_text()) for path in (tmp_path / "reports").iterdir()]
+    functions = [each for report in reports for each in report["files"][0]["functions"]]
+    [inner] = [each for each in functions if each["name"].startswith("inner")]
+    assert inner["changed"]
+    assert inner["fingerprint"] in (tmp_path / "default.eqprof").read_text()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_shared_library_in_one_command(cc, tmp_path, kind):
+    link = [kind, "-g", "-fuse-ld=lld", "-fPIC", "-shared", "pad.c", "native.c"]
+    assert ": changed 1 of" in cc(*link, "-o", "libp.so", flags="-v")
+    run("clang-22", *link, "-O2", "-o", "libq.so", cwd=tmp_path, check=0)
+    printed = set()
+    for library in ("./libp.so", "./libq.so"):
+        run("clang-22", "main.c", library, cwd=tmp_path, check=0)
+        printed.add(run("./a.out", cwd=tmp_path, check=0).out)
+    assert len(printed) == 1
+
+
+def test_a_link_that_comes_out_otherwise_is_left_to_lld(cc, tmp_path):
+    """The library's `anchor` is hidden only while it comes from the archive."""
+    sources = {"lib.c": "void anchor(void) {}", "user.c": "void anchor(void); void *p = anchor;"}
+    write_files(tmp_path, sources)
+    run("clang-22", "-O2", "-flto", "-fPIC", "-c", "lib.c", "pad.c", cwd=tmp_path, check=0)
+    run("clang-22", "-fPIC", "-c", "user.c", cwd=tmp_path, check=0)
+    run("llvm-ar-22", "rc", "lib.a", "lib.o", cwd=tmp_path, check=0)
+    link = [
+        "-flto",
+        "-fuse-ld=lld",
+        "-shared",
+        "pad.o",
+        "user.o",
+        "lib.a",
+        "-Wl,--exclude-libs,ALL",
+    ]
+    assert "does not link the same" in cc(*link)
+    run("clang-22", "-O2", *link, "-o", "plain", cwd=tmp_path, check=0)
+    assert (tmp_path / "a.out").read_bytes() == (tmp_path / "plain").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("flags", "note"),
+    [("-fuse-ld=bfd", "pass -fuse-ld=lld"), ("-fuse-ld=lld -femulated-tls", "emulated-tls")],
+)
+def test_a_link_that_it_cannot_enter_gets_a_note(cc, flags, note):
+    assert note in cc("-flto=thin", *flags.split(), "main.c", "pad.c", "native.c", check=None)
+
+
+def test_a_failing_link_fails(cc, tmp_path):
+    assert "undefined symbol: pad" in cc("-flto=thin", "-fuse-ld=lld", "main.c", check=1)
+    assert not (tmp_path / "a.out").exists()
+
+
+@needs("cmake", "make")
+def test_cmakes_interprocedural_optimization(tmp_path):
+    project = """cmake_minimum_required(VERSION 3.21)
+project(p C)
+add_library(pad STATIC pad.c native.c)
+add_executable(p main.c)
+target_link_libraries(p pad)
+"""
+    write_files(tmp_path, FILES | {"CMakeLists.txt": project})
+    settings = {
+        "C_COMPILER": "clang-22",
+        "BUILD_TYPE": "Release",
+        "INTERPROCEDURAL_OPTIMIZATION": "ON",
+        "EXE_LINKER_FLAGS": "-fuse-ld=lld",
+        "C_COMPILER_LAUNCHER": ";".join([*EQSEL, "cc"]),
+        "C_LINKER_LAUNCHER": ";".join([*EQSEL, "cc"]),
+    }
+    defines = [f"-DCMAKE_{name}={value}" for name, value in settings.items()]
+    run("cmake", *defines, "-B", "build", cwd=tmp_path, check=0)
+    built = run("cmake", "--build", "build", cwd=tmp_path, env={"EQSEL_FLAGS": "-v"}, check=0)
+    assert "libpad.a(pad.c.o at " in built.err
+    assert ": changed 1 of" in built.err
+    assert run(tmp_path / "build/p", check=0).out
