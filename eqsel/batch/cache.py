@@ -56,7 +56,9 @@ class Cache:
         if job.options not in self._settings:
             self._settings[job.options] = settings_digest(job.options)
         context = (program_digest(), _library_stamps(), self._settings[job.options])
-        digest = hashlib.sha256(repr((context, job.action, job.emit, job.print_loops)).encode())
+        digest = hashlib.sha256(
+            repr((context, job.action, job.emit, job.print_loops, job.dialect)).encode()
+        )
         for part in parts or [job.source]:
             digest.update(b"%d %d " % (len(parts), len(part)) + part)
         return digest.hexdigest()

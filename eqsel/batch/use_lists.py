@@ -8,6 +8,7 @@ have. A rewritten function cannot get them back, so it has to beat that code, no
 from __future__ import annotations
 
 from eqsel.batch.jobs import Job
+from eqsel.ir.text.dialects import calls_newer_intrinsic
 from eqsel.ir.text.module import Function, Module
 from eqsel.options import Options
 from eqsel.rewrite.objective import objective_of
@@ -22,20 +23,31 @@ def keep_compilers_own(edited: Module, original: Module, job: Job, result: Modul
         for plain, theirs in zip(original.functions, written, strict=True)
     ]
     for index, record in enumerate(result.functions):
-        if record.changed and not _wins(edited, own[index], index, record, job.options):
-            result.functions[index] = record = FunctionResult(
-                record.name,
-                record.cpu,
-                slices=record.slices,
-                unproved=record.unproved,
-                no_gain=record.no_gain + max(len(record.rewrites), 1),
-                sites=record.sites,
-                profile_name=record.profile_name,
-                fingerprint=record.fingerprint,
-            )
+        if record.changed and not (
+            _is_readable(edited.functions[index], job.dialect)
+            and _wins(edited, own[index], index, record, job.options)
+        ):
+            result.functions[index] = record = as_unchanged(record)
         if not record.changed:
             edited.functions[index] = own[index]
     return edited.text()
+
+
+def as_unchanged(record: FunctionResult) -> FunctionResult:
+    return FunctionResult(
+        record.name,
+        record.cpu,
+        slices=record.slices,
+        unproved=record.unproved,
+        no_gain=record.no_gain + max(len(record.rewrites), 1),
+        sites=record.sites,
+        profile_name=record.profile_name,
+        fingerprint=record.fingerprint,
+    )
+
+
+def _is_readable(function: Function, dialect: int | None) -> bool:
+    return dialect is None or not calls_newer_intrinsic(function.text(), dialect)
 
 
 def _wins(

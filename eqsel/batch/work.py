@@ -7,6 +7,7 @@ from functools import cache
 from eqsel.batch.jobs import Job, Outcome
 from eqsel.batch.settings import check_options
 from eqsel.errors import InputError
+from eqsel.ir.text.dialects import without_newer_flags, without_use_lists
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import normalize, parse
 from eqsel.rewrite.results import ModuleResult
@@ -26,6 +27,8 @@ def run_job(job: Job) -> Outcome:
         return Outcome("error", error=error, fatal=True)
     try:
         original = normalize(job.source, job.name)
+        if job.dialect:
+            original = without_use_lists(job.source.decode(errors="replace"))
         text, result = _transform(original, job)
         output = _encode(text, job)
     except InputError as error:
@@ -42,7 +45,8 @@ def _transform(original: str, job: Job) -> tuple[str, ModuleResult]:
         from eqsel.profile.instrument import instrument_module
 
         instrument_module(module)
-        return _verified(module.text()), result
+        text = module.text()
+        return (_as_written(text, job) if job.dialect else _verified(text)), result
 
     from eqsel.pipeline.driver import optimize_module
 
@@ -55,9 +59,15 @@ def _transform(original: str, job: Job) -> tuple[str, ModuleResult]:
         text = keep_compilers_own(module, Module(original), job, result)
         if not any(function.changed for function in result.functions):
             return original, result
-        _verified(text)  # printing it again would lose the orders
-        return text, result
+        return _as_written(text, job), result
     return _verified(module.text()), result
+
+
+def _as_written(text: str, job: Job) -> str:
+    """Verified, but not printed again, which would upgrade it and lose the order of use lists."""
+    text = without_newer_flags(text, job.dialect) if job.dialect else text
+    _verified(text)
+    return text
 
 
 def _verified(text: str) -> str:

@@ -149,6 +149,12 @@ class Step:
         words = [word for word in self.words[:-3] if not word.startswith(done)]
         return Step((*words, "-disable-llvm-passes", "-x", "ir", module))
 
+    def to_assembly(self) -> Step:
+        """In the plain syntax that eqsel's measurements read."""
+        words = [word for word in self.words[:-3] if word not in ("-emit-obj", "-S")]
+        words = [word.replace("-x86-asm-syntax=intel", "-x86-asm-syntax=att") for word in words]
+        return Step((*words, "-S", "-fno-verbose-asm", *self.words[-3:]))
+
     def _has(self, flag: str) -> bool:
         return any(word.partition("=")[0] == flag for word in self.words)
 

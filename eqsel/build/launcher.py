@@ -13,6 +13,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from eqsel.batch.cache import Cache
@@ -51,7 +52,8 @@ class Improver:
         if self.plan.lto_clang:
             return with_flags(given, self._lto_flags())
         lacks_lines = self._needs_lines and not first.tracks_lines
-        if others or lacks_lines or not first.can_print_ir or is_ccache(given[0]):
+        can_print = first.can_print_ir and not (self.plan.dialect or is_ccache(given[0]))
+        if others or lacks_lines or not can_print:
             return given
         return with_flags(given, printing_ir(self.scratch / "printed"))
 
@@ -83,7 +85,7 @@ class Improver:
         module, [unit] = self._printed(), self.plan.units
         if module is None or thin.was_distributed(self.scratch):
             return
-        outcome = self._optimize(unit.name, unit.level, module)
+        outcome = self._optimize(self._job(unit.name, unit.level, module))
         if outcome.status == "changed":
             link = Rebuild(self.plan.steps, str(self.scratch)).link()
             relink = full.Relink(link, self.plan.lto_clang, self.scratch)
@@ -95,10 +97,7 @@ class Improver:
 
     def _improve(self, rebuild: Rebuild) -> None:
         modules = {step: self._module_of(step, rebuild) for step in rebuild.steps if step.optimizes}
-        outcomes = {
-            step: self._optimize(step.name, step.codegen_level, module)
-            for step, module in modules.items()
-        }
+        outcomes = {step: self._outcome(step, module, rebuild) for step, module in modules.items()}
         better = {step: new.output for step, new in outcomes.items() if new.status == "changed"}
         if better:
             files = self._remade(rebuild, {step: modules[step] for step in better}, better)
@@ -118,10 +117,21 @@ class Improver:
     def _module_of(self, step: Step, rebuild: Rebuild) -> bytes:
         return self._printed() or rebuild.module_of(step, self._needs_lines)
 
-    def _optimize(self, name: str, level: int, module: bytes) -> Outcome:
+    def _job(self, name: str, level: int, module: bytes) -> Job:
         options = replace(self.template.options, codegen_level=level)
-        module = _MODULE_ID.sub(b"", module)
-        job = replace(self.template, name=name, source=module, options=options)
+        source, dialect = _MODULE_ID.sub(b"", module), self.plan.dialect
+        return replace(self.template, name=name, source=source, options=options, dialect=dialect)
+
+    def _outcome(self, step: Step, module: bytes, rebuild: Rebuild) -> Outcome:
+        outcome = self._optimize(job := self._job(step.name, step.codegen_level, module))
+        is_measured = job.action == "recompile" and job.options.backend_check
+        if job.dialect and is_measured and outcome.status == "changed":
+            from eqsel.build.other_clangs import confirmed
+
+            return confirmed(job, outcome, partial(rebuild.assembly_of, step))
+        return outcome
+
+    def _optimize(self, job: Job) -> Outcome:
         if self.cache and (stored := self.cache.get(self.cache.key(job))):
             return stored
         from eqsel.build.sieve import is_idle

@@ -12,6 +12,7 @@ from eqsel.build.clang import LLVM_MAJOR, Step, ask_driver
 from eqsel.build.lto.link import has_bitcode, level_of, obstacle_to
 from eqsel.files import is_stream
 
+_OLDEST = 18
 # What autoconf, CMake and Meson compile to learn about the compiler.
 _PROBE = re.compile(
     r"(^|/)(conftest|CMakeC(XX)?CompilerId|CMakeC(XX)?CompilerABI)\.(c|cc|cpp)$"
@@ -33,6 +34,7 @@ class Plan:
     note: str = ""  # why it is, if that is news
     lto_clang: str = ""  # for a link that does LTO, the compiler to use in it
     lacks_lines: bool = False  # it compiles for LTO, and nothing makes it track source lines
+    dialect: int | None = None  # clang's version, if that is not LLVM_MAJOR
 
     @property
     def units(self) -> list[Unit]:
@@ -71,8 +73,10 @@ def plan_for(command: Sequence[str], is_expected: bool) -> Plan:
     if not (level_of(last) if links_bitcode else compiles):
         is_news = is_expected and (links_bitcode or any(step.makes_code for step in steps))
         return Plan(note="profiles are recorded and used only at -O1 or higher" if is_news else "")
-    if version != LLVM_MAJOR:
-        return Plan(note=f"it needs clang {LLVM_MAJOR}, and this is clang {version}")
+    if version < _OLDEST:
+        return Plan(note=f"it needs clang {_OLDEST} or later, and this is clang {version}")
+    if version != LLVM_MAJOR and (for_lto or links_bitcode):
+        return Plan(note=f"for LTO it needs clang {LLVM_MAJOR}, and this is clang {version}")
     if for_lto and not links_bitcode:
         return Plan(lacks_lines=lacks_lines)
     if not all(step.is_compile for step in firsts) or not (last.is_compile or last.is_link):
@@ -85,4 +89,5 @@ def plan_for(command: Sequence[str], is_expected: bool) -> Plan:
             return Plan(note="" if step.output == os.devnull else "its output is not a file")
     if links_bitcode and (obstacle := obstacle_to(last)):
         return Plan(note=obstacle)
-    return Plan(steps, "", clang if links_bitcode else "", lacks_lines)
+    dialect = None if version == LLVM_MAJOR else version
+    return Plan(steps, "", clang if links_bitcode else "", lacks_lines, dialect)

@@ -50,11 +50,7 @@ class Rebuild:
         """The content of each file that would differ if these steps made code for these modules."""
         files: dict[str, str] = {}
         for step, module in modules.items():
-            text = Path(f"{self._stems[step]}.ll")
-            if step.fuses_everywhere:
-                module = _FUSABLE.sub(rb"\g<0>contract ", module)
-            text.write_bytes(module)
-            run_step(self._aside[step].from_ir(str(text)))
+            run_step(self._back_end(step, module))
             files |= {file: self._stems[step] + flag for flag, file in step.products().items()}
         if (last := self.steps[-1]).is_link:
             self._compiled.update(modules)
@@ -75,6 +71,17 @@ class Rebuild:
             self._compiled.add(step)
         objects = {step.output: self._aside[step].output for step in compiles}
         return Step(tuple(objects.get(word, word) for word in self._aside[last].words))
+
+    def assembly_of(self, step: Step, module: bytes) -> bytes:
+        run_step(self._back_end(step, module).to_assembly())
+        return read_bytes(self._aside[step].output)
+
+    def _back_end(self, step: Step, module: bytes) -> Step:
+        text = Path(f"{self._stems[step]}.ll")
+        if step.fuses_everywhere:
+            module = _FUSABLE.sub(rb"\g<0>contract ", module)
+        text.write_bytes(module)
+        return self._aside[step].from_ir(str(text))
 
     def _is_same(self, file: str, made: bytes) -> bool:
         theirs, last = Path(file).read_bytes(), self.steps[-1]

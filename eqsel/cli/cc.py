@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 @click.option("--distribute", type=(int, str), hidden=True)  # how lld calls it, for ThinLTO
 @click.argument("compiler", metavar="CLANG [ARGUMENT]...", nargs=-1, required=True)
 def command(compiler: tuple[str, ...], identify: bool, distribute: tuple[int, str] | None) -> None:
-    """Run a clang 22 command, with eqsel between its optimizer and back end.
+    """Run a clang command, with eqsel between its optimizer and back end.
 
     \b
         make CC="eqsel cc clang-22"

@@ -15,7 +15,7 @@ _ATTRIBUTE = re.compile(
     r"(zeroext|signext|noext|inreg|noalias|nofree|nest|returned|nonnull|noundef|immarg|readnone"
     r"|readonly|writeonly|writable|allocalign|allocptr|dead_on_unwind|swift(?:self|async|error)"
     r"|byval|byref|preallocated|inalloca|sret|elementtype|captures|nofpclass|range|alignstack"
-    r"|dereferenceable(?:_or_null)?|initializes|dead_on_return)(?:\((.*)\))?"
+    r"|dereferenceable(?:_or_null)?|initializes|dead_on_return|nocapture)(?:\((.*)\))?"
     r'|("[^"]*")(?:=("[^"]*"))?'
 )
 _TYPE = re.compile(

@@ -1,0 +1,96 @@
+"""Another version of clang gets its own dialect back, and has the last word on each change."""
+
+import json
+import os
+
+import pytest
+from commands import eqsel, needs, run, write_files
+from projects import SOURCES
+
+from eqsel.batch.jobs import Job
+from eqsel.batch.work import run_job
+from eqsel.build.other_clangs import confirmed
+from eqsel.ir.text.dialects import calls_newer_intrinsic, without_newer_flags
+from eqsel.options import Options
+
+CLANG = os.environ.get("EQSEL_TEST_CLANG", "clang-19")
+# Lifetime markers and `nocapture` are spelled otherwise in LLVM 22, and the branch is a coin toss.
+SPLIT = """
+#include <stdio.h>
+#include <stdlib.h>
+unsigned pad(unsigned);
+__attribute__((noinline)) long keep(const int *in, int *restrict out, long n) {
+  long kept = 0;
+  for (long i = 0; i < n; i++) if (in[i] & 64) out[kept++] = in[i];
+  return kept;
+}
+int main(void) {
+  int in[50000], out[50000];
+  for (int i = 0; i < 50000; i++) in[i] = rand();
+  long kept = keep(in, out, 50000);
+  printf("%ld %u\\n", kept, pad(out[kept - 1]));
+}
+"""
+
+
+@needs(CLANG)
+@pytest.mark.parametrize("debug", ["-g0", "-g"])
+def test_the_profile_cycle(tmp_path, debug):
+    write_files(tmp_path, SOURCES | {"main.c": SPLIT})
+    command = [CLANG, "-O2", debug, "main.c", "pad.c"]
+    run(*command, cwd=tmp_path, check=0)
+    expected = run("./a.out", cwd=tmp_path, check=0).out
+    for flags in ("--instrument", "--profile default.eqprof --report reports"):
+        assert not eqsel("cc", *command, cwd=tmp_path, env={"EQSEL_FLAGS": flags}).err
+        assert run("./a.out", cwd=tmp_path, check=0).out == expected
+    [report] = (tmp_path / "reports").glob("main.c-*")
+    keep = json.loads(report.read_text())["files"][0]["functions"][0]
+    assert any(site["changed"] and site["choice"] == "select" for site in keep["sites"])
+
+
+@needs(CLANG)
+def test_an_expression_is_improved_by_its_own_back_end(tmp_path):
+    write_files(tmp_path, SOURCES)
+    done = eqsel("cc", CLANG, "-O2", "-S", "pad.c", cwd=tmp_path, env={"EQSEL_FLAGS": "-v"})
+    assert "pad.c: changed 1 of 1" in done.err
+    assert run(CLANG, "--version").out.splitlines()[0] in (tmp_path / "pad.s").read_text()
+
+
+@needs(CLANG)
+@pytest.mark.parametrize(("extra", "stays"), [("", True), ("\tjne\t.LBB0_1\n.LBB0_1:\n", False)])
+def test_a_function_that_gains_a_jump_there_is_put_back(extra, stays):
+    clang = [CLANG, "--target=x86_64-linux-gnu", "-O2", "-S", "-o-", "-fno-verbose-asm"]
+    source = run(*clang, "-emit-llvm", "-xc", "-", stdin=SOURCES["pad.c"], check=0).stdout
+    job = Job("pad.c", source, Options(), "recompile", dialect=19)
+
+    def assemble(module):
+        listing = run(*clang, "-Xclang", "-disable-llvm-passes", "-xir", "-", stdin=module).out
+        return listing.replace("\tretq", extra * (module != source) + "\tretq").encode()
+
+    outcome = confirmed(job, run_job(job), assemble)
+    assert (outcome.status == "changed") == outcome.result.functions[0].changed == stays
+    assert (outcome.output == source) != stays
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "since"),
+    [
+        ("icmp samesign ult i8 %a, %b", "icmp ult i8 %a, %b", 20),
+        ("fpext nnan nsz float %a to double", "fpext float %a to double", 20),
+        ("trunc nuw nsw i16 %a to i8", "trunc i16 %a to i8", 19),
+        (
+            "getelementptr inbounds nuw i8, ptr %a, i64 1",
+            "getelementptr inbounds i8, ptr %a, i64 1",
+            19,
+        ),
+    ],
+)
+def test_newer_flags_are_dropped(new, old, since):
+    text = '@s = constant [9 x i8] c"%r = {0}"\n  %r = {1}\n'
+    assert without_newer_flags(text.format(new, new), since - 1) == text.format(new, old)
+    assert without_newer_flags(text.format(new, new), since) == text.format(new, new)
+
+
+def test_newer_intrinsics_are_known():
+    call = "call i8 @llvm.scmp.i8.i32(i32 %a, i32 %b)"
+    assert [calls_newer_intrinsic(call, version) for version in (18, 19)] == [True, False]
