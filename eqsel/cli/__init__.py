@@ -17,6 +17,7 @@ from eqsel.version import __version__
 COMMANDS = {
     "opt": "Optimize LLVM IR: a file, standard input or a folder.",
     "cc": "Run a clang command, with eqsel between its optimizer and back end.",
+    "cargo": "Run cargo, with eqsel between LLVM's optimizer and back end.",
     "verify": "Prove that one function refines another, or show why not.",
     "instrument": "Make a module record how predictable its conditions are.",
     "hotspots": "Show where a profiled program mispredicts, and what a build did about it.",

@@ -35,8 +35,6 @@ class Settings:
 
     def identity(self, compiler: str) -> str:
         """For other tools' caches: equal only where a build would write the same files."""
-        if self.report or not self.use_cache:
-            return os.urandom(16).hex()
         described = (self, Cache().key(self.template), program_stamp(compiler))
         return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
 

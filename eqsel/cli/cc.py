@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import click
 
@@ -21,7 +20,7 @@ from eqsel.build.clang import WITH_LOCATIONS, with_flags
 from eqsel.build.plan import Plan, plan_for
 from eqsel.cli import main as eqsel
 from eqsel.cli.build_flags import Settings, read_settings
-from eqsel.cli.common import say, unwinding_on_signals
+from eqsel.cli.common import become, say, unwinding_on_signals
 from eqsel.errors import InputError
 from eqsel.files import make_parent, refuse_overwriting
 
@@ -49,7 +48,8 @@ def command(compiler: tuple[str, ...], identify: bool, distribute: tuple[int, st
         sys.exit(0 if thin.distribute(*distribute, compiler[0]) else 1)
     settings = read_settings()
     if identify:
-        click.echo(settings.identity(compiler[0]))
+        is_fresh = settings.report or not settings.use_cache  # a hit would do neither
+        click.echo(os.urandom(16).hex() if is_fresh else settings.identity(compiler[0]))
         return
     try:
         plan = plan_for(compiler, settings.uses_profile)
@@ -57,7 +57,7 @@ def command(compiler: tuple[str, ...], identify: bool, distribute: tuple[int, st
             if plan.note:
                 _decline(plan.note)
             needs_lines = settings.explains or settings.template.action == "instrument"
-            _become(with_flags(compiler, [WITH_LOCATIONS] * (needs_lines and plan.lacks_lines)))
+            become(with_flags(compiler, [WITH_LOCATIONS] * (needs_lines and plan.lacks_lines)))
     except OSError as error:
         raise InputError(f"cannot run the compiler: {error.strerror}", compiler[0]) from None
     refuse_blind_ccache()
@@ -135,9 +135,3 @@ def main() -> None:
 
 def _decline(reason: str) -> None:
     say(f"note: not optimized by eqsel: {reason}")
-
-
-def _become(compiler: list[str]) -> NoReturn:
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execvp(compiler[0], compiler)
