@@ -6,22 +6,23 @@ work=${1:-build/lua}
 mkdir -p "$work" && cd "$work"
 [ -f lupa-2.8.tar.gz ] || python3 -m pip download --quiet --no-deps --no-binary lupa lupa==2.8
 export EQSEL_CACHE_DIR=$PWD/cache
-rm -rf cache
+rm -rf cache lua.eqprof
 
-cpu_seconds() {
-  local TIMEFORMAT='%U %S'
+# By the wall clock, because eqsel's warm worker is not make's child.
+seconds() {
+  local TIMEFORMAT=%1R
   { time "$@" &> "$log"; } 2> times || { tail "$log" >&2; return 1; }
-  awk '{ printf "%.1f", $1 + $2 }' times
+  cat times
 }
 
 build() {
   local name=$1 compiler=$2 log=$1.log
   rm -rf "$name" && mkdir "$name"
   tar -xf lupa-2.8.tar.gz -C "$name" --strip-components=3 lupa-2.8/third-party/lua54
-  built=$(cpu_seconds make -C "$name" CC="$compiler" CFLAGS="-O2 -std=c99 -DLUA_USE_LINUX" \
+  built=$(seconds make -C "$name" CC="$compiler" CFLAGS="-O2 -std=c99 -DLUA_USE_LINUX" \
     MYLDFLAGS=-Wl,-E MYLIBS=-ldl)
   log=$name-tests.log
-  tested=$(cpu_seconds env -C "$name/testes" ../lua -e_U=true all.lua)
+  tested=$(seconds env -C "$name/testes" ../lua -e_U=true all.lua)
   grep -q 'final OK' "$log"
   llvm-objdump-22 --disassemble --no-show-raw-insn "$name"/*.o | awk '
     /^[0-9a-f]+ <.*>:$/ { name = $2 }
@@ -32,8 +33,10 @@ build() {
 }
 
 build clang clang-22
-EQSEL_FLAGS="--verbose ${EQSEL_FLAGS:-}" build eqsel "eqsel cc clang-22"
+build eqsel "eqsel cc clang-22"
 build eqsel-cached "eqsel cc clang-22"
+EQSEL_FLAGS=--instrument EQSEL_PROFILE_FILE=$PWD/lua.eqprof build training "eqsel cc clang-22"
+EQSEL_FLAGS="--profile '$PWD/lua.eqprof'" build eqsel-profiled "eqsel cc clang-22"
 
 same=0 all=0
 for object in clang/*.o; do

@@ -6,5 +6,6 @@ def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache, and ignore the user's build flags."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EQSEL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("EQSEL_NO_SERVER", "1")  # it would outlive the tests
         patch.delenv("EQSEL_FLAGS", raising=False)
         yield

@@ -67,7 +67,8 @@ def command(compiler: tuple[str, ...], identify: bool, distribute: tuple[int, st
 def _carry_out(plan: Plan, compiler: Sequence[str], settings: Settings) -> None:
     from tempfile import TemporaryDirectory
 
-    from eqsel.batch.runner import Runner, local_executor
+    from eqsel.batch.runner import Runner
+    from eqsel.batch.server import warm_executor
     from eqsel.build.launcher import Improver
     from eqsel.build.rebuild import StepError
 
@@ -86,7 +87,7 @@ def _carry_out(plan: Plan, compiler: Sequence[str], settings: Settings) -> None:
     with (
         unwinding_on_signals(),
         TemporaryDirectory(prefix="eqsel-") as scratch,
-        closing(Runner(local_executor(1), settings.use_cache)) as runner,
+        closing(Runner(warm_executor(), settings.use_cache)) as runner,
     ):
         improver = Improver(
             *(plan, Path(scratch), settings.template, runner, runner.cache),
