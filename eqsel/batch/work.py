@@ -7,7 +7,7 @@ from functools import cache
 from eqsel.batch.jobs import Job, Outcome
 from eqsel.batch.settings import check_options
 from eqsel.errors import InputError
-from eqsel.ir.text.dialects import without_newer_flags, without_use_lists
+from eqsel.ir.text.dialects import from_dialect, to_dialect
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import normalize, parse
 from eqsel.rewrite.results import ModuleResult
@@ -28,7 +28,7 @@ def run_job(job: Job) -> Outcome:
     try:
         original = normalize(job.source, job.name)
         if job.dialect:
-            original = without_use_lists(job.source.decode(errors="replace"))
+            original = from_dialect(job.source.decode(errors="replace"), job.dialect)
         text, result = _transform(original, job)
         output = _encode(text, job)
     except InputError as error:
@@ -65,7 +65,7 @@ def _transform(original: str, job: Job) -> tuple[str, ModuleResult]:
 
 def _as_written(text: str, job: Job) -> str:
     """Verified, but not printed again, which would upgrade it and lose the order of use lists."""
-    text = without_newer_flags(text, job.dialect) if job.dialect else text
+    text = to_dialect(text, job.dialect) if job.dialect else text
     _verified(text)
     return text
 

@@ -10,7 +10,7 @@ from projects import SOURCES
 from eqsel.batch.jobs import Job
 from eqsel.batch.work import run_job
 from eqsel.build.other_clangs import confirmed
-from eqsel.ir.text.dialects import calls_newer_intrinsic, without_newer_flags
+from eqsel.ir.text.dialects import calls_newer_intrinsic, from_dialect, to_dialect
 from eqsel.options import Options
 
 CLANG = os.environ.get("EQSEL_TEST_CLANG", "clang-19")
@@ -87,10 +87,18 @@ def test_a_function_that_gains_a_jump_there_is_put_back(extra, stays):
 )
 def test_newer_flags_are_dropped(new, old, since):
     text = '@s = constant [9 x i8] c"%r = {0}"\n  %r = {1}\n'
-    assert without_newer_flags(text.format(new, new), since - 1) == text.format(new, old)
-    assert without_newer_flags(text.format(new, new), since) == text.format(new, new)
+    assert to_dialect(text.format(new, new), since - 1) == text.format(new, old)
+    assert to_dialect(text.format(new, new), since) == text.format(new, new)
 
 
 def test_newer_intrinsics_are_known():
     call = "call i8 @llvm.scmp.i8.i32(i32 %a, i32 %b)"
     assert [calls_newer_intrinsic(call, version) for version in (18, 19)] == [True, False]
+
+
+def test_clang_18s_debug_calls_are_records_while_eqsel_works():
+    operands = ["!DIArgList(i32 %a, i32 1)", "!7", "!DIExpression(DW_OP_LLVM_arg, 0)"]
+    call = f"  call void @llvm.dbg.value(metadata {', metadata '.join(operands)}), !dbg !9\n"
+    record = f"    #dbg_value({', '.join(operands)}, !9)\n"
+    assert (from_dialect(call, 18), to_dialect(record, 18)) == (record, call)
+    assert to_dialect(record, 19) == record
