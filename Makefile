@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 
 demo: $(VENV)/.has-demo
 	@mkdir -p build
-	$(BIN)/eqsel opt examples/demo.ll -o build/demo.ll --report build/demo.json
+	$(BIN)/eqsel opt examples/branch.ll examples/demo.ll -o build/demo --report build/demo.json
 	@$(BIN)/python examples/show_report.py build/demo.json
 
 test: $(VENV)/.has-test

@@ -1,18 +1,5 @@
-; Four C functions as `clang-22 -O2` leaves them. Running `opt -O2` again changes nothing.
+; Three C functions as `clang-22 -O2` leaves them. Running `opt -O2` again changes nothing.
 target triple = "x86_64-unknown-linux-gnu"
-
-; if (__builtin_unpredictable(c)) *p = x, n++; return n;
-define i64 @keep_if(i1 noundef zeroext %c, ptr noundef %p, i32 noundef %x, i64 noundef %n) {
-entry:
-  br i1 %c, label %keep, label %done, !unpredictable !0
-keep:
-  store i32 %x, ptr %p
-  %more = add i64 %n, 1
-  br label %done
-done:
-  %count = phi i64 [ %more, %keep ], [ %n, %entry ]
-  ret i64 %count
-}
 
 ; return size & 7 ? (size | 7) + 1 : size;
 define i32 @round_up_to_8(i32 noundef %size) {
@@ -40,5 +27,3 @@ define i32 @round_up_to_even(i32 noundef %n) {
   %even = add i32 %odd, %n
   ret i32 %even
 }
-
-!0 = !{}

@@ -58,5 +58,11 @@ def test_the_demo_gains_in_every_function(fresh):
     )
 
 
+def test_the_demo_removes_a_branch(tmp_path):
+    eqsel("opt", ROOT / "examples/branch.ll", "-o", "out.ll", "--report", "r.json", cwd=tmp_path)
+    shown = run(sys.executable, ROOT / "examples/show_report.py", tmp_path / "r.json", check=0)
+    assert "branch removed" in shown.out and "br " not in (tmp_path / "out.ll").read_text()
+
+
 def test_the_example_script_reads_the_stored_report():
     assert " -> " in run(sys.executable, ROOT / "examples/show_report.py", STORED, check=0).out

@@ -281,7 +281,7 @@ def test_the_exit_code_of_check(tmp_path, text, code, last_line):
 
 def test_list_shows_every_shipped_rule_with_its_types():
     rules = json.loads(eqsel("rules", "list", "--json").out)["rules"]
-    assert len(rules) == len(read_rules(["default"]).rules)
+    assert len(rules) == len(read_rules(["default"]).every_rule)
     assert all(r["status"] in ("equality", "refinement") and r["proved_at"] for r in rules)
 
 
