@@ -50,7 +50,7 @@ SHAPES = {
     "two fields": (
         "if (left->key < right->key || (left->key == right->key && left->tie < right->tie))"
         " p[8] = a;",
-        0,
+        1,  # on a tie
     ),
     "three ways": ("if (a < b) p[1] = a, a++; else if (a > b) q[2] = b, a--; else a = p[3];", 0),
     "whole switch": (
