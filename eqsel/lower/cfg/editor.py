@@ -21,6 +21,7 @@ class Editor(Values):
         self._loops, self._users, self._homes = self.loops, self.users, self.block_at
         self._places: dict[str, tuple[int, ...]] = {b: (i,) for i, b in enumerate(self.blocks)}
         self._journal: list[tuple[str, list[Instruction], Loop | None]] = []
+        self.renamed: dict[str, str] = {}  # the numbered values that `finish` had to name
 
     def mark(self) -> int:
         return len(self._journal)

@@ -36,7 +36,8 @@ def finish(editor: Editor, original: Function, prologue: Sequence[Instruction]) 
     function = editor.function
     function.blocks = list(merged.values())
     function.blocks[0].instructions[:0] = prologue
-    renames |= _name_what_is_out_of_order(function)
+    editor.renamed = _name_what_is_out_of_order(function)
+    renames |= editor.renamed
     # Only debug records still mention the values that are gone.
     gone = {each.name for each in original.instructions()} - editor.instructions.keys() - {""}
     renames |= dict.fromkeys(gone, "poison")

@@ -15,7 +15,14 @@ from eqsel.rewrite.regions.assembly import jumps_of
 from eqsel.rewrite.regions.branches import convert_branches
 from eqsel.rewrite.regions.converter import Brief, Converter
 from eqsel.rewrite.regions.decisions import Decision
-from eqsel.rewrite.regions.holding import Jumps, failures, insist, jumping_in, likely_jumping
+from eqsel.rewrite.regions.holding import (
+    Jumps,
+    bystanders,
+    failures,
+    insist,
+    jumping_in,
+    likely_jumping,
+)
 from eqsel.rewrite.regions.selects import convert_selects
 from eqsel.rewrite.results import FunctionResult, Rewrite
 from eqsel.rewrite.work import count_instructions
@@ -65,12 +72,18 @@ def convert_function(
             break
         changed = [decision for decision in converter.decisions if decision.changed]
         jumps = compiled(new)
-        if failed := changed if jumps is None else failures(new, changed, jumps):
-            insist(new, failed, brief.prover())
+        known = {converter.editor.renamed.get(name, name) for name in jumping()}
+        failed = changed if jumps is None else failures(new, changed, jumps)
+        if (others := bystanders(new, changed, jumps, known)) or failed:
+            insist(module, new, failed, others, brief.prover())
             jumps = jumps if jumps is None else compiled(new)
         if jumps is None:
             return Converted(new, converter.decisions, converter.editor)
-        if not (failed := failures(new, changed, jumps)):
+        failed = failures(new, changed, jumps)
+        # With no profile, the condition of a bystander may be a secret.
+        if not failed and not brief.counts and bystanders(new, changed, jumps, known):
+            failed = changed
+        if not failed:
             for decision in changed:
                 decision.held = True
             return Converted(new, converter.decisions, converter.editor, jumps.total())

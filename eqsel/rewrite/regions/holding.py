@@ -10,10 +10,10 @@ from eqsel.ir.instructions import Phi
 from eqsel.ir.regions.forms import select
 from eqsel.ir.regions.picks import condition_of, logic_of, pick_of
 from eqsel.ir.regions.spelling import Speller
-from eqsel.ir.terms import Term, apply, variable
+from eqsel.ir.terms import Term, apply, compare, variable
 from eqsel.ir.text.constants import parse_constant
-from eqsel.ir.text.module import Block, Function, Instruction
-from eqsel.ir.text.weights import barrier
+from eqsel.ir.text.module import Block, Function, Instruction, Module
+from eqsel.ir.text.weights import barrier, empty_node
 from eqsel.ir.types import int_type
 from eqsel.lower.cfg.editor import location_of
 from eqsel.rewrite.regions.decisions import Decision
@@ -70,14 +70,31 @@ def failures(function: Function, decisions: Sequence[Decision], jumps: Jumps) ->
     return list(failed)
 
 
-def insist(function: Function, decisions: Sequence[Decision], prover: Prover) -> None:
-    """Put a barrier in each new arm, and disguise each new select."""
+def bystanders(
+    function: Function, decisions: Sequence[Decision], jumps: Jumps | None, known: set[str]
+) -> set[str]:
+    """Picks that nobody chose to change, and that the back end now makes jumps of."""
+    if jumps is None:
+        return set()
+    blocks = (block.name for block in function.blocks)
+    return jumping_in(function, jumps).difference(known, blocks, *(d.made for d in decisions))
+
+
+def insist(
+    module: Module,
+    function: Function,
+    decisions: Sequence[Decision],
+    others: set[str],
+    prover: Prover,
+) -> None:
+    """Put a barrier in each new arm, and disguise each new select and the picks in `others`."""
     owners = {name: decision for decision in decisions for name in decision.made}
     for block in function.blocks:
         instructions: list[Instruction] = []
         for each in block.instructions:
             is_select = each.name in owners and each.opcode == "select"
-            new = _disguised(function, each, prover) if is_select else [each]
+            is_held = is_select or each.name in others
+            new = _disguised(module, function, each, prover) if is_held else [each]
             if is_select:
                 owners[each.name].made.update(part.name for part in new)
             instructions += new
@@ -87,25 +104,35 @@ def insist(function: Function, decisions: Sequence[Decision], prover: Prover) ->
         block.instructions = instructions
 
 
-def _disguised(function: Function, old: Instruction, prover: Prover) -> list[Instruction]:
+def _frozen(term: Term, identity: int) -> Term:
+    is_defined = term.op == "freeze" or term.splat is not None
+    return term if is_defined else Term("freeze", term.type, (term,), 0, str(identity))
+
+
+def _disguised(
+    module: Module, function: Function, old: Instruction, prover: Prover
+) -> list[Instruction]:
     """The back end loses `!unpredictable` when it recognizes a pattern, which a frozen condition
     hides. x86 has no conditional move for floats or bytes."""
     operation = old.operation
     if not operation or operation.type.lanes or operation.type.fields or operation.type.is_bool:
         return [old]
-    condition, *arms = (
-        parse_constant(*each) or variable(each[1], each[0]) for each in operation.operands
-    )
-    source, type = operation.term((condition, *arms)), operation.type
+    operands = [parse_constant(*each) or variable(each[1], each[0]) for each in operation.operands]
+    source, type, pick = operation.term(tuple(operands)), operation.type, pick_of(operation)
+    if pick and pick.predicate is not None and old.opcode == "call":
+        arms = [_frozen(each, index) for index, each in enumerate(operands)]
+        condition = compare("icmp", pick.predicate, arms[0], arms[1])
+    elif operation.op == "select":
+        condition, *arms = operands
+    else:
+        return [old]
     condition = Term("freeze", condition.type, (condition,), 0, old.name)
     if type.kind == "float":
         arms = [Term("bitcast", int_type(type.bits), (arm,)) for arm in arms]
         new = Term("bitcast", type, (select(condition, *arms),))
     elif type.kind == "int" and type.bits < 32:
-        yes, no, mask = (
-            each if each.splat is not None else Term("freeze", type, (each,), 0, str(index))
-            for index, each in enumerate((*arms, Term("sext", type, (condition,))))
-        )
+        parts = *arms, Term("sext", type, (condition,))
+        yes, no, mask = (_frozen(each, index) for index, each in enumerate(parts))
         new = apply("xor", no, apply("and", apply("xor", yes, no), mask))
     else:
         new = apply("select", condition, *arms)
@@ -113,8 +140,9 @@ def _disguised(function: Function, old: Instruction, prover: Prover) -> list[Ins
         return [old]
     block = Block("")
     Speller(function.fresh_name).operand(new, block, {})
+    marks = location_of(old) | {"unpredictable": empty_node(module)}
     hints = [
-        each.with_attachments(old.attachments if each.opcode == "select" else location_of(old))
+        each.with_attachments(marks if each.opcode == "select" else location_of(old))
         for each in block.instructions
     ]
     hints[0] = hints[0].with_records(old.records)
