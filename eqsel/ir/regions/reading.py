@@ -55,6 +55,7 @@ class Reader:
         self._pointers: dict[Term, list[tuple[str, int, int]]] = {}
         self._defined: set[Term] = set()
         self._counts: dict[Term, float] = defaultdict(float)
+        self._computed: dict[Term, str] = {}
         self._dead_ends: set[str] = set()
         body = [each for name in outline.blocks for each in values.blocks[name].instructions]
         self._names = [each.name for each in (*outline.taken, *body) if each.name]
@@ -111,7 +112,7 @@ class Reader:
         return Region(
             *(self._outline, code, self._paths, self._exits, self._live, self._reach),
             *(set(self._names), self._aligns, self._pointers, self._defined, dict(self._counts)),
-            self._dead_ends,
+            *(self._computed, self._dead_ends),
         )
 
     def _odds(self, block: str) -> Odds:
@@ -124,6 +125,11 @@ class Reader:
         return known or variable(text, type)
 
     def _value(self, instruction: Instruction, scope: Scope) -> Term:
+        term = self._bare_value(instruction, scope)
+        self._computed.setdefault(term, instruction.name)
+        return term
+
+    def _bare_value(self, instruction: Instruction, scope: Scope) -> Term:
         """With none of its metadata or attributes, which may hold only in its own arm."""
         match instruction.parsed:
             case Operation(operands=operands) as operation:

@@ -85,4 +85,5 @@ class Region:
     pointers: dict[Term, list[tuple[str, int, int]]]  # each load's operand, size and alignment
     defined: set[Term]  # conditions that no branch tested, and that one now may
     counts: dict[Term, float]  # how often each piece of code runs, other than on a tie
+    computed: dict[Term, str]  # the source's name for each value that it computes
     dead_ends: set[str]  # `unreachable` defaults, which the code leaves out

@@ -32,6 +32,7 @@ class Unspellable(Exception):
 class Spelling:
     blocks: list[Block] = field(default_factory=list)
     exits: dict[tuple[str, str], list[Operand]] = field(default_factory=dict)  # by edge
+    values: dict[str, Term] = field(default_factory=dict)  # that each other instruction computes
     odds: dict[str, Odds] = field(default_factory=dict)  # of each block that branches
     names: dict[str, list[str]] = field(default_factory=dict)  # those that each result stands for
 
@@ -120,5 +121,6 @@ class Speller:
         else:
             parsed = Operation(term.op, term.type, operands, term.flags, term.detail)
         scope[term] = self._fresh_name("address" if isinstance(parsed, Address) else term.op)
+        self.spelling.values[scope[term]] = term
         block.instructions.append(Instruction.of(scope[term], parsed))
         return term.type, scope[term]

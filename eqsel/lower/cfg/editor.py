@@ -20,6 +20,7 @@ class Editor(Values):
         super().__init__(module, function.copy())
         self._loops, self._users, self._homes = self.loops, self.users, self.block_at
         self._places: dict[str, tuple[int, ...]] = {b: (i,) for i, b in enumerate(self.blocks)}
+        self.heirs: dict[str, str] = {}  # for a value that is gone, the new one that stands for it
         self._journal: list[tuple[str, list[Instruction], Loop | None]] = []
         self.renamed: dict[str, str] = {}  # the numbered values that `finish` had to name
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from eqsel.ir.instructions import Branch
 from eqsel.ir.text.module import Block, Function, Instruction
@@ -21,7 +21,7 @@ def finish(editor: Editor, original: Function, prologue: Sequence[Instruction]) 
             records = instructions.pop().records
             for each in editor.blocks[follower].instructions:
                 if each.opcode == "phi":
-                    renames[each.name] = each.incoming()[0][0]
+                    renames[each.name] = editor.heirs[each.name] = each.incoming()[0][0]
                 else:
                     instructions.append(each.with_records(records + each.records))
                     records = ()
@@ -45,6 +45,22 @@ def finish(editor: Editor, original: Function, prologue: Sequence[Instruction]) 
         renames[name] = _resolved(name, renames)
     function.replace_uses(renames)
     return function
+
+
+def restore_names(function: Function, original: Function, heirs: Mapping[str, str]) -> None:
+    """Give new values the names of those that they stand for, for whoever reads the IR."""
+    old, now = ({each.name for each in body.instructions()} for body in (original, function))
+    names: dict[str, str] = {}
+    for name in heirs:
+        heir = heirs[name]
+        while heir in heirs:
+            heir = heirs[heir]
+        if name in old and name not in now and not name[1:].isdigit() and heir not in old:
+            names[heir] = name
+    names = {heir: name for heir, name in names.items() if heir in now}
+    for block in function.blocks:
+        renamed = (each.renamed(names) for each in block.instructions)
+        block.instructions = [i.with_name(names[i.name]) if i.name in names else i for i in renamed]
 
 
 def _resolved(name: str, renames: dict[str, str]) -> str:

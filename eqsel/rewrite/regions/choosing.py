@@ -11,6 +11,7 @@ from eqsel.ir.flow.values import Values
 from eqsel.ir.regions.forms import outline_of
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.symbols import has_block_address
+from eqsel.lower.cfg.finish import restore_names
 from eqsel.rewrite.regions.assembly import jumps_of
 from eqsel.rewrite.regions.branches import convert_branches
 from eqsel.rewrite.regions.converter import Brief, Converter
@@ -77,16 +78,12 @@ def convert_function(
         if (others := bystanders(new, changed, jumps, known)) or failed:
             insist(module, new, failed, others, brief.prover())
             jumps = jumps if jumps is None else compiled(new)
-        if jumps is None:
-            return Converted(new, converter.decisions, converter.editor)
-        failed = failures(new, changed, jumps)
-        # With no profile, the condition of a bystander may be a secret.
-        if not failed and not brief.counts and bystanders(new, changed, jumps, known):
-            failed = changed
-        if not failed:
+        if jumps is None or not (failed := failures(new, changed, jumps)):
             for decision in changed:
-                decision.held = True
-            return Converted(new, converter.decisions, converter.editor, jumps.total())
+                decision.held = None if jumps is None else True
+            restore_names(new, function, converter.editor.heirs)
+            total = None if jumps is None else jumps.total()
+            return Converted(new, converter.decisions, converter.editor, total)
         banned.update(decision.value for decision in failed)
     return Converted(None, converter.decisions)
 

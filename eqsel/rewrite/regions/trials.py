@@ -135,6 +135,9 @@ class Trials:
         if not self._proves(candidate, spelling):
             return None
         self._splice(candidate.region, spelling, source)
+        heirs, computed = self._editor.heirs, candidate.region.computed
+        heirs.update((old[0], new) for new, old in spelling.names.items() if old)
+        heirs.update((computed[t], new) for new, t in spelling.values.items() if t in computed)
         self._settled.append(candidate.settler)
         made = {each.name for block in spelling.blocks for each in block.instructions if each.name}
         return made | {block.name for block in spelling.blocks}
