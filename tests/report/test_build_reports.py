@@ -205,20 +205,18 @@ def test_explain_names_the_conversions_that_cannot_be_spared(built):
 
 @pytest.fixture(scope="module")
 def compared(built):
-    """A CPU whose mispredicts are free has no reason to give up a branch."""
-    model = 'version = 1\nextends = "x86-64"\nmispredict-penalty = 0\n'
-    write_files(built.folder, {"free.toml": model})
-    flags = "--cpu", "znver3,free.toml", "--json", "c.json", "--html", "c.html"
+    """`canonical` has no timings, so it keeps every branch."""
+    flags = "--cpu", "znver3,canonical", "--json", "c.json", "--html", "c.html"
     return eqsel("compare", "a.ll", "--profile", "p", *flags, cwd=built.folder)
 
 
 def test_compare_shows_where_cpus_choose_differently(built, compared):
-    assert re.search(r"\* +@work +a/part\.c:5 +\S+% +select \(\S+\) +branch \(", compared.out)
+    assert re.search(r"\* +@work +a/part\.c:5 +\S+% +select \(\S+\) +branch\n", compared.out)
     report = json.loads((built.folder / "c.json").read_text())
     work = next(each for each in report["files"][0]["functions"] if each["name"] == "work")
     assert report["totals"]["conditions_differ"] == 1 and work["differs"]
     assert "alloca" in work["cpus"]["znver3"]["ir"]
-    assert work["cpus"]["free.toml"]["ir"] == work["input_ir"]
+    assert work["cpus"]["canonical"]["ir"] == work["input_ir"]
 
 
 @needs_chromium

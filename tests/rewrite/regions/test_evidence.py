@@ -91,4 +91,4 @@ def test_a_stale_profile_is_named_and_not_used():
     assert any("is stale, and not used, for @f" in note for note in result.notes)
     assert "select" in module.text() and all(s["count"] is None for s in result.functions[0].sites)
     _, result = choose(loop(WALK), STEADY, profiled=loop(WALK).replace("@f", "@g"))
-    assert any("no counts for this module" in note for note in result.notes)
+    assert any("was not in the program" in note for note in result.notes)
