@@ -79,7 +79,11 @@ def edit_at_random(module, seed, profiled=None):
         assert snapshot(done.converted[0].flow) == snapshot(flow)
         flow = done.converted[0].flow
     changed = [site for site in done.result.functions[0].sites if site["changed"]]
-    return flow, Counter((site["kind"], site["choice"]) for site in changed), verdicts
+    return (
+        flow,
+        Counter((site["kind"], site["choice"]) for site in changed if site["within"] is None),
+        verdicts,
+    )
 
 
 @cache

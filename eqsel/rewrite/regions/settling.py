@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.regions.compares import as_one_compare
 from eqsel.ir.regions.forms import CODE, SLOT, VALUES, if_, names_in, negated, select, values_of
+from eqsel.ir.regions.region import Region
 from eqsel.ir.terms import FALSE, TRUE, Term, negation, substitute
 from eqsel.ir.types import I1
 
 
 @dataclass
 class Settler:
-    aligns: dict[Term, int]
+    region: Region
     # Loads have a slot to themselves, or each would wait for the last store that went there.
     read_slot: Term
     write_slot: Term
@@ -53,7 +54,8 @@ class Settler:
 
     def _align(self, address: Term) -> int:
         """What holds for every address that it can take."""
-        found = [self.aligns[address]] if address in self.aligns else []
+        aligns = self.region.aligns
+        found = [aligns[address]] if address in aligns else []
         if address.op == "select":
             arms = [arm for arm in address.args[1:] if arm is not SLOT]
             found += [align for align in map(self._align, arms) if align]
@@ -63,7 +65,7 @@ class Settler:
         return self._simplified(substitute([term], same)[0])
 
     def _simplified(self, term: Term) -> Term:
-        if term.args and term not in self._values:
+        if term.args and term not in self._values and term not in self.region.computed:
             args = list(map(self._simplified, term.args))
             is_choice = term.op == "select" and not args[0].type.lanes and not term.flags
             new = self._choose(*args) if is_choice else term.with_args(args)

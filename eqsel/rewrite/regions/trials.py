@@ -83,7 +83,7 @@ class Trials:
         seen = set()
         for form in forms_of(region, self.conversions, readable, self.penalty):
             for melds in (False, True):
-                settler = Settler(region.aligns, self._slots[0], self._slots[1], melds)
+                settler = Settler(region, self._slots[0], self._slots[1], melds)
                 code = settler.settle(form, {})
                 is_small = sum(1 for _ in walk(code)) <= most
                 if code not in seen and is_small and not self._may_become_minnum(code):
