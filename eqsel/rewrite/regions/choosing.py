@@ -11,11 +11,19 @@ from eqsel.ir.flow.values import Values
 from eqsel.ir.regions.forms import outline_of
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.symbols import has_block_address
+from eqsel.lower.cfg.finish import restore_names
 from eqsel.rewrite.regions.assembly import jumps_of
 from eqsel.rewrite.regions.branches import convert_branches
 from eqsel.rewrite.regions.converter import Brief, Converter
 from eqsel.rewrite.regions.decisions import Decision
-from eqsel.rewrite.regions.holding import Jumps, failures, insist, jumping_in, likely_jumping
+from eqsel.rewrite.regions.holding import (
+    Jumps,
+    bystanders,
+    failures,
+    insist,
+    jumping_in,
+    likely_jumping,
+)
 from eqsel.rewrite.regions.selects import convert_selects
 from eqsel.rewrite.results import FunctionResult, Rewrite
 from eqsel.rewrite.work import count_instructions
@@ -65,15 +73,17 @@ def convert_function(
             break
         changed = [decision for decision in converter.decisions if decision.changed]
         jumps = compiled(new)
-        if failed := changed if jumps is None else failures(new, changed, jumps):
-            insist(new, failed, brief.prover())
+        known = {converter.editor.renamed.get(name, name) for name in jumping()}
+        failed = changed if jumps is None else failures(new, changed, jumps)
+        if (others := bystanders(new, changed, jumps, known)) or failed:
+            insist(module, new, failed, others, brief.prover())
             jumps = jumps if jumps is None else compiled(new)
-        if jumps is None:
-            return Converted(new, converter.decisions, converter.editor)
-        if not (failed := failures(new, changed, jumps)):
+        if jumps is None or not (failed := failures(new, changed, jumps)):
             for decision in changed:
-                decision.held = True
-            return Converted(new, converter.decisions, converter.editor, jumps.total())
+                decision.held = None if jumps is None else True
+            restore_names(new, function, converter.editor.heirs)
+            total = None if jumps is None else jumps.total()
+            return Converted(new, converter.decisions, converter.editor, total)
         banned.update(decision.value for decision in failed)
     return Converted(None, converter.decisions)
 

@@ -83,7 +83,7 @@ class Trials:
         seen = set()
         for form in forms_of(region, self.conversions, readable, self.penalty):
             for melds in (False, True):
-                settler = Settler(region.aligns, self._slots[0], self._slots[1], melds)
+                settler = Settler(region, self._slots[0], self._slots[1], melds)
                 code = settler.settle(form, {})
                 is_small = sum(1 for _ in walk(code)) <= most
                 if code not in seen and is_small and not self._may_become_minnum(code):
@@ -135,6 +135,9 @@ class Trials:
         if not self._proves(candidate, spelling):
             return None
         self._splice(candidate.region, spelling, source)
+        heirs, computed = self._editor.heirs, candidate.region.computed
+        heirs.update((old[0], new) for new, old in spelling.names.items() if old)
+        heirs.update((computed[t], new) for new, t in spelling.values.items() if t in computed)
         self._settled.append(candidate.settler)
         made = {each.name for block in spelling.blocks for each in block.instructions if each.name}
         return made | {block.name for block in spelling.blocks}
