@@ -20,6 +20,8 @@ from eqsel.paths import PREBUILT, cache_directory
 from eqsel.rewrite.results import FunctionResult, ModuleResult, Rewrite
 
 _MAX_BYTES = 2 << 30
+_MAX_SLICE_BYTES = 256 << 20
+_BLOCK_BYTES = 4096
 _BUCKETS = 256  # each is trimmed on its own, so that no write has to list the whole cache
 
 
@@ -45,10 +47,10 @@ def _library_stamps() -> str:
 
 
 class Cache:
-    """An entry is one file, written atomically: a checksum, then the compressed outcome."""
+    """The outcome of each job."""
 
     def __init__(self) -> None:
-        self._folder = cache_directory() / "modules"
+        self._modules = _Folder("modules", _MAX_BYTES)
         self._settings: dict[Options, str] = {}
 
     def key(self, job: Job, *parts: bytes) -> str:
@@ -64,15 +66,9 @@ class Cache:
         return digest.hexdigest()
 
     def get(self, key: str) -> Outcome | None:
-        try:
-            entry = self._path(key).read_bytes()
-        except OSError:
+        if (content := self._modules.get(key)) is None:
             return None
-        if entry[:32] != _checksum(key, entry[32:]):
-            return None
-        with suppress(OSError):
-            os.utime(self._path(key))
-        header, _, output = zlib.decompress(entry[32:]).partition(b"\n")
+        header, _, output = content.partition(b"\n")
         status, fields = json.loads(header)
         for function in fields["functions"]:
             function["rewrites"] = [Rewrite(**rewrite) for rewrite in function["rewrites"]]
@@ -81,12 +77,47 @@ class Cache:
 
     def put(self, key: str, outcome: Outcome) -> None:
         header = json.dumps([outcome.status, asdict(outcome.result)]).encode()
-        body = zlib.compress(header + b"\n" + outcome.output, 1)
-        path = self._path(key)
+        self._modules.put(key, header + b"\n" + outcome.output)
+
+
+class SliceStore:
+    """What is known of slices. It holds for any file, profile and level of the back end."""
+
+    def __init__(self, options: Options) -> None:
+        shared = Options(options.cpu, options.rules, None, options.extractor, options.effort)
+        self._context = Cache().key(Job("", b"", shared)).encode()
+        self._slices = _Folder("slices", _MAX_SLICE_BYTES)
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._slices.get(hashlib.sha256(self._context + key).hexdigest())
+
+    def put(self, key: bytes, content: bytes) -> None:
+        self._slices.put(hashlib.sha256(self._context + key).hexdigest(), content)
+
+
+class _Folder:
+    """An entry is one file, written atomically: a checksum, then the compressed content."""
+
+    def __init__(self, name: str, most_bytes: int) -> None:
+        self._folder, self._share = cache_directory() / name, most_bytes // _BUCKETS
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            entry = self._path(key).read_bytes()
+        except OSError:
+            return None
+        if entry[:32] != _checksum(key, entry[32:]):
+            return None
+        with suppress(OSError):
+            os.utime(self._path(key))
+        return zlib.decompress(entry[32:])
+
+    def put(self, key: str, content: bytes) -> None:
+        body, path = zlib.compress(content, 1), self._path(key)
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             replace_file(path, _checksum(key, body) + body)
-            _trim(path.parent)
+            _trim(path.parent, self._share)
 
     def _path(self, key: str) -> Path:
         return self._folder / key[:2] / key[2:]
@@ -96,12 +127,12 @@ def _checksum(key: str, body: bytes) -> bytes:
     return hashlib.sha256(key.encode() + body).digest()
 
 
-def _trim(bucket: Path) -> None:
+def _trim(bucket: Path, share: int) -> None:
     """Drop the least recently used entries that exceed the bucket's share, but never the last."""
     with os.scandir(bucket) as listing:
         entries = sorted(listing, key=lambda entry: -entry.stat().st_mtime_ns)
     total = 0
     for entry in entries:
-        total += entry.stat().st_size
-        if total > _MAX_BYTES // _BUCKETS and entry is not entries[0]:
+        total += max(entry.stat().st_size, _BLOCK_BYTES)
+        if total > share and entry is not entries[0]:
             os.unlink(entry)

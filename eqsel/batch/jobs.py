@@ -32,6 +32,7 @@ class Job:
     emit: Format = "ll"
     print_loops: bool = False
     limits: Limits = Limits()
+    caches_slices: bool = False
     dialect: int | None = None  # the version of another clang, whose text this is and must stay
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 from eqsel.batch.cache import Cache
 from eqsel.batch.jobs import Executor, Job, Outcome, Receiver
@@ -33,7 +34,7 @@ class Runner:
         if cache and (outcome := cache.get(key)):
             receiver(outcome)
         else:
-            self._executor.submit(job, receive)
+            self._executor.submit(replace(job, caches_slices=bool(cache)), receive)
 
     def finish(self) -> None:
         self._executor.finish()

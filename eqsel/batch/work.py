@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
+from eqsel.batch.cache import SliceStore
 from eqsel.batch.jobs import Job, Outcome
 from eqsel.batch.settings import check_options
 from eqsel.errors import InputError
@@ -50,7 +51,8 @@ def _transform(original: str, job: Job) -> tuple[str, ModuleResult]:
 
     from eqsel.pipeline.driver import optimize_module
 
-    result = optimize_module(module, job.options, job.print_loops)
+    store = SliceStore(job.options) if job.caches_slices else None
+    result = optimize_module(module, job.options, job.print_loops, store)
     if not any(function.changed for function in result.functions):
         return original, result
     if job.action == "recompile":

@@ -200,7 +200,7 @@ def optimizer_options(*names: str) -> Callable[[Callable[..., Any]], Callable[..
 def worker_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Give a command the arguments `no_cache` and `limits`."""
 
-    @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of modules.")
+    @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of results.")
     @click.option(
         "--timeout",
         type=click.FloatRange(0.001, 1e6),

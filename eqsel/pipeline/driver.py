@@ -7,6 +7,7 @@ from eqsel.options import Options
 from eqsel.pipeline import passes
 from eqsel.pipeline.run import Run
 from eqsel.rewrite.results import ModuleResult
+from eqsel.rewrite.store import Store
 
 PASSES = {
     "profile": passes.attach_profile,
@@ -16,9 +17,11 @@ PASSES = {
 }
 
 
-def optimize_module(module: Module, options: Options, print_loops: bool = False) -> ModuleResult:
+def optimize_module(
+    module: Module, options: Options, print_loops: bool = False, store: Store | None = None
+) -> ModuleResult:
     """Edit `module` in place. Its text still has to go through `reader.normalize` if it changed."""
-    run = Run(module, options)
+    run = Run(module, options, store)
     for apply in PASSES.values():
         apply(run)
     if print_loops:

@@ -85,6 +85,7 @@ def rewrite_slices(run: Run) -> None:
         for index, each in wanted
     }
     tools = Tools(run.rulebook, run.options, module.big_endian)
+    tools.store = run.store
     for work, function in rewrite_expressions(module, list(works), tools).items():
         locate(work.result.rewrites, module, [module.functions[works[work]], function])
         module.functions[works[work]] = function

@@ -11,6 +11,7 @@ from eqsel.ir.text.module import Function, Module
 from eqsel.options import Options
 from eqsel.rewrite.budget import why_too_large
 from eqsel.rewrite.results import FunctionResult, ModuleResult
+from eqsel.rewrite.store import Store
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import model_for
 
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 class Run:
     """What is known of each function is kept by its index in the module."""
 
-    def __init__(self, module: Module, options: Options) -> None:
+    def __init__(self, module: Module, options: Options, store: Store | None = None) -> None:
+        self.store = store
         self.module, self.options, self.result = module, options, ModuleResult()
         module.codegen_level = options.codegen_level
         self._models: dict[str, CpuModel] = {}

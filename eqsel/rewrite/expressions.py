@@ -16,6 +16,7 @@ from eqsel.rewrite.bench import Bench
 from eqsel.rewrite.budget import MOST_SLICES, Depth, depth_of, is_worth_editing_across, scope_of
 from eqsel.rewrite.explore import Exploration, explore
 from eqsel.rewrite.later_uses import settle_later_uses
+from eqsel.rewrite.memory import explore_once
 from eqsel.rewrite.objective import objective_of
 from eqsel.rewrite.phis import fold_into_phis
 from eqsel.rewrite.results import FunctionResult, Rewrite
@@ -96,7 +97,11 @@ def _rewrite_slices(
 ) -> Changes:
     if not works or limit == 0:
         return {}
-    explore(attach_sites(module, works, tools), tools)
+    explorations = attach_sites(module, works, tools)
+    if tools.store:
+        explore_once(explorations, tools, tools.store)
+    else:
+        explore(explorations, tools)
     selector = Selector(module, tools)
     kept = selector.confirm(selector.winners(works))
     if limit is not None:

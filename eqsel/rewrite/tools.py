@@ -13,6 +13,7 @@ from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Program
 from eqsel.ir.slices import Slice
 from eqsel.options import Options
+from eqsel.rewrite.store import Store
 
 if TYPE_CHECKING:
     from eqsel.verify.prover import Prover
@@ -24,6 +25,8 @@ def _engine(rulebook: Rulebook) -> Engine:
 
 
 class Tools:
+    store: Store | None = None  # for the candidates of each slice
+
     def __init__(self, rulebook: Rulebook, options: Options, big_endian: bool = False) -> None:
         self.rulebook, self.options, self.big_endian = rulebook, options, big_endian
         self._searches: dict[tuple[Slice, Program], list[Program]] = {}
