@@ -110,7 +110,7 @@ def _unmatched(parts: list[frozenset[str]], wholes: list[frozenset[str]]) -> int
 
 def exposure_of(listing: str, architecture: str) -> Exposure:
     """`listing` is the assembly of one function, with its labels."""
-    blocks, successors = _blocks(listing, architecture)
+    blocks, successors = machine_blocks(listing, architecture)
     entry: _State = {name: Origin(frozenset([name])) for name in _ARGUMENTS[architecture]}
     states: list[_State] = [entry | {"sp": Origin(frozenset([_STACK]))}, *({} for _ in blocks)]
     parts = [Exposure() for _ in blocks]
@@ -140,7 +140,7 @@ def _join(state: _State, incoming: _State) -> bool:
     return changed
 
 
-def _blocks(listing: str, architecture: str) -> tuple[list[list[Step]], list[list[int]]]:
+def machine_blocks(listing: str, architecture: str) -> tuple[list[list[Step]], list[list[int]]]:
     lines = _LINE.findall(listing)
     steps = iter(read_steps([line for _, line in lines if line], architecture))
     blocks: list[list[Step]] = [[]]
@@ -176,7 +176,7 @@ def _merged(state: _State, places: Iterable[object]) -> Origin:
     return origin
 
 
-class _Flow(NamedTuple):
+class Flow(NamedTuple):
     """How data moves through one instruction."""
 
     reads: tuple[str, ...]
@@ -189,14 +189,14 @@ class _Flow(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 15)
-def _flow_of(step: Step, architecture: str) -> _Flow:
+def flow_of(step: Step, architecture: str) -> Flow:
     mnemonic, operands = split_instruction(step.text)
     reads, address = step.reads, step.address
     writes = tuple(name for name in step.writes if name[-1] != "!" and name not in ("sp", "vtype"))
     if step.role == "branch":
         test = next((name for name, form in _TESTS.items() if form.match(mnemonic)), mnemonic)
         numbers = _NUMBER.findall(" ".join(operands[:-1]))
-        return _Flow(reads, (), Origin(steps=frozenset([test, *numbers])))
+        return Flow(reads, (), Origin(steps=frozenset([test, *numbers])))
     memory = mnemonic[:3] != "lea" and next(filter(_MEMORY_OPERAND.fullmatch, operands), "")
     moves = bool(_MOVE.match(mnemonic))
     numbers = _NUMBER.findall(" ".join(each for each in operands if each != memory))
@@ -204,7 +204,7 @@ def _flow_of(step: Step, architecture: str) -> _Flow:
     own = Origin(pool, frozenset(numbers if moves else [mnemonic, *numbers]))
     if not memory:
         is_mask = mnemonic[:3] == "sbb" and operands[0] == operands[1]  # of the carry flag alone
-        return _Flow(reads[2:] if is_mask else reads, writes, own)
+        return Flow(reads[2:] if is_mask else reads, writes, own)
     stores = not writes
     if architecture == "x86_64":
         stores = memory == operands[-1] and bool(_WRITES_MEMORY.match(mnemonic))
@@ -213,7 +213,7 @@ def _flow_of(step: Step, architecture: str) -> _Flow:
     offsets = [int(next(iter(_NUMBER.findall(memory)), "0"), 0)]
     if mnemonic in ("ldp", "stp"):
         offsets.append(offsets[0] + {"w": 4, "s": 4, "q": 16}.get(operands[0][0], 8))
-    return _Flow(reads, writes, own, address, tuple(offsets), not (stores and moves), stores)
+    return Flow(reads, writes, own, address, tuple(offsets), not (stores and moves), stores)
 
 
 def _run(step: Step, state: _State, exposure: Exposure, architecture: str) -> None:
@@ -224,7 +224,7 @@ def _run(step: Step, state: _State, exposure: Exposure, architecture: str) -> No
             result = Origin(frozenset([f"the result of {callee}"]))
             state.update(dict.fromkeys(_RESULTS[architecture], result))
             return
-    flow = _flow_of(step, architecture)
+    flow = flow_of(step, architecture)
     value = _merged(state, flow.reads)
     if not flow.offsets:
         value = value.merge(flow.own)

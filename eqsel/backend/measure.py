@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from eqsel.backend.codegen import Machine, generate, machine_for
 from eqsel.backend.excerpt import excerpts_of
@@ -18,6 +18,9 @@ from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.render import render_body
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import describes_architecture
+
+if TYPE_CHECKING:
+    from eqsel.backend.running import Running
 
 Verdict = Literal["better", "same", "worse"]
 
@@ -37,7 +40,8 @@ class Measurement:
         self.assembly: list[str] = _INSTRUCTION.findall(listing)  # without labels or directives
         self.instructions = len(self.assembly)
         self.function = function  # None for a program that was compiled alone
-        self._listing, self._model = listing, model
+        self.listing, self._model = listing, model
+        self.running: Running | None = None  # set where a profile says how often its parts run
 
     def __repr__(self) -> str:
         return f"<{self.instructions} instructions, {self.cycles} cycles>"
@@ -58,7 +62,7 @@ class Measurement:
 
     @cached_property
     def exposure(self) -> Exposure:
-        return exposure_of(self._listing, self._model.architecture)
+        return exposure_of(self.listing, self._model.architecture)
 
 
 def judge(before: Measurement, after: Measurement, objective: str = "speed") -> Verdict:

@@ -7,7 +7,7 @@ nothing to use because they are computed anyway.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -65,6 +65,15 @@ def find_sites(module: Module, function: Function, scope: Scope = Scope.ALL) -> 
     regions = _regions(values, facts, members)
     if scope is not Scope.ALL:
         regions = [region for region in regions if not near.isdisjoint(region.members)]
+    return [_SiteBuilder(values, facts, region).build() for region in regions]
+
+
+def sites_in(module: Module, function: Function, blocks: Collection[str]) -> list[Site]:
+    """Slices that cover every modelled instruction of these blocks."""
+    values = Values(module, function)
+    facts = Facts(values)
+    names = (each.name for block in blocks for each in values.blocks[block].instructions)
+    regions = _regions(values, facts, set(filter(values.is_live, names)))
     return [_SiteBuilder(values, facts, region).build() for region in regions]
 
 

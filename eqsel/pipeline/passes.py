@@ -5,6 +5,7 @@ from __future__ import annotations
 from eqsel.ir.slicing import may_have_slices
 from eqsel.ir.text.weights import has_hints
 from eqsel.pipeline.run import Run
+from eqsel.profile.heat import Heat, heat_of, least_hot_runs, may_be_hot
 from eqsel.rewrite.objective import optimizes_for_size
 
 _MOST_NAMES_SHOWN = 5
@@ -61,17 +62,26 @@ def convert_regions(run: Run) -> None:
 
 def rewrite_slices(run: Run) -> None:
     """Replace the expressions around each choice with cheaper ones."""
-    module = run.module
-    wanted = [(index, each) for index, each in run.open_functions() if may_have_slices(each)]
+    module, options = run.module, run.options
+    least = least_hot_runs(run.total_branches, options.effort)
+    wanted: dict[int, Heat | None] = {}
+    for index, function in run.open_functions():
+        if not (counts := run.counts.get(index)) or not counts.complete:
+            if may_have_slices(function):
+                wanted[index] = None
+        elif may_be_hot(counts, least):
+            heat = heat_of(module, run.originals[index], function, counts, least)
+            if heat.hot_blocks:
+                wanted[index] = heat
     if not wanted or not (run.rulebook.rules or run.rulebook.mechanisms):
         return
     from eqsel.rewrite.expressions import rewrite_expressions, work_for
     from eqsel.rewrite.tools import Tools
 
-    works = {
-        work_for(module, each, run.result.functions[index], run.model_of(each), run.options): index
-        for index, each in wanted
-    }
+    works = {}
+    for index, known in wanted.items():
+        function, result = module.functions[index], run.result.functions[index]
+        works[work_for(module, function, result, run.model_of(function), options, known)] = index
     tools = Tools(run.rulebook, run.options, module.big_endian)
     for work, function in rewrite_expressions(module, list(works), tools).items():
         module.functions[works[work]] = function
@@ -84,7 +94,7 @@ def confirm_choices(run: Run) -> None:
         made = [each for each in converted.decisions if each.changed]
         if function is converted.function or not any(d.held and d.wants_branch for d in made):
             continue
-        from eqsel.rewrite.regions.assembly import jumps_of
+        from eqsel.backend.tracing import jumps_of
         from eqsel.rewrite.work import count_instructions
 
         jumps = jumps_of(run.module, function, run.model_of(function))

@@ -27,6 +27,7 @@ class Run:
         self.module, self.options, self.result = module, options, ModuleResult()
         module.codegen_level = options.codegen_level
         self._models: dict[str, CpuModel] = {}
+        self.originals = list(module.functions)
         self.counts: dict[int, FunctionCounts] = {}
         self.total_branches = 0  # that the profiled program ran
         self.converted: dict[int, Converted] = {}

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from eqsel.extract.greedy import Program
 from eqsel.ir.slices import Site
 from eqsel.ir.text.module import Function, Module
 from eqsel.lower.rewrite import Edit, rewritten
-from eqsel.rewrite.budget import LARGE_FUNCTION
+from eqsel.rewrite.budget import LARGE_FUNCTION, TINY_FUNCTION
 from eqsel.rewrite.constant_time import gain_in_code
 from eqsel.rewrite.work import Work, count_instructions
 from eqsel.targets.model import CpuModel
@@ -23,10 +23,23 @@ Outcome = tuple[list[Edit], Function]
 _MOST_PARTS = 3
 
 
+class Trial(NamedTuple):
+    work: Work
+    site: Site
+    program: Program
+    in_place: bool  # whether the whole function is compiled, or the program alone
+
+
 def verdict_on(work: Work, before: Measurement, after: Measurement) -> str:
     """One of "better", "same" and "worse"."""
     from eqsel.backend.measure import judge
 
+    if work.heat and before.running and after.running:
+        from eqsel.rewrite.hot import judge_run
+
+        same_jumps = before.branches == after.branches
+        verdict = judge_run(before.running, after.running, same_jumps, work.heat)
+        return "worse" if verdict == "better" and gain_in_code(before, after) else verdict
     verdict = judge(before, after, work.objective)
     if verdict != "worse" and gain_in_code(before, after):
         return "worse"
@@ -37,6 +50,8 @@ def verdict_on(work: Work, before: Measurement, after: Measurement) -> str:
 
 
 def machine_rank(code: Measurement, objective: str) -> tuple[float, ...]:
+    if code.running:
+        return round(code.running.cycles), code.instructions
     if objective == "latency":
         return code.cycles, code.instructions
     if objective == "size":
@@ -51,22 +66,21 @@ class Bench:
         self.module, self.checks = module, checks
         self._code: dict[object, Measurement | None] = {}
 
-    def code(self, work: Work, site: Site, program: Program) -> Measurement | None:
-        return self._code.get(_key(work, site, program))
+    def code(self, trial: Trial) -> Measurement | None:
+        return self._code.get(_key(trial))
 
-    def measure(self, wanted: Iterable[tuple[Work, Site, Program]]) -> None:
-        """Compile each program: in its place if the function is small, and else alone."""
+    def measure(self, trials: Iterable[Trial]) -> None:
         if not self.checks:
             return
         from eqsel.backend.measure import measure_terms
 
         whole: dict[object, tuple[Work, Function]] = {}
         alone: dict[tuple[CpuModel, str], tuple[Work, dict[object, Program]]] = {}
-        for work, site, program in wanted:
-            key = _key(work, site, program)
+        for trial in trials:
+            key, (work, site, program, in_place) = _key(trial), trial
             if key in self._code or key in whole or work.model.is_canonical:
                 continue
-            if not work.is_small:
+            if not in_place:
                 group = alone.setdefault((work.model, work.function.attribute_group), (work, {}))
                 group[1][key] = (*program, *site.slice.staying)
             elif key is work:
@@ -84,6 +98,11 @@ class Bench:
             return
         from eqsel.backend.measure import measure_variants
 
+        for key, (work, function) in variants.items():
+            if work.heat and work.is_timed and key not in self._code:
+                from eqsel.rewrite.hot import measure_hot
+
+                self._code[key] = measure_hot(self.module, function, work.model, work.heat)
         new = {key: variant for key, variant in variants.items() if key not in self._code}
         for model in dict.fromkeys(work.model for work, _ in new.values()):
             bodies = {key: function for key, (work, function) in new.items() if work.model is model}
@@ -92,7 +111,13 @@ class Bench:
 
     def confirm(self, proposals: dict[Work, list[Edit]]) -> dict[Work, Outcome]:
         """Compile each changed function whole. Where its edits lose together, try parts of them."""
-        kept = self._best_subsets({work: [edits] for work, edits in proposals.items()})
+        # Each edit of hot code has been compiled by itself already.
+        kept = self._best_subsets(
+            {
+                work: [edits, *([each] for each in edits if work.is_timed and self.checks)]
+                for work, edits in proposals.items()
+            }
+        )
         lost = {
             w: edits
             for w, edits in proposals.items()
@@ -144,7 +169,9 @@ class Bench:
         allowed = [
             (code, each)
             for code, each in measured
-            if code and all(verdict_on(work, old, code) != "worse" for old in (first, before))
+            if code
+            and _gains(work, verdict_on(work, before, code), each[1])
+            and (first is before or verdict_on(work, first, code) != "worse")
         ]
         if not allowed:
             return None
@@ -156,8 +183,16 @@ class Bench:
         return outcome
 
 
-def _key(work: Work, site: Site, program: Program) -> object:
-    if not work.is_small:
+def _gains(work: Work, verdict: str, function: Function) -> bool:
+    """At equal machine cost, only a tiny function's shorter IR is worth having."""
+    if verdict != "same" or work.is_timed:
+        return verdict == "better"
+    return work.objective == "latency" or count_instructions(function) <= work.size <= TINY_FUNCTION
+
+
+def _key(trial: Trial) -> object:
+    work, site, program, in_place = trial
+    if not in_place:
         return work.model, work.function.attribute_group, site.slice, program
     return work if program == site.slice.roots else _edits_key(work, [(site, program)])
 

@@ -1,10 +1,11 @@
-"""Where to spend time. Decisions go by size, never by a clock."""
+"""Where to spend time. Decisions go by size and by a profile, never by a clock."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 from eqsel.ir.choices import is_choice
 from eqsel.ir.slices import Site, Slice
@@ -12,6 +13,9 @@ from eqsel.ir.slicing import SMALL_FUNCTION, Scope
 from eqsel.ir.terms import postorder
 from eqsel.ir.text.glance import has_outsized_type, line_count
 from eqsel.ir.text.module import Function
+
+if TYPE_CHECKING:
+    from eqsel.profile.heat import Heat
 
 # Up to this many instructions, compiling a function costs little more than starting to.
 TINY_FUNCTION = 36
@@ -21,6 +25,9 @@ MOST_SLICES = 400  # distinct ones, in one function
 _ARITHMETIC = re.compile(r"mul|[suf](div|rem)|f(add|sub|mul|ma|muladd)|sqrt|fp.*|.itofp")
 _FLOAT_EXTREMES = {"minnum", "maxnum", "minimum", "maximum"}
 _INSTRUCTIONS_PER_GAIN = 250
+# In one hot function: the slices that are looked at, and the hottest, which are searched.
+MOST_HOT_SLICES, MOST_HOT_SEARCHES = 32, 8
+_HOT_INSTRUCTIONS_COMPILED, _FEWEST_HOT_TRIALS, _MOST_HOT_TRIALS = 6000, 2, 16
 
 
 class Depth(IntEnum):
@@ -43,15 +50,43 @@ def scope_of(size: int, effort: str, compiles: bool) -> Scope:
     return Scope.LOOPS if size > LARGE_FUNCTION and compiles else Scope.CHOICES
 
 
-def depth_of(site: Site, size: int, blocks: int, effort: str, scope: Scope) -> Depth | None:
-    """How far to explore a site in a function of this size; None for not at all."""
-    piece = site.slice
+def _is_bare(piece: Slice) -> bool:
+    """One operation on unrelated inputs has no cheaper form."""
     members = [term for term in postorder(piece.roots) if term.args and term not in piece.staying]
     operands = [arg for term in members for arg in term.args]
     unrelated = all(arg.op == "input" for arg in operands) and len(set(operands)) == len(operands)
-    if unrelated and not piece.facts:
-        return None  # one operation on unrelated inputs has no cheaper form
-    chooses = any(map(is_choice, postorder(piece.roots)))
+    return unrelated and not piece.facts
+
+
+def hot_depths(sites: Sequence[Site], heat: Heat, blocks: int, effort: str) -> dict[Site, Depth]:
+    """The sites of hot blocks that are worth exploring, and how far. The hottest come first."""
+    depths: dict[Site, Depth] = {}
+    seen: dict[Slice, Depth] = {}
+    for site in sorted(sites, key=lambda site: -heat.runs[site.block] * len(site.members)):
+        piece = site.slice
+        if piece not in seen and not _is_bare(piece):
+            is_rich = blocks == 1 or any(map(is_choice, postorder(piece.roots)))
+            searches = sum(depth is Depth.SEARCH for depth in seen.values())
+            if effort == "high" or (is_rich and searches < MOST_HOT_SEARCHES):
+                seen[piece] = Depth.SEARCH
+            elif len(seen) < MOST_HOT_SLICES and (is_rich or len(site.members) > 1):
+                seen[piece] = Depth.RIVALS
+        if piece in seen:
+            depths[site] = seen[piece]
+    return depths
+
+
+def hot_trials(size: int, effort: str) -> int:
+    """How many forms are timed in their place, each by compiling a function of this size."""
+    count = min(max(_HOT_INSTRUCTIONS_COMPILED // size, _FEWEST_HOT_TRIALS), _MOST_HOT_TRIALS)
+    return count * (8 if effort == "high" else 1)
+
+
+def depth_of(site: Site, size: int, blocks: int, effort: str, scope: Scope) -> Depth | None:
+    """How far to explore a site in a function of this size; None for not at all."""
+    if _is_bare(site.slice):
+        return None
+    chooses = any(map(is_choice, postorder(site.slice.roots)))
     if effort == "high" or (size <= TINY_FUNCTION and (chooses or blocks == 1)):
         return Depth.SEARCH
     if size <= TINY_FUNCTION or (size <= SMALL_FUNCTION and chooses):

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, replace
 
 from eqsel.ir.slices import Site, Slice
-from eqsel.ir.slicing import Scope, find_sites
+from eqsel.ir.slicing import Scope, find_sites, sites_in
 from eqsel.ir.terms import Term, substitute, variable
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.render import show
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.options import Options
+from eqsel.profile.heat import Heat
 from eqsel.rewrite.bench import Bench
-from eqsel.rewrite.budget import MOST_SLICES, Depth, depth_of, is_worth_editing_across, scope_of
+from eqsel.rewrite.budget import (
+    MOST_SLICES,
+    Depth,
+    depth_of,
+    hot_depths,
+    is_worth_editing_across,
+    scope_of,
+)
 from eqsel.rewrite.explore import Exploration, explore
 from eqsel.rewrite.later_uses import settle_later_uses
 from eqsel.rewrite.objective import objective_of
@@ -28,10 +36,15 @@ Changes = dict[Work, tuple[Function, list[Rewrite]]]
 
 
 def work_for(
-    module: Module, function: Function, result: FunctionResult, model: CpuModel, options: Options
+    module: Module,
+    function: Function,
+    result: FunctionResult,
+    model: CpuModel,
+    options: Options,
+    heat: Heat | None = None,
 ) -> Work:
     objective = objective_of(module, function, options)
-    return Work(function, result, model, objective, count_instructions(function))
+    return Work(function, result, model, objective, count_instructions(function), heat)
 
 
 def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Exploration]:
@@ -44,12 +57,19 @@ def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Ex
             result.skipped = "a value in it has the name of a type"
             continue
         effort = tools.options.effort
-        scope = scope_of(work.size, effort, compiles=not work.model.is_canonical)
-        if (function, scope) not in sites_of:
-            sites_of[function, scope] = find_sites(module, function, scope)
+        blocks = len(function.blocks)
+        if work.heat:
+            sites = sites_in(module, function, work.heat.hot_blocks)
+            depths: Mapping[Site, Depth | None] = hot_depths(sites, work.heat, blocks, effort)
+        else:
+            scope = scope_of(work.size, effort, compiles=not work.model.is_canonical)
+            if (function, scope) not in sites_of:
+                sites_of[function, scope] = find_sites(module, function, scope)
+            sites = sites_of[function, scope]
+            depths = {site: depth_of(site, work.size, blocks, effort, scope) for site in sites}
         distinct: set[Slice] = set()
-        for site in sites_of[function, scope]:
-            depth = depth_of(site, work.size, len(function.blocks), effort, scope)
+        for site in sites:
+            depth = depths.get(site)
             if depth is None or (len(distinct) >= MOST_SLICES and site.slice not in distinct):
                 continue
             distinct.add(site.slice)

@@ -10,12 +10,18 @@ from eqsel.extract.greedy import Program
 from eqsel.ir.slices import Site, Slice
 from eqsel.ir.text.module import Module
 from eqsel.lower.rewrite import Edit
-from eqsel.rewrite.bench import Bench, Outcome, machine_rank, verdict_on
-from eqsel.rewrite.budget import TINY_FUNCTION, is_worth_compiling, proof_efforts, rival_count
+from eqsel.rewrite.bench import Bench, Outcome, Trial, machine_rank, verdict_on
+from eqsel.rewrite.budget import (
+    TINY_FUNCTION,
+    hot_trials,
+    is_worth_compiling,
+    proof_efforts,
+    rival_count,
+)
 from eqsel.rewrite.constant_time import might_gain, selects_between_loads
 from eqsel.rewrite.explore import Exploration
 from eqsel.rewrite.extremes import selects_become_minnum
-from eqsel.rewrite.loops import burdens_loop
+from eqsel.rewrite.loops import burdens_loop, chain_saved, promise
 from eqsel.rewrite.repair import Repairer, at_its_best, with_old_flags
 from eqsel.rewrite.tools import Tools
 from eqsel.rewrite.work import Work
@@ -34,6 +40,12 @@ class Contest:
     verdicts: dict[Program, str] = field(default_factory=dict)  # why each was or was not taken
     proved: set[Program] = field(default_factory=set)
     gains: dict[Program, float] = field(default_factory=lambda: defaultdict(float))  # instructions
+    is_shortlisted: bool = False  # for compiling in place, though its function is not small
+
+    def trial(self, program: Program) -> Trial:
+        is_final = program in self.proved or program == self.site.slice.roots
+        written = program if is_final else at_its_best(self.site.slice, program)
+        return Trial(self.work, self.site, written, self.work.is_small or self.is_shortlisted)
 
 
 class Selector:
@@ -51,7 +63,7 @@ class Selector:
         contest_at: dict[tuple[Work, Site], Contest] = {}
         # Beyond the smallest functions, a slice's contest is held once, where that is cheapest.
         for work, site, exploration in sorted(places, key=lambda place: place[0].size):
-            key = (work, site) if work.size <= TINY_FUNCTION else exploration
+            key = (work, site) if work.size <= TINY_FUNCTION or work.heat else exploration
             if key not in held:
                 candidates = exploration.candidates(
                     rival_count(exploration.is_deep, len(work.sites))
@@ -59,6 +71,9 @@ class Selector:
                 held[key] = Contest(work, site, exploration, candidates)
             contest_at[work, site] = held[key]
         self.contests = [contest for contest in held.values() if contest.candidates]
+        for work in works:
+            if work.is_timed and self.bench.checks and not work.is_small:
+                self._shortlist(work, [contest_at[work, site] for site, _ in work.sites])
         self._rank(self.contests)
         wanted = self._worth_compiling(contest_at)
         for contest in set(self.contests) - {contest_at[place] for place in wanted}:
@@ -79,7 +94,7 @@ class Selector:
             if (
                 (program := chosen.get(contest))
                 and (work, site) in wanted
-                and not burdens_loop(site, program, contest.exploration.weights)
+                and not self._slows_loop(work, site, program, contest)
                 and not self._is_risky(work, site, program)
             ):
                 edits.setdefault(work, []).append((site, program))
@@ -92,6 +107,28 @@ class Selector:
     def confirm(self, proposals: dict[Work, list[Edit]]) -> dict[Work, Outcome]:
         return self.bench.confirm(proposals)
 
+    def _shortlist(self, work: Work, contests: list[Contest]) -> None:
+        """Keep the few forms, of all in a hot function, that promise most when compiled alone."""
+        assert work.heat
+        self._measure(contests)
+        promising = []
+        for contest in contests:
+            site, runs = contest.site, work.heat.runs[contest.site.block]
+            before, promises = self.bench.code(contest.trial(site.slice.roots)), {}
+            for program in contest.candidates:
+                after = self.bench.code(contest.trial(program))
+                if before and after and after.branches <= before.branches:
+                    sooner = chain_saved(site, program, work.model)
+                    promises[program] = runs * promise(before, after, sooner)
+            # A site's second form is worth less than another's first.
+            ranked = sorted(promises, key=promises.__getitem__, reverse=True)
+            promising += [(promises[p] / 2**n, contest, p) for n, p in enumerate(ranked)]
+            contest.verdicts |= dict.fromkeys(contest.candidates, "too small a gain to check")
+            contest.candidates, contest.is_shortlisted = [], True
+        promising.sort(key=lambda each: -each[0])
+        for gain, contest, program in promising[: hot_trials(work.size, self.tools.options.effort)]:
+            contest.candidates += [program] * (gain > 0)
+
     def _worth_compiling(
         self, contest_at: dict[tuple[Work, Site], Contest]
     ) -> set[tuple[Work, Site]]:
@@ -103,7 +140,9 @@ class Selector:
         return {
             (work, site)
             for work, site in contest_at
-            if work.model.is_canonical or is_worth_compiling(work.size, gains[work], effort)
+            if work.model.is_canonical
+            or work.heat
+            or is_worth_compiling(work.size, gains[work], effort)
         }
 
     def _settle(self, contest: Contest) -> Program | None:
@@ -149,24 +188,27 @@ class Selector:
         contest.proved.add(program)
         contest.candidates = list(dict.fromkeys([program, *contest.candidates]))
 
-    def _rank(self, contests: Sequence[Contest]) -> None:
-        """Drop the candidates that do not beat the slice as it is, and sort the others."""
-        contests = [contest for contest in contests if contest.candidates]
+    def _measure(self, contests: Sequence[Contest]) -> None:
         self.bench.measure(
-            (contest.work, contest.site, self._as_written(contest, program))
+            contest.trial(program)
             for contest in contests
+            if contest.candidates
             for program in (contest.site.slice.roots, *contest.candidates)
         )
+
+    def _rank(self, contests: Sequence[Contest]) -> None:
+        """Drop the candidates that do not beat the slice as it is, and sort the others."""
+        self._measure(contests)
         for contest in contests:
             ranks = {program: self._rank_of(contest, program) for program in contest.candidates}
             contest.candidates = sorted(
                 (p for p in ranks if ranks[p]), key=lambda p: ranks[p] or ()
             )
 
-    @staticmethod
-    def _as_written(contest: Contest, program: Program) -> Program:
-        is_final = program in contest.proved or program == contest.site.slice.roots
-        return program if is_final else at_its_best(contest.site.slice, program)
+    def _slows_loop(self, work: Work, site: Site, program: Program, contest: Contest) -> bool:
+        """A guess from the IR, for where the loop itself is not timed."""
+        is_timed = work.is_timed and self.bench.checks
+        return not is_timed and burdens_loop(site, program, contest.exploration.weights)
 
     def _is_risky(self, work: Work, site: Site, program: Program) -> bool:
         if work.model.is_canonical and not self.module.triple:
@@ -178,11 +220,8 @@ class Selector:
 
     def _rank_of(self, contest: Contest, program: Program) -> tuple[float, ...] | None:
         work, site, views = contest.work, contest.site, contest.exploration.views
-        before, after = (
-            self.bench.code(work, site, each)
-            for each in (site.slice.roots, self._as_written(contest, program))
-        )
-        if burdens_loop(site, program, contest.exploration.weights):
+        before, after = (self.bench.code(contest.trial(p)) for p in (site.slice.roots, program))
+        if self._slows_loop(work, site, program, contest):
             contest.verdicts[program] = "slows its loop down"
             return None
         if self._is_risky(work, site, program):
@@ -200,10 +239,10 @@ class Selector:
         # A slice alone pays for moves that it would not need in its place.
         wins_a_tie = views[0].total(program) < views[0].total(site.slice.roots) - _CLEAR_GAIN
         if work.is_small:
-            tidier = plain.total(program) < plain.total(site.slice.roots)
+            tidier = plain.cost(program) < plain.cost(site.slice.roots)
             wins_a_tie &= work.objective == "latency"
             wins_a_tie |= tidier and work.size <= TINY_FUNCTION
-        if verdict == "better" or (verdict == "same" and wins_a_tie):
+        if verdict == "better" or (verdict == "same" and wins_a_tie and not work.is_timed):
             saved = before.instructions - after.instructions + 4 * (before.divides - after.divides)
             contest.gains[program] = max(saved, 0.3) if verdict == "better" else 0
             # One more proof is worth it only for better code, or to be rid of a freeze.

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 from eqsel.ir.slices import Site
 from eqsel.ir.slicing import SMALL_FUNCTION
 from eqsel.ir.text.module import Function
-from eqsel.rewrite.explore import Exploration
 from eqsel.rewrite.results import FunctionResult
 from eqsel.targets.model import CpuModel
 
 if TYPE_CHECKING:
     from eqsel.backend.measure import Measurement
+    from eqsel.profile.heat import Heat
+    from eqsel.rewrite.explore import Exploration
 
 
 @dataclass(eq=False)
@@ -23,8 +24,14 @@ class Work:
     model: CpuModel
     objective: str
     size: int
+    heat: Heat | None = None  # None if no profile knows the function
     sites: list[tuple[Site, Exploration]] = field(default_factory=list)
     first_code: Measurement | None = None  # before any change, so that small losses cannot add up
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it is judged by the cycles of a profiled run."""
+        return bool(self.heat) and self.objective != "size" and not self.model.is_canonical
 
     @property
     def is_small(self) -> bool:

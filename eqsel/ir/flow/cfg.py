@@ -2,10 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import TypeVar
 
 from eqsel.ir.text.module import Function
+
+_Node = TypeVar("_Node")
+
+
+def reverse_postorder(start: _Node, successors: Callable[[_Node], Iterable[_Node]]) -> list[_Node]:
+    finished, seen = [], {start}
+    stack = [(start, iter(successors(start)))]
+    while stack:
+        for successor in stack[-1][1]:
+            if successor not in seen:
+                seen.add(successor)
+                stack.append((successor, iter(successors(successor))))
+                break
+        else:
+            finished.append(stack.pop()[0])
+    return finished[::-1]
 
 
 class Cfg:
@@ -24,17 +41,7 @@ class Cfg:
     @cached_property
     def order(self) -> list[str]:
         """The reachable blocks in reverse postorder."""
-        finished, seen = [], {self.entry}
-        stack = [(self.entry, iter(self.successors[self.entry]))]
-        while stack:
-            for successor in stack[-1][1]:
-                if successor not in seen:
-                    seen.add(successor)
-                    stack.append((successor, iter(self.successors[successor])))
-                    break
-            else:
-                finished.append(stack.pop()[0])
-        return finished[::-1]
+        return reverse_postorder(self.entry, self.successors.__getitem__)
 
     def connect(self, block: str, successors: Iterable[str]) -> None:
         """Give a block these successors. Blocks not seen before are added."""

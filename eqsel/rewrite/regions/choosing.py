@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+from eqsel.backend.tracing import jumps_of
 from eqsel.ir.flow.values import Values
 from eqsel.ir.regions.forms import outline_of
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.symbols import has_block_address
-from eqsel.rewrite.regions.assembly import jumps_of
 from eqsel.rewrite.regions.branches import convert_branches
 from eqsel.rewrite.regions.converter import Brief, Converter
 from eqsel.rewrite.regions.decisions import Decision
