@@ -21,7 +21,7 @@ from eqsel.ir.text.constants import leaf, parse_constant
 from eqsel.ir.text.glance import instruction_count, may_have_choices
 from eqsel.ir.text.module import Function, Instruction, Module
 
-MOST_MEMBERS = 32
+MOST_MEMBERS, _MOST_HOT_MEMBERS = 32, 12
 # In a function up to this size every modelled instruction belongs to a slice.
 SMALL_FUNCTION = 80
 SHORT_LOOP = 40  # instructions
@@ -68,12 +68,14 @@ def find_sites(module: Module, function: Function, scope: Scope = Scope.ALL) -> 
     return [_SiteBuilder(values, facts, region).build() for region in regions]
 
 
-def sites_in(module: Module, function: Function, blocks: Collection[str]) -> list[Site]:
-    """Slices that cover every modelled instruction of these blocks."""
+def sites_in(
+    module: Module, function: Function, blocks: Collection[str], shares: bool
+) -> list[Site]:
+    """Slices that cover every modelled instruction of these blocks. See `_regions`."""
     values = Values(module, function)
     facts = Facts(values)
     names = (each.name for block in blocks for each in values.blocks[block].instructions)
-    regions = _regions(values, facts, set(filter(values.is_live, names)))
+    regions = _regions(values, facts, set(filter(values.is_live, names)), shares)
     return [_SiteBuilder(values, facts, region).build() for region in regions]
 
 
@@ -126,8 +128,11 @@ def _near(values: Values, choices: set[str]) -> set[str]:
     return near
 
 
-def _regions(values: Values, facts: Facts, near: set[str]) -> list[_Region]:
-    """Going backwards, join each instruction to its users while the result stays small."""
+def _regions(values: Values, facts: Facts, near: set[str], shares: bool = True) -> list[_Region]:
+    """Going backwards, join each instruction to its users while the result stays small.
+
+    Unless it `shares`, an instruction with users in several regions starts one of its own.
+    """
     region_of: dict[str, _Region] = {}
     for name in sorted(near, key=values.position.__getitem__, reverse=True):
         block, users = values.block_of[name], values.users[name]
@@ -138,9 +143,11 @@ def _regions(values: Values, facts: Facts, near: set[str]) -> list[_Region]:
         home = next(iter(homes))
         is_inner = len(homes) == 1 and home is not None and values.same_loop(block, home)
         regions = [r for r in joined if r and (is_inner or r.block == block)]
-        if sum(len(region.members) for region in regions) >= MOST_MEMBERS or (
-            not is_inner and values.is_annotated(name)
-        ):
+        is_full = sum(len(region.members) for region in regions) >= (
+            MOST_MEMBERS if shares else _MOST_HOT_MEMBERS
+        )
+        is_apart = not shares and (len(joined) > 1 or not is_inner)
+        if is_full or is_apart or (not is_inner and values.is_annotated(name)):
             regions, is_inner = [], False
         region = regions[0] if regions else _Region(block)
         for other in regions[1:]:

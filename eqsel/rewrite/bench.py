@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from eqsel.extract.greedy import Program
-from eqsel.ir.slices import Site
+from eqsel.ir.slices import Site, Slice
 from eqsel.ir.text.module import Function, Module
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.rewrite.budget import LARGE_FUNCTION, TINY_FUNCTION
@@ -25,7 +25,7 @@ _MOST_PARTS = 3
 
 class Trial(NamedTuple):
     work: Work
-    site: Site
+    sites: Sequence[Site]  # of equal slices
     program: Program
     in_place: bool  # whether the whole function is compiled, or the program alone
 
@@ -37,6 +37,8 @@ def verdict_on(work: Work, before: Measurement, after: Measurement) -> str:
     if work.heat and before.running and after.running:
         from eqsel.rewrite.hot import judge_run
 
+        if after.branches > before.branches:
+            return "worse"
         same_jumps = before.branches == after.branches
         verdict = judge_run(before.running, after.running, same_jumps, work.heat)
         return "worse" if verdict == "better" and gain_in_code(before, after) else verdict
@@ -77,16 +79,19 @@ class Bench:
         whole: dict[object, tuple[Work, Function]] = {}
         alone: dict[tuple[CpuModel, str], tuple[Work, dict[object, Program]]] = {}
         for trial in trials:
-            key, (work, site, program, in_place) = _key(trial), trial
+            key, (work, sites, program, in_place) = _key(trial), trial
             if key in self._code or key in whole or work.model.is_canonical:
                 continue
             if not in_place:
                 group = alone.setdefault((work.model, work.function.attribute_group), (work, {}))
-                group[1][key] = (*program, *site.slice.staying)
+                group[1][key] = (*program, *sites[0].slice.staying)
             elif key is work:
                 whole[key] = work, work.function
             else:
-                whole[key] = work, rewritten(self.module, work.function, [(site, program)])
+                whole[key] = (
+                    work,
+                    rewritten(self.module, work.function, [(s, program) for s in sites]),
+                )
         self._compile(whole)
         for work, programs in alone.values():
             attributes = self.module.attributes(work.function)
@@ -111,22 +116,34 @@ class Bench:
 
     def confirm(self, proposals: dict[Work, list[Edit]]) -> dict[Work, Outcome]:
         """Compile each changed function whole. Where its edits lose together, try parts of them."""
-        # Each edit of hot code has been compiled by itself already.
-        kept = self._best_subsets(
-            {
-                work: [edits, *([each] for each in edits if work.is_timed and self.checks)]
-                for work, edits in proposals.items()
-            }
-        )
+        kept = self._best_subsets({work: [edits] for work, edits in proposals.items()})
+        kept |= {
+            work: outcome
+            for work, edits in proposals.items()
+            if work.is_timed and self.checks and (outcome := self._fastest_subset(work, edits))
+        }
         lost = {
             w: edits
             for w, edits in proposals.items()
-            if w not in kept and len(edits) > 1 and w.size <= LARGE_FUNCTION
+            if w not in kept and not w.is_timed and len(edits) > 1 and w.size <= LARGE_FUNCTION
         }
         kept |= self._best_subsets({work: _parts(edits) for work, edits in lost.items()})
         for work, edits in proposals.items():
             work.result.no_gain += len(edits) - len(kept[work][0] if work in kept else ())
         return kept
+
+    def _fastest_subset(self, work: Work, edits: list[Edit]) -> Outcome | None:
+        """Of the edits together, each slice's by themselves, and all but each slice's."""
+        groups: dict[Slice, list[Edit]] = {}
+        for edit in edits:
+            groups.setdefault(edit[0].slice, []).append(edit)
+        others = [[e for e in edits if e[0].slice != piece] for piece in groups]
+        tried = [
+            *groups.values(),
+            *(others if len(groups) > 2 and work.size <= LARGE_FUNCTION else ()),
+            edits,
+        ]
+        return self._best_subsets({work: tried}).get(work)
 
     def accepts(self, work: Work, function: Function) -> bool:
         """Whether a body made some other way is no worse than the function's own."""
@@ -170,8 +187,7 @@ class Bench:
             (code, each)
             for code, each in measured
             if code
-            and _gains(work, verdict_on(work, before, code), each[1])
-            and (first is before or verdict_on(work, first, code) != "worse")
+            and all(_gains(work, verdict_on(work, old, code), each[1]) for old in {first, before})
         ]
         if not allowed:
             return None
@@ -191,10 +207,11 @@ def _gains(work: Work, verdict: str, function: Function) -> bool:
 
 
 def _key(trial: Trial) -> object:
-    work, site, program, in_place = trial
+    work, sites, program, in_place = trial
+    piece = sites[0].slice
     if not in_place:
-        return work.model, work.function.attribute_group, site.slice, program
-    return work if program == site.slice.roots else _edits_key(work, [(site, program)])
+        return work.model, work.function.attribute_group, piece, program
+    return work if program == piece.roots else _edits_key(work, [(s, program) for s in sites])
 
 
 def _edits_key(work: Work, edits: Sequence[Edit]) -> object:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING
@@ -26,7 +27,8 @@ _ARITHMETIC = re.compile(r"mul|[suf](div|rem)|f(add|sub|mul|ma|muladd)|sqrt|fp.*
 _FLOAT_EXTREMES = {"minnum", "maxnum", "minimum", "maximum"}
 _INSTRUCTIONS_PER_GAIN = 250
 # In one hot function: the slices that are looked at, and the hottest, which are searched.
-MOST_HOT_SLICES, MOST_HOT_SEARCHES = 32, 8
+_MOST_HOT_SLICES, _MOST_SEARCHES = 32, 8
+_RANKED, _SEARCHED = 5, 30  # the least weight of a hot slice; see `hot_depths`
 _HOT_INSTRUCTIONS_COMPILED, _FEWEST_HOT_TRIALS, _MOST_HOT_TRIALS = 6000, 2, 16
 
 
@@ -59,21 +61,20 @@ def _is_bare(piece: Slice) -> bool:
 
 
 def hot_depths(sites: Sequence[Site], heat: Heat, blocks: int, effort: str) -> dict[Site, Depth]:
-    """The sites of hot blocks that are worth exploring, and how far. The hottest come first."""
-    depths: dict[Site, Depth] = {}
-    seen: dict[Slice, Depth] = {}
-    for site in sorted(sites, key=lambda site: -heat.runs[site.block] * len(site.members)):
-        piece = site.slice
-        if piece not in seen and not _is_bare(piece):
-            is_rich = blocks == 1 or any(map(is_choice, postorder(piece.roots)))
-            searches = sum(depth is Depth.SEARCH for depth in seen.values())
-            if effort == "high" or (is_rich and searches < MOST_HOT_SEARCHES):
-                seen[piece] = Depth.SEARCH
-            elif len(seen) < MOST_HOT_SLICES and (is_rich or len(site.members) > 1):
-                seen[piece] = Depth.RIVALS
-        if piece in seen:
-            depths[site] = seen[piece]
-    return depths
+    """The sites of hot blocks that are worth exploring, and how far."""
+    weights: Counter[Slice] = Counter()  # instructions run, in units of a barely hot block's runs
+    for site in sites:
+        if not _is_bare(site.slice):
+            weights[site.slice] += round(len(site.members) * heat.runs[site.block] / heat.least)
+    depths: dict[Slice, Depth] = {}
+    searches = 0
+    for piece, weight in weights.most_common():
+        is_rich = blocks == 1 or any(map(is_choice, postorder(piece.roots)))
+        if effort == "high" or (is_rich and weight >= _SEARCHED and searches < _MOST_SEARCHES):
+            depths[piece], searches = Depth.SEARCH, searches + 1
+        elif weight >= (_RANKED if is_rich else _SEARCHED) and len(depths) < _MOST_HOT_SLICES:
+            depths[piece] = Depth.RIVALS
+    return {site: depths[site.slice] for site in sites if site.slice in depths}
 
 
 def hot_trials(size: int, effort: str) -> int:

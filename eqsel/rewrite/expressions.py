@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, replace
 
 from eqsel.ir.slices import Site, Slice
-from eqsel.ir.slicing import Scope, find_sites, sites_in
+from eqsel.ir.slicing import SMALL_FUNCTION, Scope, find_sites, sites_in
 from eqsel.ir.terms import Term, substitute, variable
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.render import show
@@ -44,7 +44,8 @@ def work_for(
     heat: Heat | None = None,
 ) -> Work:
     objective = objective_of(module, function, options)
-    return Work(function, result, model, objective, count_instructions(function), heat)
+    size = count_instructions(function)
+    return Work(function, result, model, objective, size, heat, shares=size <= SMALL_FUNCTION)
 
 
 def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Exploration]:
@@ -59,7 +60,7 @@ def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Ex
         effort = tools.options.effort
         blocks = len(function.blocks)
         if work.heat:
-            sites = sites_in(module, function, work.heat.hot_blocks)
+            sites = sites_in(module, function, work.heat.hot_blocks, work.shares)
             depths: Mapping[Site, Depth | None] = hot_depths(sites, work.heat, blocks, effort)
         else:
             scope = scope_of(work.size, effort, compiles=not work.model.is_canonical)
@@ -106,9 +107,15 @@ def rewrite_expressions(
     if "search" in tools.rulebook.mechanisms:
         advance(_edit_each(settle_later_uses, module, works, tools, room()))
     advance(_rewrite_slices(module, list(current.values()), tools, room()))
+    # Some values that share a condition gain only together, but each is searched better alone.
+    again = {work: now for work, now in current.items() if now.is_timed and now.shares}
+    current |= {work: replace(now, sites=[], shares=False) for work, now in again.items()}
+    advance(_rewrite_slices(module, [current[work] for work in again], tools, room()))
     if "phi-folding" in tools.rulebook.mechanisms:
         advance(_edit_each(fold_into_phis, module, list(current.values()), tools, room()))
-    return {work: now.function for work, now in current.items() if now is not work}
+    return {
+        work: now.function for work, now in current.items() if now.function is not work.function
+    }
 
 
 def _rewrite_slices(

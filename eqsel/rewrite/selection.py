@@ -40,12 +40,14 @@ class Contest:
     verdicts: dict[Program, str] = field(default_factory=dict)  # why each was or was not taken
     proved: set[Program] = field(default_factory=set)
     gains: dict[Program, float] = field(default_factory=lambda: defaultdict(float))  # instructions
+    twins: list[Site] = field(default_factory=list)  # other sites of a hot function, tried with it
     is_shortlisted: bool = False  # for compiling in place, though its function is not small
 
     def trial(self, program: Program) -> Trial:
         is_final = program in self.proved or program == self.site.slice.roots
         written = program if is_final else at_its_best(self.site.slice, program)
-        return Trial(self.work, self.site, written, self.work.is_small or self.is_shortlisted)
+        in_place = self.work.is_small or self.is_shortlisted
+        return Trial(self.work, [self.site, *self.twins], written, in_place)
 
 
 class Selector:
@@ -63,8 +65,11 @@ class Selector:
         contest_at: dict[tuple[Work, Site], Contest] = {}
         # Beyond the smallest functions, a slice's contest is held once, where that is cheapest.
         for work, site, exploration in sorted(places, key=lambda place: place[0].size):
-            key = (work, site) if work.size <= TINY_FUNCTION or work.heat else exploration
-            if key not in held:
+            key: object = (work, site) if work.size <= TINY_FUNCTION else exploration
+            key = (work, exploration) if work.is_timed else key
+            if key in held and work.is_timed:
+                held[key].twins.append(site)
+            elif key not in held:
                 candidates = exploration.candidates(
                     rival_count(exploration.is_deep, len(work.sites))
                 )
@@ -73,7 +78,7 @@ class Selector:
         self.contests = [contest for contest in held.values() if contest.candidates]
         for work in works:
             if work.is_timed and self.bench.checks and not work.is_small:
-                self._shortlist(work, [contest_at[work, site] for site, _ in work.sites])
+                self._shortlist(work, [each for each in self.contests if each.work is work])
         self._rank(self.contests)
         wanted = self._worth_compiling(contest_at)
         for contest in set(self.contests) - {contest_at[place] for place in wanted}:
@@ -113,7 +118,8 @@ class Selector:
         self._measure(contests)
         promising = []
         for contest in contests:
-            site, runs = contest.site, work.heat.runs[contest.site.block]
+            site = contest.site
+            runs = sum(work.heat.runs[each.block] for each in (site, *contest.twins))
             before, promises = self.bench.code(contest.trial(site.slice.roots)), {}
             for program in contest.candidates:
                 after = self.bench.code(contest.trial(program))
@@ -168,7 +174,10 @@ class Selector:
     def _prove_first(self, contest: Contest, attempt: int) -> None:
         """Replace the leading candidate with its proved form, which may rank lower."""
         candidate, piece = contest.candidates.pop(0), contest.site.slice
-        is_deep, is_tie = contest.exploration.is_deep, not contest.gains[candidate]
+        is_deep, is_tie = (
+            contest.exploration.is_deep,
+            not contest.gains[candidate] and not contest.work.is_timed,
+        )
         effort = self.tools.options.effort
         efforts = proof_efforts(piece, is_deep, is_tie, effort)
         key = (piece, candidate, self._fuses(contest))
@@ -242,7 +251,9 @@ class Selector:
             tidier = plain.cost(program) < plain.cost(site.slice.roots)
             wins_a_tie &= work.objective == "latency"
             wins_a_tie |= tidier and work.size <= TINY_FUNCTION
-        if verdict == "better" or (verdict == "same" and wins_a_tie and not work.is_timed):
+        if before.running and after.running:  # gains too small to keep may still add up
+            wins_a_tie = after.running.cycles < before.running.cycles
+        if verdict == "better" or (verdict == "same" and wins_a_tie):
             saved = before.instructions - after.instructions + 4 * (before.divides - after.divides)
             contest.gains[program] = max(saved, 0.3) if verdict == "better" else 0
             # One more proof is worth it only for better code, or to be rid of a freeze.

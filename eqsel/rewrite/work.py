@@ -25,6 +25,7 @@ class Work:
     objective: str
     size: int
     heat: Heat | None = None  # None if no profile knows the function
+    shares: bool = True  # whether a slice of its hot code may have several roots
     sites: list[tuple[Site, Exploration]] = field(default_factory=list)
     first_code: Measurement | None = None  # before any change, so that small losses cannot add up
 
