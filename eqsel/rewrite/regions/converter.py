@@ -180,5 +180,6 @@ class Converter:
             return False
         decision.region, decision.form, decision.made = candidate.region, candidate.form, made
         decision.readable, decision.note = candidate.readable, ""
+        decision.conversions, decision.penalty = self.trials.conversions, self.trials.penalty
         self.room -= 1
         return True
