@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from eqsel.ir.text.module import Function, Instruction, Module
 
 _WHOLE = 10_000
+_WEIGHED = re.compile(r"(?: = select | @llvm\.[su]m(?:in|ax)\.).*, !prof !")
 
 
 def branch_weights(module: Module, instruction: Instruction) -> tuple[int, ...] | None:
@@ -32,8 +33,14 @@ def empty_node(module: Module) -> str:
 
 
 def has_hints(function: Function) -> bool:
-    """Whether any instruction has weights or `!unpredictable`, without parsing the body."""
-    return ", !prof !" in function.source or ", !unpredictable !" in function.source
+    """Whether it has `!unpredictable`, or weights on a value, without parsing the body.
+
+    The weights of a branch say too little to change it.
+    """
+    source = function.source
+    return ", !unpredictable !" in source or (
+        ", !prof !" in source and bool(_WEIGHED.search(source))
+    )
 
 
 def barrier() -> Instruction:
