@@ -99,6 +99,13 @@ class Weights:
             self._totals[key] = round(self.cost(roots) + sum(map(self._tie_break, paid)), 7)
         return self._totals[key]
 
+    def bulk(self, roots: Sequence[Term]) -> tuple[float, ...]:
+        """The cost, the operations, the selects and the uses of values. A respelling lowers none."""
+        paid = [term for term in postorder(roots) if term.args and term not in self.free]
+        selects = sum(term.op == "select" for term in paid)
+        uses = sum(arg.op != "const" for term in paid for arg in term.args)
+        return round(self.cost(roots), 7), len(paid), selects, uses
+
     def order(self, roots: Sequence[Term]) -> tuple[float, ...]:
         """A sort key in which no tie depends on the order that egglog happened to use."""
         return self.total(roots), *(root.rank for root in roots)

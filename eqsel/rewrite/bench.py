@@ -200,10 +200,16 @@ class Bench:
 
 
 def _gains(work: Work, verdict: str, function: Function) -> bool:
-    """At equal machine cost, only a tiny function's shorter IR is worth having."""
+    """At equal machine cost, only a tiny function's IR is worth making plainer."""
     if verdict != "same" or work.is_timed:
         return verdict == "better"
-    return work.objective == "latency" or count_instructions(function) <= work.size <= TINY_FUNCTION
+    is_tidier = work.size <= TINY_FUNCTION and _bulk(function) < _bulk(work.function)
+    return is_tidier or work.objective == "latency"
+
+
+def _bulk(function: Function) -> tuple[int, ...]:
+    kept = [each for each in function.instructions() if each.opcode != "freeze"]
+    return len(kept), sum(e.opcode == "select" for e in kept), sum(len(e.uses) for e in kept)
 
 
 def _key(trial: Trial) -> object:

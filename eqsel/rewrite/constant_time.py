@@ -88,10 +88,17 @@ def might_gain(site: Site, program: Sequence[Term], function: Function) -> bool:
         ]
         for roots in (site.slice.roots, program)
     )
+    hides_more = sum(r.question is None for r in new) > sum(r.question is None for r in old)
     for risk in sorted(new, key=lambda risk: (risk.question is None, -len(risk.inputs))):
         if not (match := next((each for each in old if each.covers(risk)), None)):
             return True
         old.remove(match)
+    # Only a select can carry `!unpredictable`, without which the back end may make it a jump.
+    if hides_more and any(
+        each.name in site.members and "unpredictable" in each.attachments
+        for each in function.instructions()
+    ):
+        return True
     # A branch on `a and b` is compiled as two jumps.
     pairs = zip(site.slice.roots, program, strict=True)
     return len(function.blocks) > 1 and any(_tests(new) > _tests(old) for old, new in pairs)

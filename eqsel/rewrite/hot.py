@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from eqsel.backend.measure import Measurement, Verdict
 from eqsel.backend.running import Running, time_run
+from eqsel.backend.syntax.read import is_comment
 from eqsel.backend.tracing import trace
 from eqsel.ir.text.module import Function, Module
 from eqsel.profile.heat import Heat
@@ -21,7 +22,8 @@ def measure_hot(
         return None
     code, origins = traced
     block_at = {each: block.name for block in function.blocks for each in block.instructions}
-    blocks = [block_at[each] if each else None for each in origins]
+    pairs = zip(code.assembly, origins, strict=True)
+    blocks = [block_at[each] if each else None for line, each in pairs if not is_comment(line)]
     code.running = time_run(code.listing, blocks, function, heat.runs, heat.mispredicts, model)
     return code
 

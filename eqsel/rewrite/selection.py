@@ -238,7 +238,8 @@ class Selector:
             return None
         if before is None or after is None:
             cost = views[0].total(program)
-            if cost < views[0].total(site.slice.roots):
+            is_lighter = views[0].bulk(program) < views[0].bulk(site.slice.roots)
+            if cost < views[0].total(site.slice.roots) and (is_lighter or work.model.is_canonical):
                 contest.gains[program] = views[0].total(site.slice.roots) - cost
                 return (float("inf"), cost)
             contest.verdicts[program] = "no cheaper"
@@ -247,8 +248,10 @@ class Selector:
         plain = contest.exploration.plain_weights
         # A slice alone pays for moves that it would not need in its place.
         wins_a_tie = views[0].total(program) < views[0].total(site.slice.roots) - _CLEAR_GAIN
-        if work.is_small:
-            tidier = plain.cost(program) < plain.cost(site.slice.roots)
+        if not work.is_small:
+            wins_a_tie &= after.assembly != before.assembly
+        else:
+            tidier = plain.bulk(program) < plain.bulk(site.slice.roots)
             wins_a_tie &= work.objective == "latency"
             wins_a_tie |= tidier and work.size <= TINY_FUNCTION
         if before.running and after.running:  # gains too small to keep may still add up

@@ -1,0 +1,150 @@
+"""With a profile, effort follows heat, and hot code is judged by its cycles."""
+
+import re
+import sys
+from dataclasses import replace
+
+import pytest
+
+from eqsel.ir.text.reader import read_module
+from eqsel.profile.counts import FunctionCounts, Outcomes
+from eqsel.profile.heat import Heat, heat_of
+from eqsel.rewrite.hot import judge_run, measure_hot
+from eqsel.targets.select import load_model
+from tests.support.commands import TRIPLE, improvable, run
+from tests.support.hot_loops import RANDOM, STEADY, choose, extra_jumps, loop
+from tests.support.profiles import Counts, places_of, profile_text
+
+CPUS = ["skylake", "neoverse-v2", "sifive-p670"]
+HEAT = Heat({"%entry": 1, "%loop": 10_000, "%latch": 10_000, "%exit": 1}, {}, 100)
+LONG_ADD = """%both = and i64 %word, %carried
+  %either = xor i64 %word, %carried
+  %twice = shl i64 %both, 1
+  %next = add i64 %either, %twice"""
+SUM = """%c = icmp ult i64 %word, %n
+  %scaled = mul i64 %word, %i
+  %more = add i64 %carried, %scaled
+  %next = select i1 %c, i64 %more, i64 %carried, !unpredictable !{}"""
+
+
+def padded(text, count=500):
+    padding = "".join(f"  store volatile i64 {n}, ptr %table\n" for n in range(count))
+    return text.replace("  ret i64", f"{padding}  ret i64")
+
+
+def timed(body, cpu="skylake"):
+    model = load_model(cpu)
+    module = read_module(f'target triple = "{model.triple}"\n{loop(body)}')
+    return measure_hot(module, module.functions[0], model, HEAT)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_a_hot_loop_is_rewritten_however_large_its_function(cpu):
+    text = padded(loop(LONG_ADD))
+    assert not choose(text, cpu=cpu)[1].functions[0].changed
+    module, _ = choose(text, STEADY, cpu=cpu)
+    assert re.search(r"%next = add i64 (%word, %carried|%carried, %word)", module.text())
+
+
+def test_a_hot_loop_may_get_longer_to_shorten_its_chain():
+    module, result = choose(padded(loop(SUM)), RANDOM)
+    (function,) = result.functions
+    assert function.changed
+    assert function.machine_after >= function.machine_before
+    after = measure_hot(module, module.functions[0], load_model("skylake"), HEAT)
+    assert after.running.loops["%loop"].chain < timed(SUM).running.loops["%loop"].chain
+    assert extra_jumps(module) == 0
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_a_shorter_loop_with_a_longer_chain_is_refused(cpu):
+    spread = "%a = mul i64 %word, %i\n%b = mul i64 %a, %n\n%next = mul i64 %carried, %b"
+    chained = "%a = mul i64 %carried, %word\n%next = mul i64 %a, %i"
+    before, after = timed(spread, cpu), timed(chained, cpu)
+    assert after.instructions < before.instructions
+    assert judge_run(before.running, after.running, True, HEAT) == "worse"
+    assert judge_run(after.running, before.running, True, HEAT) == "better"
+
+
+def test_a_chain_is_followed_through_memory_and_past_a_comment():
+    body = """%old = load volatile i64, ptr %table
+      fence syncscope("singlethread") acquire
+      %next = mul i64 %old, %word
+      store volatile i64 %next, ptr %table"""
+    assert timed(body).running.loops["%loop"].chain >= 7
+    assert (
+        timed(body.replace("%next, ptr %table", "%next, ptr %at")).running.loops["%loop"].chain < 2
+    )
+
+
+@pytest.mark.parametrize("checks", [True, False])
+def test_an_unpredictable_select_stays_out_of_the_back_ends_reach(checks):
+    body = """%slot = getelementptr i64, ptr %table, i64 %carried
+      %key = load i64, ptr %slot
+      %far = mul i64 %key, %key
+      %c = icmp ult i64 %far, %word
+      %next = select i1 %c, i64 %far, i64 %word, !unpredictable !{}"""
+    module, _ = choose(loop(body), RANDOM, backend_check=checks)
+    assert "!unpredictable" in module.text()
+    assert extra_jumps(module) == 0
+
+
+def test_code_outside_the_hot_loop_is_left_alone():
+    tail = "%k = select i1 %done, i64 4, i64 16\n  %r = udiv i64 %n, %k\n  ret i64 %r"
+    text = loop(LONG_ADD).replace("ret i64 %next", f"store i64 %next, ptr %table\n  {tail}")
+    assert "udiv" not in choose(text)[0].text()
+    output = choose(text, STEADY)[0].text()
+    assert "udiv" in output
+    assert "%twice" not in output
+
+
+@pytest.mark.parametrize(
+    ("entries", "flags", "changes"), [(5, [], False), (5000, [], True), (5, ["high"], True)]
+)
+def test_a_file_with_nothing_hot_loads_no_engine(tmp_path, entries, flags, changes):
+    module = read_module(TRIPLE + improvable())
+    counts = dict.fromkeys(places_of(module), Counts(entries, 2, 1))
+    (tmp_path / "p").write_text(profile_text(module, counts, entries))
+    script = f"""
+import sys
+from eqsel.egraph import native
+from eqsel.ir.text import reader
+from eqsel.pipeline import driver
+from eqsel.options import Options
+options = Options(profile=sys.argv[1], effort=(sys.argv[2:] or ["normal"])[0])
+result = driver.optimize_module(reader.read_module({module.text()!r}), options)
+loaded = native._bindings.cache_info().currsize or {{"z3", "numpy"}} & sys.modules.keys()
+print(result.functions[0].changed, bool(loaded))"""
+    done = run(sys.executable, "-c", script, tmp_path / "p", *flags, check=0)
+    assert done.out.split() == [str(changes)] * 2
+
+
+def test_a_function_that_the_profile_does_not_know_goes_by_its_size():
+    text = improvable("other") + loop(LONG_ADD)
+    _, result = choose(text, STEADY, profiled=loop(LONG_ADD))
+    assert [each.changed for each in result.functions] == [True, True]
+
+
+def test_every_block_gets_a_count_though_only_conditions_have_one():
+    module = read_module(loop(LONG_ADD))
+    (function,), (place,) = module.functions, places_of(module)
+    counts = FunctionCounts(3, {place: Outcomes((3, 997), (3, 0))}, complete=True)
+    heat = heat_of(module, function, function, counts, 100)
+    assert heat.runs == {"%entry": 3, "%loop": 1000, "%latch": 1000, "%exit": 3}
+    assert heat.hot_blocks == ["%loop", "%latch"]
+    assert not replace(heat, least=1001).hot_blocks
+
+
+@pytest.mark.parametrize("padding", [0, 50, 150])
+@pytest.mark.parametrize("cpu", CPUS)
+def test_a_respelling_at_equal_cost_is_not_kept(cpu, padding):
+    text = """define i64 @f(ptr %table, i64 noundef %x, i64 noundef %y) {
+      %c = icmp eq i64 %x, 0
+      %r = select i1 %c, i64 -1, i64 %y
+      %s = zext i1 %c to i64
+      %t = sub i64 %y, %s
+      store i64 %t, ptr %table
+      ret i64 %r
+    }"""
+    (function,) = choose(padded(text, padding), cpu=cpu)[1].functions
+    assert not function.changed or function.machine_after < function.machine_before
