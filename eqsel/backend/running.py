@@ -50,7 +50,7 @@ def time_run(
     """`origins` has the IR block of each machine instruction, where that is known."""
     cfg = Cfg(function)
     forest = LoopInfo(cfg, Dominators(cfg))
-    code = _Code(listing, origins, runs, model)
+    code = _Code(listing, origins, cfg.entry, runs, model)
     loop_at = {index: forest.loop_of(home) for index, home in code.homes.items()}
     loops: dict[str, LoopTime] = {}
     for loop in dict.fromkeys(loop_at.values()):
@@ -67,6 +67,7 @@ class _Code:
         self,
         listing: str,
         origins: Sequence[str | None],
+        entry: str,
         runs: Mapping[str, float],
         model: CpuModel,
     ) -> None:
@@ -83,7 +84,7 @@ class _Code:
         homes = {
             index: min(filter(None, self._origins[index]), key=runs.__getitem__, default=None)
             for index in order
-        }
+        } | {0: entry}
         # A block of its own making stands on an edge, and runs no more often than either end.
         self.homes: dict[int, str] = {}
         for index in order:
@@ -102,6 +103,10 @@ class _Code:
         """`own` are its blocks that no inner loop has. An inner loop counts as one turn of it."""
         inside = [i for i, home in self.homes.items() if self.runs[i] and loop and home in loop]
         order = inside or [index for index in own if self.runs[index]]
+        # What stands before the first block that is jumped back to only sets the loop up.
+        while inside and order and {*self._sources[order[0]]}.isdisjoint(order):
+            order = order[1:]
+        order = order or inside
         if not order:
             return LoopTime(0, 0)
         moving = {name for index in order for step in self.blocks[index] for name in step.writes}

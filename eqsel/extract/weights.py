@@ -100,7 +100,7 @@ class Weights:
         return self._totals[key]
 
     def bulk(self, roots: Sequence[Term]) -> tuple[float, ...]:
-        """The cost, the operations, the selects and the uses of values. A respelling lowers none."""
+        """The cost, operations, selects and uses of values. A respelling lowers none."""
         paid = [term for term in postorder(roots) if term.args and term not in self.free]
         selects = sum(term.op == "select" for term in paid)
         uses = sum(arg.op != "const" for term in paid for arg in term.args)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from eqsel.ir.choices import is_choice
 from eqsel.ir.slices import Site, Slice
 from eqsel.ir.slicing import SMALL_FUNCTION, Scope
-from eqsel.ir.terms import postorder
+from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.glance import has_outsized_type, line_count
 from eqsel.ir.text.module import Function
 
@@ -52,15 +52,18 @@ def scope_of(size: int, effort: str, compiles: bool) -> Scope:
     return Scope.LOOPS if size > LARGE_FUNCTION and compiles else Scope.CHOICES
 
 
+def _members(piece: Slice) -> list[Term]:
+    return [term for term in postorder(piece.roots) if term.args and term not in piece.staying]
+
+
 def _is_bare(piece: Slice) -> bool:
     """One operation on unrelated inputs has no cheaper form."""
-    members = [term for term in postorder(piece.roots) if term.args and term not in piece.staying]
-    operands = [arg for term in members for arg in term.args]
+    operands = [arg for term in _members(piece) for arg in term.args]
     unrelated = all(arg.op == "input" for arg in operands) and len(set(operands)) == len(operands)
     return unrelated and not piece.facts
 
 
-def hot_depths(sites: Sequence[Site], heat: Heat, blocks: int, effort: str) -> dict[Site, Depth]:
+def hot_depths(sites: Sequence[Site], heat: Heat, effort: str) -> dict[Site, Depth]:
     """The sites of hot blocks that are worth exploring, and how far."""
     weights: Counter[Slice] = Counter()  # instructions run, in units of a barely hot block's runs
     for site in sites:
@@ -69,7 +72,7 @@ def hot_depths(sites: Sequence[Site], heat: Heat, blocks: int, effort: str) -> d
     depths: dict[Slice, Depth] = {}
     searches = 0
     for piece, weight in weights.most_common():
-        is_rich = blocks == 1 or any(map(is_choice, postorder(piece.roots)))
+        is_rich = len(_members(piece)) > 2 or any(map(is_choice, postorder(piece.roots)))
         if effort == "high" or (is_rich and weight >= _SEARCHED and searches < _MOST_SEARCHES):
             depths[piece], searches = Depth.SEARCH, searches + 1
         elif weight >= (_RANKED if is_rich else _SEARCHED) and len(depths) < _MOST_HOT_SLICES:

@@ -61,7 +61,7 @@ def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Ex
         blocks = len(function.blocks)
         if work.heat:
             sites = sites_in(module, function, work.heat.hot_blocks, work.shares)
-            depths: Mapping[Site, Depth | None] = hot_depths(sites, work.heat, blocks, effort)
+            depths: Mapping[Site, Depth | None] = hot_depths(sites, work.heat, effort)
         else:
             scope = scope_of(work.size, effort, compiles=not work.model.is_canonical)
             if (function, scope) not in sites_of:

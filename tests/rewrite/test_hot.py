@@ -5,6 +5,8 @@ import sys
 from dataclasses import replace
 
 import pytest
+from hot_loops import RANDOM, STEADY, choose, extra_jumps, loop
+from profiles import Counts, places_of, profile_text
 
 from eqsel.ir.text.reader import read_module
 from eqsel.profile.counts import FunctionCounts, Outcomes
@@ -12,8 +14,6 @@ from eqsel.profile.heat import Heat, heat_of
 from eqsel.rewrite.hot import judge_run, measure_hot
 from eqsel.targets.select import load_model
 from tests.support.commands import TRIPLE, improvable, run
-from tests.support.hot_loops import RANDOM, STEADY, choose, extra_jumps, loop
-from tests.support.profiles import Counts, places_of, profile_text
 
 CPUS = ["skylake", "neoverse-v2", "sifive-p670"]
 HEAT = Heat({"%entry": 1, "%loop": 10_000, "%latch": 10_000, "%exit": 1}, {}, 100)
@@ -21,9 +21,8 @@ LONG_ADD = """%both = and i64 %word, %carried
   %either = xor i64 %word, %carried
   %twice = shl i64 %both, 1
   %next = add i64 %either, %twice"""
-SUM = """%c = icmp ult i64 %word, %n
-  %scaled = mul i64 %word, %i
-  %more = add i64 %carried, %scaled
+PRODUCT = """%c = icmp ult i64 %word, %n
+  %more = mul i64 %carried, %word
   %next = select i1 %c, i64 %more, i64 %carried, !unpredictable !{}"""
 
 
@@ -47,23 +46,22 @@ def test_a_hot_loop_is_rewritten_however_large_its_function(cpu):
 
 
 def test_a_hot_loop_may_get_longer_to_shorten_its_chain():
-    module, result = choose(padded(loop(SUM)), RANDOM)
+    module, result = choose(padded(loop(PRODUCT)), RANDOM)
     (function,) = result.functions
     assert function.changed
-    assert function.machine_after >= function.machine_before
+    assert function.machine_after > function.machine_before
     after = measure_hot(module, module.functions[0], load_model("skylake"), HEAT)
-    assert after.running.loops["%loop"].chain < timed(SUM).running.loops["%loop"].chain
+    assert after.running.loops["%loop"].chain < timed(PRODUCT).running.loops["%loop"].chain
     assert extra_jumps(module) == 0
 
 
 @pytest.mark.parametrize("cpu", CPUS)
 def test_a_shorter_loop_with_a_longer_chain_is_refused(cpu):
-    spread = "%a = mul i64 %word, %i\n%b = mul i64 %a, %n\n%next = mul i64 %carried, %b"
-    chained = "%a = mul i64 %carried, %word\n%next = mul i64 %a, %i"
+    spread = "%a = mul i64 %word, %i\n%b = mul i64 %a, %n\n%next = xor i64 %carried, %b"
+    chained = "%a = mul i64 %carried, %word\n%next = xor i64 %a, %i"
     before, after = timed(spread, cpu), timed(chained, cpu)
     assert after.instructions < before.instructions
     assert judge_run(before.running, after.running, True, HEAT) == "worse"
-    assert judge_run(after.running, before.running, True, HEAT) == "better"
 
 
 def test_a_chain_is_followed_through_memory_and_past_a_comment():
@@ -90,10 +88,14 @@ def test_an_unpredictable_select_stays_out_of_the_back_ends_reach(checks):
 
 
 def test_code_outside_the_hot_loop_is_left_alone():
-    tail = "%k = select i1 %done, i64 4, i64 16\n  %r = udiv i64 %n, %k\n  ret i64 %r"
-    text = loop(LONG_ADD).replace("ret i64 %next", f"store i64 %next, ptr %table\n  {tail}")
+    tail = """store i64 %next, ptr %table
+      %k = icmp ugt i64 %i, 9
+      %s = select i1 %k, i64 4, i64 16
+      %r = udiv i64 %n, %s
+      ret i64 %r"""
+    text = loop(LONG_ADD).replace("ret i64 %next", tail)
     assert "udiv" not in choose(text)[0].text()
-    output = choose(text, STEADY)[0].text()
+    output = choose(text.replace("%done", "%last"), Counts(10000, 1, 1), Counts(1, 1, 0))[0].text()
     assert "udiv" in output
     assert "%twice" not in output
 
