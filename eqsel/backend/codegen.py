@@ -7,10 +7,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from eqsel.ir.text.module import Module
+from eqsel.ir.text.symbols import code_flags
 from eqsel.targets.model import architecture_of
 
 _CODE_MODELS = ("tiny", "small", "kernel", "medium", "large")  # as the module flag numbers them
-_FLAG = re.compile(r'^!\d+ = !\{i32 \d, !"(PIC Level|Code Model)", i32 ([0-4])\}$', re.M)
 
 
 class Machine(NamedTuple):
@@ -23,7 +23,7 @@ class Machine(NamedTuple):
 
 def machine_for(module: Module, triple: str, cpu: str) -> Machine:
     """The code generator that a build of `module` uses, as far as that carries over to `triple`."""
-    flags = {name: int(value) for name, value in _FLAG.findall(module.gaps[-1])}
+    flags = code_flags(module)
     is_own = not module.triple or architecture_of(module.triple) == architecture_of(triple)
     code_model = _CODE_MODELS[flags.get("Code Model", 1) if is_own else 1]
     return Machine(triple, cpu, bool(flags.get("PIC Level")), code_model, module.codegen_level)

@@ -9,6 +9,7 @@ import click
 
 from eqsel.cli.common import load_module
 from eqsel.errors import InputError
+from eqsel.ir.text.headers import parse_header
 from eqsel.ir.text.symbols import declarations
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def _verify(
 def _report(verdict: Verdict, source: Function) -> tuple[str, list[str]]:
     from eqsel.verify.describe import describe
 
-    return verdict.status, describe(verdict, void=" void @" in source.header)
+    return verdict.status, describe(verdict, void=parse_header(source.header).result == "void")
 
 
 def _compare_modules(before: Module, after: Module, effort: int) -> tuple[str, list[str]]:

@@ -72,11 +72,7 @@ def _rejoined(
         return instruction
     values = {source: value for value, source in phi.incoming}
     incoming = [(value, new) for old, value in values.items() for new in arrivals[old, block.name]]
-    return _changed(instruction, replace(phi, incoming=tuple(incoming)))
-
-
-def _changed(old: Instruction, parsed: Phi | Branch | Switch) -> Instruction:
-    return old.with_text(Instruction.of(old.name, parsed, old.attachments).text)
+    return instruction.with_parsed(replace(phi, incoming=tuple(incoming)))
 
 
 class _Writer:
@@ -142,10 +138,10 @@ class _Writer:
         assert isinstance(jump, Branch | Switch)
         edges = [self._name() for _ in jump.targets]
         if isinstance(jump, Branch):
-            last[-1] = _changed(last[-1], replace(jump, targets=tuple(edges)))
+            last[-1] = last[-1].with_parsed(replace(jump, targets=tuple(edges)))
         else:
             cases = tuple(zip((value for value, _ in jump.cases), edges[1:], strict=True))
-            last[-1] = _changed(last[-1], replace(jump, default=edges[0], cases=cases))
+            last[-1] = last[-1].with_parsed(replace(jump, default=edges[0], cases=cases))
         ends = [self._name() for _ in edges]
         for outcome, target in enumerate(jump.targets):
             self.open(edges[outcome])

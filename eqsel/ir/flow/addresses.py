@@ -34,6 +34,14 @@ def _may_free(parsed: Parsed) -> bool:
     return isinstance(parsed, Opaque)
 
 
+def _calls(instruction: Instruction, intrinsic: str) -> bool:
+    """True too of a call that was not recognized, which might be that one."""
+    if instruction.opcode != "call":
+        return False
+    call = instruction.parsed
+    return call.intrinsic.startswith(intrinsic) if isinstance(call, Call) else call == Opaque()
+
+
 class Addresses:
     def __init__(
         self, module: Module, function: Function, definition: Callable[[str], Instruction | None]
@@ -156,14 +164,14 @@ class Addresses:
         """The entry block's allocas, short of any that `llvm.stackrestore` could release."""
         names = set()
         for instruction in self._function.blocks[0].instructions:
-            if "@llvm.stacksave" in instruction.text:
+            if _calls(instruction, "stacksave"):
                 break
             names.add(instruction.name)
         return names
 
     @cached_property
     def _marked(self) -> set[str]:
-        calls = (each for each in self._function.instructions() if "@llvm.lifetime." in each.text)
+        calls = (each for each in self._function.instructions() if _calls(each, "lifetime."))
         return {name for call in calls for name in call.uses}
 
     @cached_property

@@ -76,3 +76,9 @@ def has_block_address(module: Module, function: Function) -> bool:
 def _with_block_addresses(module: Module) -> set[str]:
     texts = [*module.gaps, *(function.source for function in module.functions)]
     return {name for text in texts for name in re.findall(rf"blockaddress\(@({NAME}),", text)}
+
+
+def code_flags(module: Module) -> dict[str, int]:
+    """The module flags "PIC Level" and "Code Model", where it has them."""
+    flag = r'^!\d+ = !\{i32 \d, !"(PIC Level|Code Model)", i32 ([0-4])\}$'
+    return {name: int(value) for name, value in re.findall(flag, module.gaps[-1], re.M)}

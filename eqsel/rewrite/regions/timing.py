@@ -8,7 +8,7 @@ meet, times are averaged by how often each is taken.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -28,6 +28,20 @@ _EXPOSED = 0.4  # of the latency that is left over at the end of a stretch
 _CACHE_MISS, _LONGEST_WAIT = 60, 150  # cycles
 _TURNS = 4
 _Cell = tuple[str, int]  # a pointer and an offset
+
+
+_Phi = tuple[str, list[tuple[str, str]]]
+
+
+class _Step(NamedTuple):
+    name: str
+    uses: Sequence[str]
+    latency: float = 0
+    work: float = 0
+    reads: Sequence[_Cell] = ()
+    writes: Sequence[_Cell] = ()
+    jump: str = ""  # what its odds are known by, if it jumps
+    arms: tuple[str, ...] = ()  # of a select that the back end makes a jump
 
 
 class Scope(NamedTuple):
@@ -70,6 +84,13 @@ class Timer:
     # What the back end makes of the input: selects that it branches on, and branches it splits.
     jumping: set[str] = field(default_factory=set)
     followers: set[str] = field(default_factory=set)  # of those, the ones that share a jump
+    _located: dict[Instruction | str, _Cell] = field(default_factory=dict)
+
+    def locate(self, pointer: str) -> _Cell:
+        key = self.values.instructions.get(pointer, pointer)
+        if key not in self._located:
+            self._located[key] = self.addresses.locate(pointer)
+        return self._located[key]
 
     def time(self, scope: Scope) -> Timing:
         run = _Run(self, scope)
@@ -102,6 +123,7 @@ class _Run:
         self.visits: dict[str, float] = defaultdict(float, {scope.start: 1.0})
         self._edges: dict[str, dict[str, float]] = defaultdict(dict)  # by target, then source
         self._spread()
+        self._plans = {block: self._plan(block) for block in self._order}
         self.ready: dict[str, float] = defaultdict(float)
         self._stored: dict[_Cell, float] = {}
         self.work = self.clock = 0.0
@@ -140,58 +162,68 @@ class _Run:
             total = sum(edges.values()) or 1
             is_start = block == self._scope.start
             clock = 0.0 if is_start else sum(w * clocks[b] for b, w in edges.items()) / total
-            *body, terminator = self._values.blocks[block].instructions
-            phis = {
-                each.name: sum(
-                    edges.get(source, 0) * self.ready.get(value, 0)
-                    for value, source in dict.fromkeys(each.parsed.incoming)
-                )
+            phis, steps = self._plans[block]
+            arrived = {
+                name: sum(edges.get(b, 0) * self.ready.get(value, 0) for value, b in incoming)
                 / total
-                for each in body
-                if each.opcode == "phi" and isinstance(each.parsed, Phi)
+                for name, incoming in phis
             }
-            self.ready.update(phis)
+            self.ready.update(arrived)
             if is_start:
-                starts.update([*phis.items(), *self._stored.items()])
-            for each in (*body[len(phis) :], terminator):
-                work, stall = self._step(each, block, each is terminator, clock, weight)
+                starts.update([*arrived.items(), *self._stored.items()])
+            for step in steps:
+                work, stall = self._step(step, clock, weight)
                 self.work += weight * work
                 self.clock += weight * (work + stall)
                 clock += (work + stall) * stalls
             clocks[block] = clock
         return starts
 
-    def _step(
-        self, instruction: Instruction, block: str, is_last: bool, clock: float, weight: float
-    ) -> tuple[float, float]:
-        """Note when its result is ready. Returns its work, and the time lost if it is a jump."""
-        timer, ready, name = self._timer, self.ready, instruction.name
-        start = max([clock, *(ready.get(used, 0) for used in instruction.uses)])
-        if is_last:
-            is_choice = len(self._values.cfg.successors[block]) > 1
-            odds = timer.evidence.odds(block) if is_choice else None
-            return self._jump(block, odds, start - clock) if odds else (0, 0)
-        if name in timer.jumping and (odds := timer.evidence.odds(name)):
-            pick = pick_of(instruction.operation)
-            assert pick
-            arms = zip(odds.shares, (pick.yes, pick.no), strict=True)
-            ready[name] = max(clock, sum(share * ready.get(arm, 0) for share, arm in arms))
-            tested = max(clock, *(ready.get(text, 0) for _, text in pick.tested))
-            return (0, 0) if name in timer.followers else self._jump(name, odds, tested - clock)
-        latency, work = timer.prices.of(instruction)
-        match instruction.parsed:
-            case Load(_, (_, pointer)):
+    def _plan(self, block: str) -> tuple[list[_Phi], list[_Step]]:
+        """A block's phis and its other instructions, with all that is the same in every turn."""
+        timer, phis, steps = self._timer, [], []
+        *body, terminator = self._values.blocks[block].instructions
+        for each in body:
+            name, parsed = each.name, each.parsed
+            if isinstance(parsed, Phi):
+                phis.append((name, sorted(set(parsed.incoming))))
+            elif name in timer.jumping and timer.evidence.odds(name):
+                pick = pick_of(each.operation)
+                assert pick
+                tested = [text for _, text in pick.tested]
+                steps.append(_Step(name, tested, jump=name, arms=(pick.yes, pick.no)))
+            else:
+                latency, work = timer.prices.of(each)
                 latency += _CACHE_MISS * timer.evidence.misses.get(name, 0)
-                start = max([start, *(self._stored.get(c, 0) for c in self._cells(pointer))])
-            case Store(_, (_, pointer)) | Copy((_, pointer)):
-                cells = self._cells(pointer)
-                for cell in cells:
-                    old = self._stored.get(cell, 0)
-                    new = max(start, old) if len(cells) > 1 else start
-                    self._stored[cell] = old + min(weight, 1) * (new - old)
-        if name:
-            ready[name] = start + latency
-        return work, 0
+                reads = self._cells(parsed.address[1]) if isinstance(parsed, Load) else ()
+                written = parsed.address if isinstance(parsed, Store) else None
+                written = parsed.destination if isinstance(parsed, Copy) else written
+                writes = self._cells(written[1]) if written else ()
+                steps.append(_Step(name, each.uses, latency, work, reads, writes))
+        if len(self._values.cfg.successors[block]) > 1 and timer.evidence.odds(block):
+            steps.append(_Step("", terminator.uses, jump=block))
+        return phis, steps
+
+    def _step(self, step: _Step, clock: float, weight: float) -> tuple[float, float]:
+        """Note when its result is ready. Returns its work, and the time lost if it is a jump."""
+        ready, stored, start = self.ready, self._stored, clock
+        for used in step.uses:
+            start = max(start, ready.get(used, 0))
+        if step.jump and (odds := self._timer.evidence.odds(step.jump)):
+            if step.arms:
+                arms = zip(odds.shares, step.arms, strict=True)
+                ready[step.name] = max(clock, sum(share * ready.get(arm, 0) for share, arm in arms))
+            is_shared = step.jump in self._timer.followers
+            return (0, 0) if is_shared else self._jump(step.jump, odds, start - clock)
+        for cell in step.reads:
+            start = max(start, stored.get(cell, 0))
+        for cell in step.writes:
+            old = stored.get(cell, 0)
+            new = max(start, old) if len(step.writes) > 1 else start
+            stored[cell] = old + min(weight, 1) * (new - old)
+        if step.name:
+            ready[step.name] = start + step.latency
+        return step.work, 0
 
     def _jump(self, key: str, odds: Odds, wait: float) -> tuple[float, float]:
         timer = self._timer
@@ -204,7 +236,7 @@ class _Run:
 
     def _cells(self, pointer: str, depth: int = 3) -> list[_Cell]:
         """The places that it may point to, among those that stay the same from turn to turn."""
-        base, offset = self._timer.addresses.locate(pointer)
+        base, offset = self._timer.locate(pointer)
         choice = self._values.instructions.get(base)
         if depth and choice and choice.opcode == "select" and (pick := pick_of(choice.operation)):
             cells = [*self._cells(pick.yes, depth - 1), *self._cells(pick.no, depth - 1)]
