@@ -21,8 +21,6 @@ def is_idle(job: Job, cache: Cache | None) -> bool:
         return False  # other settings are checked, and may be given work, by the worker
     module = Module(job.source.decode(errors="replace"))
     unused = _unused(job, options.profile, cache) if options.profile else set()
-    if b" optsize " in job.source:
-        unused.clear()
     return all(
         profile_name(module, function) in unused
         or (instruction_count(function) <= 2 and not may_have_choices(function))

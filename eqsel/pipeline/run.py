@@ -29,8 +29,8 @@ class Run:
         self.module, self.options, self.result = module, options, ModuleResult()
         module.codegen_level = options.codegen_level
         self._models: dict[str, CpuModel] = {}
+        self.originals = list(module.functions)
         self.counts: dict[int, FunctionCounts] = {}
-        self.cold: set[int] = set()  # whose speed cannot matter, by the profile
         self.total_branches = 0  # that the profiled program ran
         self.converted: dict[int, Converted] = {}
         if options.cpu:

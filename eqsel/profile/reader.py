@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,6 @@ _VERSION_1_LINE = re.compile(
     r"site ([0-9a-f]{16}) ([0-9]{1,10})\.([0-2]) ([0-9]{1,20}) ([0-9]{1,20}) ([0-9]{1,20})"
     r" ([0-9a-f]{8}) ([ -~]+)"
 )
-_COLD_SHARE = 0.001
 _CONDITION_KINDS = ("branch", "switch", "select", "part")
 
 
@@ -74,29 +72,15 @@ class Profile:
         bodies = [each for bodies in self.functions.values() for each in bodies.values()]
         return bool(bodies) and all(each.entries is not None for each in bodies)
 
-    @cached_property
-    def cold_functions(self) -> set[str]:
-        """The least busy, which together make up too little of the run for their speed to show."""
-        left = _COLD_SHARE * sum(self._events.values())
-        names = sorted(self._events, key=lambda name: (self._events[name], name))
-        totals = accumulate(map(self._events.__getitem__, names))
-        return {name for name, total in zip(names, totals, strict=True) if total <= left}
-
     def unused_functions(self) -> set[str]:
-        """The cold ones that ran too seldom to judge any of their branches."""
-        return {name for name in self.cold_functions if self._events[name] < LEAST_RUNS}
+        """Those that ran too seldom for anything in them to matter. Version 1 cannot tell."""
 
-    @cached_property
-    def _events(self) -> dict[str, int]:
-        """Calls and tests. Version 1 counted too few of them to tell."""
-        return {
-            name: sum(
-                (body.entries or 0) + sum(sum(c.outcomes.counts) for c in body.conditions.values())
-                for body in bodies.values()
-            )
-            for name, bodies in self.functions.items()
-            if all(body.entries is not None for body in bodies.values())
-        }
+        def is_unused(body: Measured) -> bool:
+            tests = sum(sum(each.outcomes.counts) for each in body.conditions.values())
+            return body.entries is not None and body.entries + tests < LEAST_RUNS
+
+        named = self.functions.items()
+        return {name for name, bodies in named if all(map(is_unused, bodies.values()))}
 
     def conditions(self) -> Iterator[Condition]:
         for bodies in self.functions.values():

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from eqsel.ir.slices import Site, Slice
-from eqsel.ir.slicing import Scope, find_sites
+from eqsel.ir.slicing import SMALL_FUNCTION, Scope, find_sites, sites_in
 from eqsel.ir.terms import Term, substitute, variable
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.render import show
 from eqsel.lower.rewrite import Edit, rewritten
 from eqsel.options import Options
+from eqsel.profile.heat import Heat
 from eqsel.rewrite.bench import Bench
-from eqsel.rewrite.budget import MOST_SLICES, Depth, depth_of, is_worth_editing_across, scope_of
+from eqsel.rewrite.budget import (
+    MOST_SLICES,
+    Depth,
+    depth_of,
+    hot_depths,
+    is_worth_editing_across,
+    scope_of,
+)
 from eqsel.rewrite.explore import Exploration, explore
 from eqsel.rewrite.later_uses import settle_later_uses
 from eqsel.rewrite.memory import explore_once
@@ -29,10 +37,16 @@ Changes = dict[Work, tuple[Function, list[Rewrite]]]
 
 
 def work_for(
-    module: Module, function: Function, result: FunctionResult, model: CpuModel, options: Options
+    module: Module,
+    function: Function,
+    result: FunctionResult,
+    model: CpuModel,
+    options: Options,
+    heat: Heat | None = None,
 ) -> Work:
     objective = objective_of(module, function, options)
-    return Work(function, result, model, objective, count_instructions(function))
+    size = count_instructions(function)
+    return Work(function, result, model, objective, size, heat, shares=size <= SMALL_FUNCTION)
 
 
 def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Exploration]:
@@ -45,12 +59,19 @@ def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Ex
             result.skipped = "a value in it has the name of a type"
             continue
         effort = tools.options.effort
-        scope = scope_of(work.size, effort, compiles=not work.model.is_canonical)
-        if (function, scope) not in sites_of:
-            sites_of[function, scope] = find_sites(module, function, scope)
+        blocks = len(function.blocks)
+        if work.heat:
+            sites = sites_in(module, function, work.heat.hot_blocks, work.shares)
+            depths: Mapping[Site, Depth | None] = hot_depths(sites, work.heat, effort)
+        else:
+            scope = scope_of(work.size, effort, compiles=not work.model.is_canonical)
+            if (function, scope) not in sites_of:
+                sites_of[function, scope] = find_sites(module, function, scope)
+            sites = sites_of[function, scope]
+            depths = {site: depth_of(site, work.size, blocks, effort, scope) for site in sites}
         distinct: set[Slice] = set()
-        for site in sites_of[function, scope]:
-            depth = depth_of(site, work.size, len(function.blocks), effort, scope)
+        for site in sites:
+            depth = depths.get(site)
             if depth is None or (len(distinct) >= MOST_SLICES and site.slice not in distinct):
                 continue
             distinct.add(site.slice)
@@ -87,9 +108,15 @@ def rewrite_expressions(
     if "search" in tools.rulebook.mechanisms:
         advance(_edit_each(settle_later_uses, module, works, tools, room()))
     advance(_rewrite_slices(module, list(current.values()), tools, room()))
+    # Some values that share a condition gain only together, but each is searched better alone.
+    again = {work: now for work, now in current.items() if now.is_timed and now.shares}
+    current |= {work: replace(now, sites=[], shares=False) for work, now in again.items()}
+    advance(_rewrite_slices(module, [current[work] for work in again], tools, room()))
     if "phi-folding" in tools.rulebook.mechanisms:
         advance(_edit_each(fold_into_phis, module, list(current.values()), tools, room()))
-    return {work: now.function for work, now in current.items() if now is not work}
+    return {
+        work: now.function for work, now in current.items() if now.function is not work.function
+    }
 
 
 def _rewrite_slices(

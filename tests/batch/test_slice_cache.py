@@ -1,6 +1,5 @@
 """A slice is explored once, and the result is as if it had been explored again."""
 
-
 import pytest
 from commands import ROOT, TRIPLE, improvable
 
