@@ -52,7 +52,8 @@ class Improver:
         if self.plan.lto_clang:
             return with_flags(given, self._lto_flags())
         lacks_lines = self._needs_lines and not first.tracks_lines
-        can_print = first.can_print_ir and not (self.plan.dialect or is_ccache(given[0]))
+        is_recorded = is_ccache(given[0]) or any(word.startswith("-MJ") for word in given)
+        can_print = first.can_print_ir and not (self.plan.dialect or is_recorded)
         if others or lacks_lines or not can_print:
             return given
         return with_flags(given, printing_ir(self.scratch / "printed"))

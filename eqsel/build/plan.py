@@ -87,7 +87,7 @@ def plan_for(command: Sequence[str], is_expected: bool) -> Plan:
         is_special = os.path.exists(step.output) and not os.path.isfile(step.output)
         if step.output == "-" or is_special or is_stream(step.output):
             return Plan(note="" if step.output == os.devnull else "its output is not a file")
-    if links_bitcode and (obstacle := obstacle_to(last)):
+    if links_bitcode and (obstacle := obstacle_to(last, clang)):
         return Plan(note=obstacle)
     dialect = None if version == LLVM_MAJOR else version
     return Plan(steps, "", clang if links_bitcode else "", lacks_lines, dialect)

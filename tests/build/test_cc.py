@@ -59,6 +59,7 @@ def test_an_improved_file_differs_in_its_object_alone(both, tmp_path):
         "-O2 -flto=thin -c pad.c",
         "-O2 -E pad.c",
         "-O2 -M pad.c",
+        "-O2 -MJ entry.json -c plain.c",
         "-O2 -fsyntax-only pad.c",
         "-O2 -S -emit-llvm pad.c",
         "-O2 -c pad.c -o /dev/null",

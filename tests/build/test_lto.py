@@ -97,6 +97,15 @@ def test_a_link_that_it_cannot_enter_gets_a_note(cc, flags, note):
     assert note in cc("-flto=thin", *flags.split(), "main.c", "pad.c", "native.c", check=None)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_options_for_llvm_reach_the_code(cc, tmp_path, kind):
+    link = [kind, "-fuse-ld=lld", "-fPIC", "-shared", "-Wl,-mllvm,-align-all-functions=12"]
+    assert ": changed 1 of" in cc(*link, "pad.c", "native.c", flags="-v")
+    symbols = run("llvm-nm-22", "a.out", cwd=tmp_path, check=0).out
+    assert "000 T pad\n" in symbols
+    assert "000 T anchor\n" in symbols
+
+
 def test_a_failing_link_fails(cc, tmp_path):
     assert "undefined symbol: pad" in cc("-flto=thin", "-fuse-ld=lld", "main.c", check=1)
     assert not (tmp_path / "a.out").exists()

@@ -7,12 +7,14 @@ import re
 import shutil
 import subprocess
 from contextlib import suppress
+from itertools import pairwise
 
 from eqsel.build.clang import LLVM_MAJOR, Step
 from eqsel.files import is_bitcode
 
-_ABOUT_LTO = re.compile(r"--?(plugin-opt|lto|thinlto|mllvm|load-pass-plugin|save-temps)")
-# lld hands its distributor none of the others, so they would be lost.
+_ABOUT_LTO = re.compile(r"--?(plugin-opt|lto|thinlto|load-pass-plugin|save-temps)")
+_FOR_LLVM = re.compile(r"--?(?:plugin-opt=(?=-)|mllvm=)(.*)")
+# lld hands its distributor none of the others.
 _CARRIED = re.compile(
     r"--?plugin-opt=(O\d|mcpu=.*|thinlto|jobs=.*|-(function|data)-sections=.*|-debugger-tune=gdb)"
     r"|--?(lto-O\d|lto-whole-program-visibility|thinlto-(jobs|cache-dir|cache-policy)=.*)"
@@ -23,7 +25,7 @@ def has_bitcode(link: Step) -> bool:
     """Whether it is told to do LTO, or is given an object that needs it."""
     return any(
         word.startswith("-plugin-opt=") or (word.endswith(".o") and starts_as_bitcode(word))
-        for flag, word in zip(link.words, link.words[1:], strict=False)
+        for flag, word in pairwise(link.words)
         if flag != "-o"
     )
 
@@ -46,7 +48,22 @@ def level_of(link: Step) -> int:
     return setting(link, "plugin-opt=O|lto-O", 2)
 
 
-def obstacle_to(link: Step) -> str:
+def llvm_flags(link: Step) -> list[str]:
+    """Its options for LLVM itself, as clang takes them."""
+    found = filter(None, map(_FOR_LLVM.fullmatch, _uncarried(link)))
+    return [word for option in found for word in ("-mllvm", option[1])]
+
+
+def _uncarried(link: Step) -> list[str]:
+    words = [
+        f"-mllvm={word}" if flag in ("-mllvm", "--mllvm") else word
+        for flag, word in pairwise(link.words)
+    ]
+    about = [word for word in words if _ABOUT_LTO.match(word) or _FOR_LLVM.match(word)]
+    return [word for word in about if not _CARRIED.fullmatch(word)]
+
+
+def obstacle_to(link: Step, clang: str) -> str:
     """Why eqsel cannot come between this link's optimizer and back end, if it cannot."""
     linker = shutil.which(link.words[0])
     asked = subprocess.run([linker, "--version"], capture_output=True).stdout if linker else b""
@@ -54,5 +71,9 @@ def obstacle_to(link: Step) -> str:
         return f"for LTO, link an ELF target with lld {LLVM_MAJOR}: pass -fuse-ld=lld"
     if {"-r", "--relocatable"} & set(link.words):
         return "it is a partial link"
-    lost = [word for word in link.words if _ABOUT_LTO.match(word) and not _CARRIED.fullmatch(word)]
-    return f"the linker's option {lost[0]} cannot be carried through LTO" if lost else ""
+    lost = [word for word in _uncarried(link) if not _FOR_LLVM.match(word)]
+    if not lost and (flags := llvm_flags(link)):
+        # Only lld and llc have some of these.
+        trial = [clang, *flags, "-c", "-xc", os.devnull, "-o", os.devnull]
+        lost = flags[1::2] if subprocess.run(trial, capture_output=True).returncode else []
+    return f"the linker's {' '.join(lost)} cannot be carried through LTO" if lost else ""
