@@ -106,6 +106,14 @@ def test_options_for_llvm_reach_the_code(cc, tmp_path, kind):
     assert "000 T anchor\n" in symbols
 
 
+@needs("llvm-profdata-22")
+def test_together_with_clangs_own_profile(cc, tmp_path):
+    write_files(tmp_path, {"pgo.txt": ":ir\nmain\n1\n1\n1\n"})
+    run("llvm-profdata-22", "merge", "pgo.txt", "-o", "pgo.profdata", cwd=tmp_path, check=0)
+    link = ["-flto=thin", "-fuse-ld=lld", "-fprofile-use=pgo.profdata", "-fPIC", "-shared"]
+    assert ": changed 1 of" in cc(*link, "pad.c", "native.c", flags="-v")
+
+
 def test_a_failing_link_fails(cc, tmp_path):
     assert "undefined symbol: pad" in cc("-flto=thin", "-fuse-ld=lld", "main.c", check=1)
     assert not (tmp_path / "a.out").exists()

@@ -14,6 +14,7 @@ from eqsel.files import is_bitcode
 
 _ABOUT_LTO = re.compile(r"--?(plugin-opt|lto|thinlto|load-pass-plugin|save-temps)")
 _FOR_LLVM = re.compile(r"--?(?:plugin-opt=(?=-)|mllvm=)(.*)")
+_PROFILE = re.compile(r"--?(?:plugin-opt=cs-profile-path|lto-cs-profile-file)=(.*)")
 # lld hands its distributor none of the others.
 _CARRIED = re.compile(
     r"--?plugin-opt=(O\d|mcpu=.*|thinlto|jobs=.*|-(function|data)-sections=.*|-debugger-tune=gdb)"
@@ -48,10 +49,15 @@ def level_of(link: Step) -> int:
     return setting(link, "plugin-opt=O|lto-O", 2)
 
 
-def llvm_flags(link: Step) -> list[str]:
-    """Its options for LLVM itself, as clang takes them."""
-    found = filter(None, map(_FOR_LLVM.fullmatch, _uncarried(link)))
-    return [word for option in found for word in ("-mllvm", option[1])]
+def clang_flags(link: Step) -> list[str]:
+    """Its options for LLVM itself, and for PGO, as clang takes them."""
+    flags = []
+    for word in _uncarried(link):
+        if option := _FOR_LLVM.fullmatch(word):
+            flags += ["-mllvm", option[1]]
+        elif profile := _PROFILE.fullmatch(word):
+            flags.append(f"-fprofile-use={profile[1]}")
+    return flags
 
 
 def _uncarried(link: Step) -> list[str]:
@@ -71,9 +77,11 @@ def obstacle_to(link: Step, clang: str) -> str:
         return f"for LTO, link an ELF target with lld {LLVM_MAJOR}: pass -fuse-ld=lld"
     if {"-r", "--relocatable"} & set(link.words):
         return "it is a partial link"
-    lost = [word for word in _uncarried(link) if not _FOR_LLVM.match(word)]
-    if not lost and (flags := llvm_flags(link)):
+    lost = [
+        word for word in _uncarried(link) if not (_FOR_LLVM.match(word) or _PROFILE.match(word))
+    ]
+    if not lost and (flags := clang_flags(link)):
         # Only lld and llc have some of these.
         trial = [clang, *flags, "-c", "-xc", os.devnull, "-o", os.devnull]
-        lost = flags[1::2] if subprocess.run(trial, capture_output=True).returncode else []
+        lost = flags if subprocess.run(trial, capture_output=True).returncode else []
     return f"the linker's {' '.join(lost)} cannot be carried through LTO" if lost else ""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from eqsel.batch.pool import usable_cores
 from eqsel.build.clang import Step
-from eqsel.build.lto.link import llvm_flags, setting
+from eqsel.build.lto.link import clang_flags, setting
 from eqsel.files import read_bytes
 
 EQSEL_CC = (sys.executable, "-P", "-m", "eqsel", "cc")
@@ -25,7 +25,7 @@ def distributing(link: Step, clang: str, scratch: Path) -> list[str]:
         f"--thinlto-distributor={program}",
         *(f"--thinlto-distributor-arg={word}" for word in words),
         f"--thinlto-remote-compiler={clang}",
-        *(f"--thinlto-remote-compiler-arg={word}" for word in llvm_flags(link)),
+        *(f"--thinlto-remote-compiler-arg={word}" for word in clang_flags(link)),
         "--thinlto-cache-dir=",
     ]
 
