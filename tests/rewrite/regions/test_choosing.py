@@ -49,7 +49,9 @@ def test_a_divide_is_speculated_only_on_evidence_and_cannot_trap():
         assert "arm:" in module.text()
     module, result = choose(loop(TRIANGLE), RANDOM, cpu="icelake-server")
     assert choices(result) == [("select", True, True)]
-    assert re.search(r"select i1 %c, i64 %word, i64 1\b", module.text())
+    assert re.search(
+        r"(%\w+) = select i1 %\w+, i64 %word, i64 1\b.*\n.* udiv i64 %n, \1\n", module.text()
+    )
 
 
 def test_nested_triangles_flatten_from_the_inside():

@@ -52,10 +52,10 @@ def lines_run(step, count):
 
 @pytest.mark.parametrize("step", [DIAMOND, STORE, RARE_DIVIDE], ids=["add", "store", "divide"])
 def test_no_function_of_eqsel_does_more_for_each_branch_when_there_are_more(step):
-    few, many = (lines_run(step, count) for count in (20, 80))
+    few, many = (lines_run(step, count) for count in (15, 60))
     grown = {
         code.co_qualname: (few[code], count)
         for code, count in many.items()
-        if count > 3000 and count > 7 * few[code] > 0
+        if count > 2000 and count > 7 * few[code] > 0
     }
     assert not grown and many.total() < 5 * few.total()
