@@ -70,6 +70,8 @@ def convert_function(
         convert_branches(converter)
         convert_selects(converter, blocks)
         if not (new := converter.finish()):
+            was_compiled = checks and jumping.cache_info().currsize
+            _describe_unchanged(converter, jumping() if was_compiled else None)
             break
         changed = [decision for decision in converter.decisions if decision.changed]
         jumps = compiled(new)
@@ -78,14 +80,26 @@ def convert_function(
         if (others := bystanders(new, changed, jumps, known)) or failed:
             insist(module, new, failed, others, brief.prover())
             jumps = jumps if jumps is None else compiled(new)
-        if jumps is None or not (failed := failures(new, changed, jumps)):
+        failed = [] if jumps is None else failures(new, changed, jumps)
+        if not brief.counts and bystanders(new, changed, jumps, known):
+            failed = changed  # nothing is known of the other condition, so it may be a secret
+        if not failed:
             for decision in changed:
                 decision.held = None if jumps is None else True
+            _describe_unchanged(converter, None if jumps is None else jumping_in(new, jumps))
             restore_names(new, function, converter.editor.heirs)
             total = None if jumps is None else jumps.total()
             return Converted(new, converter.decisions, converter.editor, total)
         banned.update(decision.value for decision in failed)
     return Converted(None, converter.decisions)
+
+
+def _describe_unchanged(converter: Converter, jumping: set[str] | None) -> None:
+    """A select that was timed and left alone is what the assembly shows."""
+    for each in converter.decisions if jumping is not None else ():
+        if each.kind == "select" and each.select_cost is not None and not each.changed:
+            name = converter.editor.renamed.get(each.value, each.value)
+            each.wants_branch, each.held = name in (jumping or ()), True
 
 
 def record(

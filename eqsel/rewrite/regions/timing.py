@@ -26,6 +26,7 @@ _REFILL = 1.25  # a scheduling model's penalty leaves out the time to get back u
 _JUMP, _TAKEN_JUMPS = 0.5, 2  # one not taken; out to the colder arm and back
 _EXPOSED = 0.4  # of the latency that is left over at the end of a stretch
 _CACHE_MISS, _LONGEST_WAIT = 60, 150  # cycles
+_USUAL_RATE = 1 / 3
 _TURNS = 4
 _Cell = tuple[str, int]  # a pointer and an offset
 
@@ -107,12 +108,12 @@ class Timer:
         overlapped = float((chain**3 + work**3) ** (1 / 3)) + lost
         return Timing(max(overlapped, alone) if model.in_order else overlapped, run.visits)
 
-    def mispredict(self, key: str, wait: float) -> float:
-        """Recovery starts only once the condition is known. A rate that is merely assumed goes
-        with LLVM's milder formula, which is the one that users' rates were chosen for."""
+    def mispredict(self, key: str, rate: float, wait: float) -> float:
+        """Recovery starts only once the condition is known. An assumed rate near LLVM's own 25%
+        goes with LLVM's milder formula, which is the one that it was chosen for."""
         penalty = self.prices.model.mispredict_penalty
         wait = min(wait, _LONGEST_WAIT)
-        is_assumed = self.evidence.source(key) is Source.RATE
+        is_assumed = self.evidence.source(key) is Source.RATE and rate <= _USUAL_RATE
         return max(penalty, wait) if is_assumed else _REFILL * penalty + wait
 
 
@@ -232,7 +233,7 @@ class _Run:
         if key in timer.jumping and parts:
             work += _JUMP * (len(parts) - 1) * parts[-1].runs / (odds.runs or 1)
             rate = sum(sum(part.mispredicts) for part in parts) / (odds.runs or 1)
-        return work, rate * timer.mispredict(key, wait)
+        return work, rate * timer.mispredict(key, rate, wait)
 
     def _cells(self, pointer: str, depth: int = 3) -> list[_Cell]:
         """The places that it may point to, among those that stay the same from turn to turn."""

@@ -25,7 +25,7 @@ def test_without_a_profile_only_a_clear_gain_counts():
     assert not choose(loop(NESTED))[1].functions[0].changed
     assert not choose(loop(DEEP_WALK))[1].functions[0].changed
     assert choices(choose(loop(DEEP_WALK), mispredict_rate=0.25)[1]) == [("branch", True, True)]
-    assert "select" in choose(loop(WALK), mispredict_rate=1)[0].text()
+    assert "select" in choose(loop(DEEP_WALK), mispredict_rate=1)[0].text()
     assert choices(choose(loop(WALK), mispredict_rate=0)[1]) == [("branch", True, True)]
     assert "outer:" not in choose(loop(NESTED), mispredict_rate=0.5)[0].text()
 

@@ -25,8 +25,8 @@ def test_a_barrier_is_added_only_where_the_back_end_needs_one():
 def test_a_select_that_x86_would_branch_on_is_held(body):
     assert extra_jumps(choose(loop(body), keep_cfg=True)[0]) > 0
     module, result = choose(loop(body), RANDOM, keep_cfg=True)
-    changed = {each for each in choices(result) if each[1]}
-    assert changed == {("select", True, True)} and extra_jumps(module) == 0
+    assert ("select", True, True) in choices(result) and extra_jumps(module) == 0
+    assert {each[::2] for each in choices(result)} == {("select", True)}
 
 
 def test_a_choice_that_does_not_hold_is_undone_and_reported():
