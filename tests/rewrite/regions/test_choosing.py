@@ -33,9 +33,9 @@ def test_equal_bias_but_unequal_predictability_gives_opposite_choices(cpu):
     assert re.search(r"(%\S+) = freeze i1 .*\n  br i1 \1,", module.text())
     assert '"branch_weights", i32 5000' in module.text()
     module, result = choose(loop(WALK), RANDOM, cpu=cpu)
-    # Only x86 would make a jump of it, so only there is anything to change and to hold.
+    # Only x86 would make a jump of it, so only there is anything to change.
     is_x86 = cpu in ("skylake", "znver3")
-    assert choices(result) == [("select", is_x86, is_x86 or None)]
+    assert choices(result) == [("select", is_x86, True)]
     assert extra_jumps(module, cpu) == 0
 
 
