@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from eqsel.ir.slicing import may_have_slices
 from eqsel.ir.text.weights import has_hints
 from eqsel.pipeline.run import Run
-from eqsel.profile.heat import Heat, heat_of, least_hot_runs, may_be_hot
 from eqsel.rewrite.objective import optimizes_for_size
 
 _MOST_NAMES_SHOWN = 5
@@ -67,16 +65,7 @@ def convert_regions(run: Run) -> None:
 def rewrite_slices(run: Run) -> None:
     """Replace the expressions around each choice with cheaper ones."""
     module, options = run.module, run.options
-    least = least_hot_runs(run.total_branches, options.effort)
-    wanted: dict[int, Heat | None] = {}
-    for index, function in run.open_functions():
-        if not (counts := run.counts.get(index)) or not counts.complete:
-            if may_have_slices(function):
-                wanted[index] = None
-        elif may_be_hot(counts, least):
-            heat = heat_of(module, run.originals[index], function, counts, least)
-            if heat.hot_blocks:
-                wanted[index] = heat
+    wanted = run.worth_slicing()
     if not wanted or not (run.rulebook.rules or run.rulebook.mechanisms):
         return
     from eqsel.rewrite.expressions import rewrite_expressions, work_for
@@ -84,9 +73,9 @@ def rewrite_slices(run: Run) -> None:
     from eqsel.rewrite.tools import Tools
 
     works = {}
-    for index, known in wanted.items():
+    for index, heat in wanted.items():
         function, result = module.functions[index], run.result.functions[index]
-        works[work_for(module, function, result, run.model_of(function), options, known)] = index
+        works[work_for(module, function, result, run.model_of(function), options, heat)] = index
     tools = Tools(run.rulebook, run.options, module.big_endian)
     for work, function in rewrite_expressions(module, list(works), tools).items():
         locate(work.result.rewrites, module, [module.functions[works[work]], function])

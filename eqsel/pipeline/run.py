@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from eqsel.egraph.rulebook import Rulebook, load_rulebook
+from eqsel.ir.slicing import may_have_slices
 from eqsel.ir.text.module import Function, Module
 from eqsel.options import Options
+from eqsel.profile.heat import Heat, heat_of, least_hot_runs, may_be_hot
 from eqsel.rewrite.budget import why_too_large
 from eqsel.rewrite.results import FunctionResult, ModuleResult
 from eqsel.targets.model import CpuModel
@@ -27,7 +29,7 @@ class Run:
         self.module, self.options, self.result = module, options, ModuleResult()
         module.codegen_level = options.codegen_level
         self._models: dict[str, CpuModel] = {}
-        self.originals = list(module.functions)
+        self._originals = list(module.functions)
         self.counts: dict[int, FunctionCounts] = {}
         self.total_branches = 0  # that the profiled program ran
         self.converted: dict[int, Converted] = {}
@@ -50,6 +52,20 @@ class Run:
         return [
             (index, each) for index, each in functions if not self.result.functions[index].skipped
         ]
+
+    def worth_slicing(self) -> dict[int, Heat | None]:
+        """The hot functions, and with None those that may have slices but have no full counts."""
+        least = least_hot_runs(self.total_branches, self.options.effort)
+        found: dict[int, Heat | None] = {}
+        for index, function in self.open_functions():
+            if not (counts := self.counts.get(index)) or not counts.complete:
+                if may_have_slices(function):
+                    found[index] = None
+            elif may_be_hot(counts, least):
+                heat = heat_of(self.module, self._originals[index], function, counts, least)
+                if heat.hot_blocks:
+                    found[index] = heat
+        return found
 
     @cached_property
     def rulebook(self) -> Rulebook:

@@ -10,7 +10,6 @@ from eqsel.backend.baseline import instcombine
 from eqsel.backend.measure import Measurement, judge, measure_variants
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.errors import InputError
-from eqsel.ir.slicing import may_have_slices
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.variations import without_cpus
 from eqsel.lab.compare.forms import Form
@@ -113,17 +112,21 @@ def _optimize(
     """The passes of `eqsel opt` for each CPU, but with the slices of all in one e-graph."""
     inputs = list(module.functions)
     works: dict[Function, dict[str, Work]] = {inputs[index]: {} for index in wanted}
+    sliced: set[Work] = set()
     for cpu, run in runs.items():
         run.rulebook = rulebook
         passes.convert_regions(run)
+        heats = run.worth_slicing()
         for index in wanted:
             body, result = module.functions[index], run.result.functions[index]
-            works[inputs[index]][cpu] = work_for(module, body, result, run.model_of(body), options)
+            work = work_for(module, body, result, run.model_of(body), options, heats.get(index))
+            works[inputs[index]][cpu] = work
+            sliced.update([work] if index in heats else ())
         module.functions[:] = inputs
     every = [work for row in works.values() for work in row.values()]
-    sliced = [work for work in every if not work.result.skipped and may_have_slices(work.function)]
     chosen = {work: work.function for work in every}
-    chosen |= rewrite_expressions(module, sliced, Tools(rulebook, options, module.big_endian))
+    tools = Tools(rulebook, options, module.big_endian)
+    chosen |= rewrite_expressions(module, [work for work in every if work in sliced], tools)
     for cpu, run in runs.items():
         own = {index: works[inputs[index]][cpu] for index in wanted}
         for index, work in own.items():

@@ -12,11 +12,11 @@ from eqsel.egraph.saturate import Engine, Statistics
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Program
 from eqsel.ir.slices import Slice
-from eqsel.ir.slicing import may_have_slices
 from eqsel.ir.text.module import Function, Module
 from eqsel.options import Options
 from eqsel.pipeline import passes
 from eqsel.pipeline.run import Run
+from eqsel.profile.heat import Heat
 from eqsel.rewrite.expressions import rewrite_expressions, work_for
 from eqsel.rewrite.results import FunctionResult
 from eqsel.rewrite.tools import Tools
@@ -70,7 +70,8 @@ class Specimen:
         passes.attach_profile(run)
         passes.convert_regions(run)
         self.model_of = run.model_of
-        self.functions = [each for _, each in run.open_functions() if may_have_slices(each)]
+        self._heats = {module.functions[i]: heat for i, heat in run.worth_slicing().items()}
+        self.functions = list(self._heats)
 
     def tools(self, rules: RuleSet) -> WatchedTools:
         return WatchedTools(rules, self._shared)
@@ -78,7 +79,12 @@ class Specimen:
     def work(self, function: Function) -> Work:
         model = self.model_of(function)
         result = FunctionResult(function.name, model.name)
-        return work_for(self.module, function, result, model, self.options)
+        heat = self._heats[function] if function in self._heats else self._nowhere_hot(function)
+        return work_for(self.module, function, result, model, self.options, heat)
+
+    def _nowhere_hot(self, function: Function) -> Heat | None:
+        counts = self.start.counts.get(self.module.functions.index(function))
+        return Heat({}, {}, 1) if counts and counts.complete else None
 
     def run(self, tools: Tools, functions: Sequence[Function]) -> dict[Function, Outcome]:
         works = list(map(self.work, functions))
