@@ -20,6 +20,7 @@ COMMANDS = {
     "verify": "Prove that one function refines another, or show why not.",
     "instrument": "Make a module record how predictable its conditions are.",
     "hotspots": "Show where a profiled program mispredicts, and what a build did about it.",
+    "tune": "Profile and optimize a program, and keep what measures faster.",
     "explain": "Show which rules led to each rewrite.",
     "compare": "Show how the best form differs between CPUs, beside InstCombine's.",
     "rules": "List, check and study rewrite rules.",

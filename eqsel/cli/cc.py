@@ -18,6 +18,7 @@ from eqsel.batch.jobs import Job, Limits, Outcome
 from eqsel.batch.runner import Runner, local_executor
 from eqsel.batch.settings import files_read
 from eqsel.build.launcher import Improver, StepError, steps_to_improve
+from eqsel.build.tuning.calls import log_call
 from eqsel.cli.common import (
     optimizer_options,
     say,
@@ -34,11 +35,12 @@ from eqsel.report.summary import changed_branches, describe
 
 
 @dataclass(frozen=True)
-class _Settings:
+class Settings:
     template: Job
     use_cache: bool
     verbose: bool
     report: str | None  # a folder
+    is_off: bool
 
     @property
     def uses_profile(self) -> bool:
@@ -68,29 +70,31 @@ class _Settings:
 @click.command("EQSEL_FLAGS", add_help_option=False)
 @optimizer_options()
 @click.option("--instrument", is_flag=True)
+@click.option("--off", is_flag=True)
 @click.option("-v", "--verbose", is_flag=True)
 @click.option("--report", type=click.Path(file_okay=False))
 @worker_options
 def _flags(
     options: Options,
     instrument: bool,
+    off: bool,
     verbose: bool,
     report: str | None,
     no_cache: bool,
     limits: Limits,
-) -> _Settings:
+) -> Settings:
     if instrument and options.profile:
         raise click.UsageError("--instrument and --profile belong to different builds")
     if report in ("", STREAM):
         raise click.UsageError("--report needs the name of a folder")
     job = Job("", b"", options, "instrument" if instrument else "recompile", limits=limits)
-    return _Settings(job, not no_cache, verbose, None if instrument else report)
+    return Settings(job, not no_cache, verbose, None if instrument else report, off)
 
 
-def _read_settings() -> _Settings:
+def read_settings() -> Settings:
     try:
         words = shlex.split(os.environ.get("EQSEL_FLAGS", ""))
-        settings: _Settings = _flags.invoke(_flags.make_context("EQSEL_FLAGS", words))
+        settings: Settings = _flags.invoke(_flags.make_context("EQSEL_FLAGS", words))
     except click.UsageError as error:
         raise InputError(error.format_message(), "EQSEL_FLAGS") from None
     except ValueError as error:
@@ -108,13 +112,15 @@ def command(compiler: tuple[str, ...]) -> None:
         cmake -DCMAKE_C_COMPILER=clang-22 -DCMAKE_C_COMPILER_LAUNCHER="eqsel;cc" ..
 
     $EQSEL_FLAGS may hold the flags of `eqsel opt` that steer the optimizer, --instrument for a
-    training build, --verbose for a line on each file and changed branch, and --report FOLDER.
+    training build, --verbose for a line on each file and changed branch, --report FOLDER, and
+    --off to run the compiler alone.
     """
-    settings = _read_settings()
+    settings = read_settings()
     try:
-        steps, note = steps_to_improve(compiler, settings.uses_profile)
-        if not steps:
-            if note:
+        steps, note = steps_to_improve(compiler, settings.uses_profile or settings.is_off)
+        log_call(compiler, (step.output for step in steps), note)
+        if settings.is_off or not steps:
+            if note and not settings.is_off:
                 _decline(note)
             _become(compiler)
     except OSError as error:

@@ -23,6 +23,8 @@ def attach_profile(run: Run) -> None:
         result = run.result.functions[index]
         result.profile_name = profile_name(run.module, function)
         result.fingerprint = f"{fingerprint(function):016x}"
+        if profile.is_plain:
+            result.skipped = "`eqsel tune` measured no gain"
         if counts := profile.counts_of(run.module, function):
             run.counts[index] = counts
         elif profile.is_stale(run.module, function):

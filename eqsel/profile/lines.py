@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 VERSION = 2
 HEADER = f"eqsel-profile {VERSION}"
@@ -15,6 +15,11 @@ def subject(function: str, fingerprint: int, **more: object) -> str:
     """The end of a line, which says what its numbers are about."""
     fields = {"function": function, "fingerprint": f"{fingerprint:016x}", **more}
     return json.dumps(fields, separators=(",", ":"))
+
+
+def format_line(kind: str, numbers: Sequence[int], about: str) -> str:
+    check = check_value(f"{kind} {about}", numbers)
+    return " ".join([kind, *map(str, numbers), f"{check:08x}", about]) + "\n"
 
 
 def check_value(text: str, numbers: Iterable[int] = ()) -> int:

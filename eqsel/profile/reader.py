@@ -38,6 +38,7 @@ class Measured:
 
     entries: int | None = None
     conditions: dict[Place, Condition] = field(default_factory=dict)
+    forced: dict[int, bool] = field(default_factory=dict)  # as in `FunctionCounts`
 
 
 @dataclass
@@ -45,6 +46,7 @@ class Profile:
     name: str  # for messages
     # By function, then by the fingerprint of its body.
     functions: dict[str, dict[int, Measured]] = field(default_factory=dict)
+    is_plain: bool = False  # whether timing found nothing faster than the compiler's own code
 
     def counts_of(self, module: Module, function: Function) -> FunctionCounts | None:
         """None if the function was not instrumented as it is now. One that never ran is empty."""
@@ -55,7 +57,7 @@ class Profile:
         at = {place: each.outcomes for place, each in measured.conditions.items()}
         complete = measured.entries is not None
         found = at if complete else spread(function, at)
-        return FunctionCounts(measured.entries, dict(found.items()), complete)
+        return FunctionCounts(measured.entries, dict(found.items()), complete, measured.forced)
 
     def is_stale(self, module: Module, function: Function) -> bool:
         """Whether the function has changed since it was instrumented."""
@@ -144,6 +146,12 @@ def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: 
         (entries,) = numbers
         measured = _measured(profile, str(about["function"]), int(about["fingerprint"], 16))
         measured.entries = (measured.entries or 0) + entries
+    elif kind == "choice":
+        (converts,), (instruction, _) = numbers, about["place"]
+        measured = _measured(profile, str(about["function"]), int(about["fingerprint"], 16))
+        measured.forced[int(instruction)] = bool(converts)
+    elif kind == "plain":
+        profile.is_plain = True
     elif kind in _CONDITION_KINDS:
         if kind != "switch" and len(numbers) != 6:
             raise ValueError(numbers)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from eqsel.profile.counts import Outcomes
 from eqsel.profile.identity import fingerprint, profile_name
-from eqsel.profile.lines import HEADER, check_value, subject
+from eqsel.profile.lines import HEADER, format_line, subject
 from eqsel.profile.probes import find_probes
 
 
@@ -16,11 +16,6 @@ class Counts(NamedTuple):
 
 def places_of(module):
     return sorted(probe.place for probe in find_probes(module.functions[0]))
-
-
-def format_line(kind, numbers, about):
-    check = check_value(f"{kind} {about}", numbers)
-    return " ".join([kind, *map(str, numbers), f"{check:08x}", about]) + "\n"
 
 
 def profile_text(module, places, entries=1):

@@ -1,0 +1,1 @@
+"""`eqsel tune`: build, train, and time the builds against each other."""
