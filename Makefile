@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark clean
+.PHONY: demo test lint benchmark speedup clean
 
 demo: $(VENV)/.has-demo
 	@mkdir -p build
@@ -37,6 +37,11 @@ $(VENV)/.has-test: pyproject.toml | $(BIN)/pip
 $(VENV)/.has-lint: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[test,dask,lint]'
 	@touch $@
+
+# Run time against clang alone. It needs Debian's clang-22, g++ and libstb-dev.
+speedup: $(VENV)/.has-demo
+	@$(BIN)/python -m eqsel.egraph.rulebook
+	$(BIN)/python examples/speedup/measure.py $(PROGRAMS)
 
 # Real modules to time, from Debian's clang-22, libstb-dev and nlohmann-json3-dev.
 STB := image image_write image_resize truetype vorbis sprintf

@@ -52,7 +52,7 @@ def _shell_option(name: str, help: str, required: bool = False) -> click.Option:
 @click.option(
     "--together",
     is_flag=True,
-    help="Time two builds at once on one core: more precise, if two runs cannot disturb each other.",
+    help="Time two builds at once on one core: more precise, if the runs can share their files.",
 )
 @click.option("--wall-clock", is_flag=True, help="Compare elapsed time instead of CPU time.")
 @click.option(

@@ -35,6 +35,8 @@ int main(int count, char **paths) {
   for (int i = 1; i < count; i++) {
     sets[i] = phrases_of(paths[i]);
     for (int j = 1; j < i; j++) {
+      if (sets[i].size > 2 * sets[j].size || sets[j].size > 2 * sets[i].size)
+        continue;  // they cannot be even half alike
       size_t shared = count_shared(sets[j], sets[i]);
       if (shared)
         rank(best, (Pair){(double)shared / (sets[i].size + sets[j].size - shared), j, i});

@@ -49,6 +49,7 @@ class Cycle:
         self._say("building with the profile")
         model = self._build("the optimized build", Choices())
         rivals: list[tuple[Build, Series]] = []
+        found = None
         if model.files == plain.files:
             self._say("the model's choices change nothing")
         elif self._passes(model):
@@ -57,18 +58,18 @@ class Cycle:
             found = series.measure(is_decided, max(_GRACE, self._left() / 5))
             self._pair_seconds = series.seconds_per_pair
             self._say(f"the model's choices: {found}")
-        best, untried = self._search(plain, model, has_passed=not self._is_rejected)
+        best, untried = self._search(plain, model, found)
         if best is not model and best.files != plain.files:
             rivals.insert(0, (best, self._series(plain, best)))
         best, speedup = self._verdict(plain, rivals)
         self._leave(best)
         return Result(best, speedup, self._is_rejected, untried)
 
-    def _search(self, plain: Build, base: Build, has_passed: bool) -> tuple[Build, int]:
-        """`base` is the build that the next trial varies. One that failed the check is no rival."""
-        best = base if has_passed else plain
+    def _search(self, plain: Build, model: Build, found: Speedup | None) -> tuple[Build, int]:
+        """`found` is the model's speed-up. The next trial varies `base`, and has to beat `best`."""
+        base, best = model, plain if self._is_rejected else model
         tried: set[SiteName] = set()
-        seen = [base.files]
+        seen = [model.files]
         while waiting := [site for site in base.sites if site.name not in tried]:
             if self._left() < self._build_seconds + 2 * self._shortest_trial():
                 return best, len(waiting)
@@ -77,6 +78,10 @@ class Cycle:
             trial = self._build(f"the build with {site.trial}", _flipped(base.choices, site))
             if trial.files in seen or trial.files == best.files:
                 self._say("  no new code")
+                base = trial if base.files != best.files == trial.files else base
+            elif found and best is model and trial.files == plain.files:
+                self._say("  that is the plain build, which has been timed")
+                base = best = trial if found.estimate < 1 else model
             elif self._wins(best, trial, len(waiting)):
                 base = best = trial
             seen.append(trial.files)

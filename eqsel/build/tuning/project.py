@@ -33,7 +33,7 @@ _FULL_REBUILD = (
     " with no compiler cache in front of eqsel"
 )
 _USE_EQSEL = 'it must compile with `eqsel cc`, as in `make -B CC="eqsel cc clang-22"`'
-_CLOCK_SLACK = 2  # seconds: some file systems round their times
+_CLOCK_SLACK = 0.05  # seconds: files get their times from a coarser clock
 _SHORTEST_RUN = 0.02
 _MOST_SHOWN = 5
 
@@ -81,7 +81,9 @@ class Project:
         self.check(plain)
         self._train()
         self._plain = {path: self._plain[path] for path in self._trained or () if path in made}
+        training = take_snapshot(self._plain, self._store)
         self._rehearse()
+        put_back(training, training)  # so that a file which the next build skips shows itself
         return Build(plain.name, plain.choices, self._plain)
 
     def _train(self) -> None:

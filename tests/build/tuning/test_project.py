@@ -1,0 +1,199 @@
+"""Real builds. Nothing here depends on how long a run takes."""
+
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from commands import EQSEL, eqsel, needs, run, wait_until, write_files
+
+from eqsel.build.tuning.products import is_instrumented
+from eqsel.build.tuning.project import Project, Recipe
+from eqsel.profile.choices import Choices
+from eqsel.profile.reader import parse_profile, read_profile
+
+pytestmark = needs("clang-22", "make")
+
+CC = f"{shlex.join(EQSEL)} cc clang-22"
+BUILD = f"{CC} -O2 app.c -o app"
+SOURCE = """\
+#include <stdio.h>
+unsigned kept[1 << 16];
+int main(void) {
+  unsigned x = 1, count = 0;
+  for (int i = 0; i < 1 << 16; i++) {
+    x ^= x << 13, x ^= x >> 17, x ^= x << 5;
+    if (x & 64) kept[count++] = x;
+  }
+  printf("%u\\n", count);
+}
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_files(tmp_path / "my project", {"app.c": SOURCE}))
+    run("clang-22", "-O2", "app.c", "-o", "../plain", check=0)
+
+
+def tune(*more, build=BUILD, command="./app", check=2, **keywords):
+    flags = ["--build", build, "--run", command, "-o", "app.eqprof", "--time-limit", 0]
+    return eqsel("tune", *flags, *more, check=check, **keywords)
+
+
+def content(path):
+    return Path(path).read_bytes()
+
+
+def test_stored_choices_give_the_same_binary_later(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    log = "cksum < app >> ../ran; ./app"
+    project = Project(Recipe(BUILD, log, "./app"), scratch, print)
+    plain = project.prepare()
+    assert content("app") == content("../plain")
+    model = project.build("model", Choices())
+    site = model.sites[0]
+    assert (site.is_changed, site.trial) == (True, "app.c:7 as a branch")
+    flipped = project.build("flipped", Choices({site.name: False}))
+    assert flipped.files != model.files != plain.files
+    assert not flipped.sites[0].is_changed
+
+    Path("../ran").unlink()
+    for is_new_first in (False, True):
+        project.pair(plain, model)(is_new_first)
+    old, new, new_again, old_again = Path("../ran").read_text().splitlines()
+    assert old == old_again == run("cksum", stdin=content("../plain")).out.strip()
+    assert new == new_again != old
+
+    for build in (model, flipped, plain):
+        Path("app.eqprof").write_bytes(project.profile(build.choices))
+        run("sh", "-c", BUILD, env={"EQSEL_FLAGS": "--profile app.eqprof"}, check=0)
+        assert [content("app")] == [content(copy.file) for copy in build.files.values()]
+
+    # Of two choices for a site, the later one counts.
+    data = project.profile(flipped.choices) + Choices({site.name: True}).lines().encode()
+    measured = parse_profile(data).functions["main"][site.name.fingerprint]
+    assert measured.forced == {site.name.instruction: True}
+
+
+def test_runs_never_overlap_and_training_has_its_own_input():
+    alone = "mkdir ../lock && ./app && echo >> ../timed && rmdir ../lock"
+    done = tune("--train", "./app; echo >> ../trained", command=alone, check=0)
+    assert "95% interval" in done.out
+    assert content("../trained") == b"\n"
+    assert len(content("../timed")) >= 17
+    assert read_profile("app.eqprof").total_branches
+    assert not is_instrumented("app")
+
+
+def test_together_each_run_sees_its_own_shared_library(tmp_path):
+    write_files(Path(), {"main.c": "int work(void);\nint main(void) { work(); }\n"})
+    build = (
+        f"mkdir -p lib && {CC} -O2 -Dmain=work -w -shared -fPIC app.c -o lib/libw.so.1"
+        " && ln -sf libw.so.1 lib/libw.so && clang-22 main.c -Llib -lw -o app"
+    )
+    ran = tmp_path / "ran"
+    command = f"LD_LIBRARY_PATH=lib ./app && cksum < lib/libw.so >> {ran}"
+    tune(
+        "--together", "--train", "LD_LIBRARY_PATH=lib ./app", build=build, command=command, check=0
+    )
+    first, *timed = ran.read_text().splitlines()
+    assert len(set(timed)) == 2
+    assert timed.count(first) * 2 == len(timed)
+
+
+def test_together_refuses_a_path_that_would_time_one_build_twice():
+    done = tune("--together", command=shlex.quote(str(Path("app").absolute())))
+    assert "relative paths" in done.err
+    assert content("app") == content("../plain")
+
+
+def test_a_program_installed_out_of_sight_is_named_and_can_be_watched():
+    Path("../bin").mkdir()
+    flags = {"build": f"{BUILD} && cp app ../bin", "command": "cd ../bin; ./app"}
+    assert "--watch" in tune(**flags).err
+    assert "95% interval" in tune("--watch", "../bin", check=0, **flags).out
+
+
+def test_a_build_that_fails_the_check_is_not_kept():
+    done = tune("--check", "cmp app ../plain", check=0)
+    assert "app ../plain differ" in done.err
+    assert done.out.startswith("No speed-up")
+    assert content("app") == content("../plain")
+    assert read_profile("app.eqprof").is_plain
+
+
+TRAINING = 'case "$EQSEL_FLAGS" in *--instrument*) {};; esac'
+MAKEFILE = f"app: a.o b.o\n\tclang-22 $^ -o $@\n%.o: %.c\n\t{CC} -O2 -c $<\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({"build": "echo no such target >&2; exit 3"}, "exit code 3): echo no such target >&2; exit 3\nno such target"),
+        ({"build": "clang-22 -O2 app.c -o app"}, "never called eqsel"),
+        ({"build": f"{CC} app.c -o app"}, "-O1 or higher"),
+        ({"build": f"EQSEL_FLAGS=-v {BUILD}"}, "sets EQSEL_FLAGS itself"),
+        ({"build": "make"}, "the training build did not recompile anything"),
+        ({"build": "rm -f b.o; make"}, "the training build did not recompile a.o"),
+        ({"build": f"{BUILD}; {TRAINING.format('echo oops; false')}"}, "\noops"),
+        ({"command": "./app; echo bad input; false"}, "\nbad input"),
+        ({"command": "./app; kill -SEGV $$"}, "the training run failed (Segmentation fault)"),
+        ({"command": "true"}, "wrote no profile"),
+        ({"command": "./app; clang-22 -O2 app.c -o app"}, "--run rebuilds the program"),
+    ],
+)  # fmt: skip
+def test_a_mistake_is_named_and_leaves_no_training_code(flags, cause):
+    before = b"eqsel-profile 2\n"
+    files = {"Makefile": MAKEFILE, "a.c": SOURCE, "b.c": "int b(void) { return 0; }\n"}
+    write_files(Path(), {**files, "app.eqprof": before})
+    assert cause in tune(**flags).err
+    assert content("app.eqprof") == before
+    assert not any(is_instrumented(name) for name in ("app", "a.o", "b.o"))
+
+
+def test_a_program_that_is_not_linked_again_is_noticed():
+    link = 'case "$EQSEL_FLAGS" in *--profile*) ;; *) clang-22 app.o -o app;; esac'
+    assert "did not recompile app" in tune(build=f"{CC} -O2 -c app.c; {link}").err
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stage", ["build", "run"])
+def test_an_interrupt_puts_the_plain_build_back(number, stage):
+    wait = "echo $$ > ../pid; mv ../pid ../waiting; exec sleep 600"
+    build = f"{BUILD}; {TRAINING.format(wait)}" if stage == "build" else BUILD
+    flags = ["--build", build, "--run", f"./app; {wait}", "-o", "app.eqprof"]
+    with subprocess.Popen(
+        [*EQSEL, "tune", *flags],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        wait_until(Path("../waiting").exists)
+        assert is_instrumented("app")
+        process.send_signal(number)
+        assert "the plain build is back in place" in process.communicate()[1]
+    assert process.returncode == 128 + number
+    assert content("app") == content("../plain")
+    assert not Path("app.eqprof").exists()
+    assert not Path("/proc", Path("../waiting").read_text().strip()).exists()
+
+
+@pytest.mark.parametrize(
+    ("more", "variable", "cause"),
+    [
+        (["-o", "app.c"], "", "not a profile"),
+        (["-o", "."], "", "name of a file"),
+        (["-o", "-"], "", "name of a file"),
+        (["--check", " "], "", "empty"),
+        (["--time-limit", "nan"], "", "not a number"),
+        (["--together", "--wall-clock"], "", "cannot go with"),
+        ([], "--profile old.eqprof", "sets itself"),
+        ([], "--no-such-flag", "EQSEL_FLAGS"),
+    ],
+)
+def test_bad_usage_is_refused_before_any_build(more, variable, cause):
+    assert cause in tune(*more, build="touch built", env={"EQSEL_FLAGS": variable}).err
+    assert [path.name for path in Path().iterdir()] == ["app.c"]
+    assert content("app.c").decode() == SOURCE
