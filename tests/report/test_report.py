@@ -18,7 +18,8 @@ def fresh(tmp_path_factory):
         "loop.ll": (ROOT / "tests/data/loop.ll").read_text(),
     }
     folder = write_files(tmp_path_factory.mktemp("report"), files)
-    return json.loads(eqsel("opt", ".", "-o", "out", "--report", "-", cwd=folder, check=1).out)
+    flags = "--mispredict-rate", "0.25", "--report", "-"  # the rate of the stored report
+    return json.loads(eqsel("opt", ".", "-o", "out", *flags, cwd=folder, check=1).out)
 
 
 def typed_paths(value, path=""):
@@ -55,6 +56,12 @@ def test_the_demo_gains_in_every_function(fresh):
     assert all(
         each["changed"] and each["machine_after"] < each["machine_before"] for each in functions
     )
+
+
+def test_the_demo_removes_a_branch(tmp_path):
+    eqsel("opt", ROOT / "examples/branch.ll", "-o", "out.ll", "--report", "r.json", cwd=tmp_path)
+    shown = run(sys.executable, ROOT / "examples/show_report.py", tmp_path / "r.json", check=0)
+    assert "branch removed" in shown.out and "br " not in (tmp_path / "out.ll").read_text()
 
 
 def test_the_example_script_reads_the_stored_report():

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from eqsel.errors import InputError
 from eqsel.files import read_bytes
+from eqsel.ir.text.locations import Location
 from eqsel.profile.counts import Condition
 from eqsel.profile.reader import Profile
 from eqsel.report.document import VERSION
-from eqsel.report.sites import Site, advice, costs, outer_of, verdict, was_jump
+from eqsel.report.sites import Site, advice, costs, verdict, was_jump
 
 Json = dict[str, Any]
 
@@ -45,6 +46,7 @@ class Finding(NamedTuple):
     cycles_saved: int = 0
     was_jump: bool = False
     is_own: bool = False  # whether the report has a site for it
+    source: tuple[Location, ...] = ()  # as far as that site knows it
 
 
 class Build:
@@ -139,11 +141,11 @@ def _is_about(site: Site, condition: Condition) -> bool:
 
 
 def _finding(site: Site, others: list[Site]) -> Finding:
-    if outer_of(site, others):
-        return Finding(verdict(site, others), changed=True, was_jump=True, is_own=True)
     saved = site.get("cycles_saved") or 0
-    words = verdict(site), site["changed"], costs(site), advice(site)
-    return Finding(*words, saved, was_jump(site), is_own=True)
+    words = verdict(site, others), site["changed"], costs(site), advice(site)
+    file, line = site.get("file"), site.get("line")
+    source = (Location(file, line, 0, ""),) if file and line else ()
+    return Finding(*words, saved, was_jump(site), is_own=True, source=source)
 
 
 def report_paths(folder: str) -> list[str]:
@@ -171,7 +173,8 @@ def _read(path: str) -> Json | None:
 
 
 def _check(value: Any, shape: Any, field: str, path: str) -> None:
-    if not isinstance(value, type(shape) if isinstance(shape, (dict, list)) else shape):
+    wanted: Any = type(shape) if isinstance(shape, (dict, list)) else shape
+    if not isinstance(value, wanted):
         raise InputError(f"damaged report: `{field}` is missing or of the wrong type", path)
     if isinstance(shape, dict):
         for key, inner in shape.items():
