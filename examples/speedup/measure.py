@@ -1,7 +1,5 @@
 """Time each program of this folder, built by eqsel with a profile, against clang alone.
 
-Usage: measure.py [NAME]...
-
 Every choice is the cost model's own. A program trains on one input and is timed on another.
 """
 
@@ -14,6 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from tempfile import TemporaryDirectory
 
+import click
 import numpy as np
 
 from eqsel.build.tuning.commands import Command, CommandError, cpu_seconds_together, run
@@ -22,7 +21,6 @@ from eqsel.build.tuning.series import Series, is_precise
 SOURCES = {path.stem: path for path in sorted(Path(__file__).resolve().parent.glob("*.c*"))}
 EQSEL = f"{shlex.quote(sys.executable)} -m eqsel"
 FLAGS = "-O2 -falign-functions=64"  # so that a change to one function does not shift the others
-SECONDS = 30
 
 
 def photo(random: np.random.Generator, side: int = 1024) -> bytes:
@@ -43,7 +41,7 @@ def photo(random: np.random.Generator, side: int = 1024) -> bytes:
     )
 
 
-def measure(source: Path, folder: str) -> float:
+def measure(source: Path, folder: str, seconds: float) -> float:
     def shell(line: str, **variables: str) -> Command:
         return Command(source.stem, line, variables, folder)
 
@@ -67,23 +65,24 @@ def measure(source: Path, folder: str) -> float:
         old, new = cpu_seconds_together(both[::step])[::step]
         return old, new
 
-    found = Series(time_pair).measure(is_precise, SECONDS)
+    found = Series(time_pair).measure(is_precise, seconds)
     print(f"{source.stem:15} {found}", flush=True)
     return found.estimate
 
 
-def main(names: list[str]) -> None:
-    if unknown := set(names) - SOURCES.keys():
-        sys.exit(f"no program {min(unknown)}; there are {', '.join(SOURCES)}")
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(SOURCES)))
+@click.option("--seconds", default=30.0, help="How long to go on narrowing each interval.")
+def main(names: tuple[str, ...], seconds: float) -> None:
     speedups = []
     for name in names or SOURCES:
         with TemporaryDirectory() as folder:
             try:
-                speedups.append(measure(SOURCES[name], folder))
+                speedups.append(measure(SOURCES[name], folder, seconds))
             except CommandError as error:
                 sys.exit(str(error))
     print(f"{'geometric mean':15} {geometric_mean(speedups):.2f}x")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
