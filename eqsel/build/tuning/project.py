@@ -28,10 +28,7 @@ from eqsel.files import read_bytes
 from eqsel.profile.choices import Choices
 from eqsel.profile.reader import parse_profile
 
-_FULL_REBUILD = (
-    "--build must rebuild everything each time, as `make -B` or `make clean all` do,"
-    " with no compiler cache in front of eqsel"
-)
+_FULL_REBUILD = "--build must rebuild everything each time, as `make -B` or `make clean all` do"
 _USE_EQSEL = 'it must compile with `eqsel cc`, as in `make -B CC="eqsel cc clang-22"`'
 _CLOCK_SLACK = 0.05  # seconds: files get their times from a coarser clock
 _SHORTEST_RUN = 0.02
@@ -148,6 +145,7 @@ class Project:
         variables = {
             "EQSEL_FLAGS": f"{self._recipe.flags} {ours}".lstrip(),
             "EQSEL_PROFILE_FILE": os.devnull,  # a build may run the tools that it makes
+            "CCACHE_DISABLE": "1",  # a hit would look like a file that was not recompiled
             LOG_VARIABLE: str(log),
         }
         output = run(Command(name, self._recipe.build, variables)).output

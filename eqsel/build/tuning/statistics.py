@@ -49,6 +49,7 @@ def _greatest_unlikely_rank_sum(pairs: int) -> int:
     ways = [1]  # to give signs to the ranks, by the sum of the negative ones
     for rank in range(1, pairs + 1):
         ways = [a + b for a, b in zip_longest(ways, [0] * rank + ways, fillvalue=0)]
-    unlikely = sum(total <= _RISK_ON_EACH_SIDE * 2**pairs for total in accumulate(ways))
+    most = _RISK_ON_EACH_SIDE * sum(ways)
+    unlikely = sum(total <= most for total in accumulate(ways))
     assert unlikely, "too few pairs to tell anything"
     return unlikely - 1

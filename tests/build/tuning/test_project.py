@@ -131,7 +131,7 @@ MAKEFILE = f"app: a.o b.o\n\tclang-22 $^ -o $@\n%.o: %.c\n\t{CC} -O2 -c $<\n"
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ({"build": "echo no such target >&2; exit 3"}, "exit code 3): echo no such target >&2; exit 3\nno such target"),
+        ({"build": "echo no >&2; exit 3"}, "(exit code 3): echo no >&2; exit 3\nno"),
         ({"build": "clang-22 -O2 app.c -o app"}, "never called eqsel"),
         ({"build": f"{CC} app.c -o app"}, "-O1 or higher"),
         ({"build": f"EQSEL_FLAGS=-v {BUILD}"}, "sets EQSEL_FLAGS itself"),
@@ -143,7 +143,7 @@ MAKEFILE = f"app: a.o b.o\n\tclang-22 $^ -o $@\n%.o: %.c\n\t{CC} -O2 -c $<\n"
         ({"command": "true"}, "wrote no profile"),
         ({"command": "./app; clang-22 -O2 app.c -o app"}, "--run rebuilds the program"),
     ],
-)  # fmt: skip
+)
 def test_a_mistake_is_named_and_leaves_no_training_code(flags, cause):
     before = b"eqsel-profile 2\n"
     files = {"Makefile": MAKEFILE, "a.c": SOURCE, "b.c": "int b(void) { return 0; }\n"}
