@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from eqsel.batch.jobs import Job, Outcome
-from eqsel.batch.settings import settings_digest
+from eqsel.batch.settings import Digest, settings_digest
 from eqsel.files import replace_file
 from eqsel.options import Options
 from eqsel.paths import PREBUILT, cache_directory
@@ -49,12 +49,12 @@ class Cache:
 
     def __init__(self) -> None:
         self._folder = cache_directory() / "modules"
-        self._settings: dict[Options, str] = {}
+        self._settings: dict[Options, Digest] = {}
 
     def key(self, job: Job) -> str:
         if job.options not in self._settings:
             self._settings[job.options] = settings_digest(job.options)
-        context = (program_digest(), _library_stamps(), self._settings[job.options])
+        context = (program_digest(), _library_stamps(), self._settings[job.options].for_job(job))
         digest = hashlib.sha256(repr((context, job.action, job.emit, job.print_loops)).encode())
         digest.update(job.source)
         return digest.hexdigest()

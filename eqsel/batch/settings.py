@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from eqsel.batch.jobs import Job
 from eqsel.files import read_bytes
 from eqsel.options import Options
 from eqsel.rules.catalog import load_rules, rule_files, rules_digest, shipped_sets
+
+_CHOICE = re.compile(rb'(choice [0-9a-f ]+\{"function":"(?:[^":]*:)?([\w$]+)",.*\n)')
 
 
 def check_options(options: Options) -> None:
@@ -51,7 +56,24 @@ def named_files(options: Options) -> dict[str, bytes]:
     return files
 
 
-def settings_digest(options: Options) -> str:
+class Digest(NamedTuple):
     """Equal for two runs only if their options, and all that those stand for, are equal."""
-    described = (options, rules_digest(options.rules), named_files(options))
-    return hashlib.sha256(repr(described).encode()).hexdigest()
+
+    general: str
+    choices: list[tuple[bytes, bytes]]  # a profile's tuned choices: each line, and its symbol
+
+    def for_job(self, job: Job) -> tuple[str, list[bytes]]:
+        """A choice matters only to modules that name its function, so that each trial of
+        `eqsel tune` optimizes just those again. Only a compiler's IR is sure to spell names so."""
+        is_searchable = job.action == "recompile" and job.source
+        lines = [line for line, name in self.choices if not is_searchable or name in job.source]
+        return self.general, lines
+
+
+def settings_digest(options: Options) -> Digest:
+    files, choices = named_files(options), []
+    if options.profile and options.profile in files:
+        choices = _CHOICE.findall(files[options.profile])
+        files[options.profile] = _CHOICE.sub(b"", files[options.profile])
+    described = (options, rules_digest(options.rules), files)
+    return Digest(hashlib.sha256(repr(described).encode()).hexdigest(), choices)

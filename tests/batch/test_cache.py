@@ -8,6 +8,7 @@ from eqsel.batch import cache as cache_module
 from eqsel.batch.cache import Cache
 from eqsel.batch.jobs import Job, Limits, Outcome
 from eqsel.options import Options
+from eqsel.profile.choices import Choices, SiteName
 from eqsel.rewrite.results import FunctionResult, ModuleResult, Rewrite
 
 JOB = Job("a.ll", IDLE.encode())
@@ -43,6 +44,20 @@ def test_the_key_covers_all_that_can_change_the_output(monkeypatch):
     assert Cache().key(replace(JOB, name="b.ll", limits=Limits(1, 1))) == keys[0]
     monkeypatch.setattr(cache_module, "program_digest", lambda: "another version")
     assert len({*keys, Cache().key(JOB)}) == len(jobs) + 1
+
+
+@pytest.mark.parametrize(
+    ("function", "matters"),
+    [("idle", True), ("a.c:idle", True), ('"odd\\22"', True), ("other", False)],
+)
+def test_a_tuned_choice_changes_only_the_keys_of_its_own_modules(tmp_path, function, matters):
+    job = replace(JOB, action="recompile", options=Options(profile="p"))
+    keys, general = set(), set()
+    for forced in ({}, *({SiteName(function, 1, 2): to} for to in (False, True))):
+        write_files(tmp_path, {"p": "eqsel-profile 2\n" + Choices(forced).lines()})
+        keys.add(Cache().key(job))
+        general.add(Cache().key(replace(job, source=b"")))
+    assert (len(keys), len(general)) == (3 if matters else 1, 3)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,8 @@ class Cycle:
     ) -> None:
         self._project, self._say, self._coin, self._now = project, say, coin, now
         self._deadline = now() + seconds
-        self._build_seconds = self._pair_seconds = self._check_seconds = 0.0
+        self._pair_seconds = self._check_seconds = 0.0
+        self._build_seconds: list[float] = []  # only the first has nothing in the cache
         self._is_rejected = False
 
     def run(self) -> Result:
@@ -71,7 +72,7 @@ class Cycle:
         tried: set[SiteName] = set()
         seen = [model.files]
         while waiting := [site for site in base.sites if site.name not in tried]:
-            if self._left() < self._build_seconds + 2 * self._shortest_trial():
+            if self._left() < self._build_seconds[-1] + 2 * self._shortest_trial():
                 return best, len(waiting)
             tried.add((site := waiting[0]).name)
             self._say(f"trying {site.trial} ({len(tried)} of {len(tried) + len(waiting) - 1})")
@@ -124,7 +125,7 @@ class Cycle:
     def _build(self, name: str, choices: Choices) -> Build:
         start = self._now()
         build = self._project.build(name, choices)
-        self._build_seconds = self._now() - start
+        self._build_seconds.append(self._now() - start)
         return build
 
     def _passes(self, build: Build) -> bool:
@@ -146,7 +147,7 @@ class Cycle:
 
     def _left(self) -> float:
         """Before the final build has to start."""
-        return self._deadline - self._build_seconds - self._now()
+        return self._deadline - self._build_seconds[0] - self._now()
 
 
 def _flipped(choices: Choices, site: Site) -> Choices:
