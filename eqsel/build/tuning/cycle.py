@@ -117,8 +117,8 @@ class Cycle:
         final = self._project.build("the final build", best.choices, with_sites=False)
         if final.files != best.files:
             self._say(
-                "note: the same profile gave other bytes this time, as when a build records the"
-                " date or a temporary path"
+                "note: its bytes differ from those of the timed build, as they do with a recorded"
+                " date or ThinLTO's symbol names"
             )
             self._project.check(final)
 

@@ -65,6 +65,7 @@ class Project:
         self._plain: Snapshot = {}
         self._trained: set[str] | None = None  # the files that eqsel's code ends up in
         self._counts = b""
+        self._may_have_strays = False  # until a run shows that we know where the program is
         self._started = time.time() - _CLOCK_SLACK
         self._relayed: set[str] = set()
 
@@ -85,6 +86,7 @@ class Project:
 
     def _train(self) -> None:
         self._say("building for training")
+        self._may_have_strays = True
         self._build("the training build", "--instrument")
         self._trained = self._instrumented()
         if stale := [p for p, copy in self._plain.items() if is_instrumented(str(copy.file))]:
@@ -119,8 +121,9 @@ class Project:
         if self._written.exists():
             raise InputError(
                 "--run uses a program or library that is not among the files that the build was"
-                " seen to write; name its folder with --watch. It still has training code"
+                " seen to write; name its folder with --watch"
             )
+        self._may_have_strays = False
         if _stamps(self._plain) != before:
             raise InputError("--run rebuilds the program: it must only run it")
         if (seconds := self._seconds(done)) < _SHORTEST_RUN:
@@ -225,6 +228,8 @@ class Project:
         finally:
             if left:
                 self._say(f"warning: {_listed(left)} still has slow training code: rebuild it")
+            elif self._may_have_strays:
+                self._say("any copy that the build installs elsewhere may still have training code")
 
     def _instrumented(self) -> set[str]:
         return set(filter(is_instrumented, machine_code_under(self._roots, self._started)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,11 +38,13 @@ def hot_sites(reports: Path) -> list[Site]:
         if site["count"] and site["place"] is not None
     }
     least = _LEAST_SHARE * sum(map(_weight, sites.values()))
-    return [
-        Site(name, site["changed"], f"{_where(name, site)} {_OTHER_FORM[site['choice']]}")
-        for name, site in sorted(sites.items(), key=lambda each: -_weight(each[1]))
-        if site["select_cost"] is not None and _weight(site) >= least
-    ]
+    found, copies = [], Counter[str]()
+    for name, site in sorted(sites.items(), key=lambda each: -_weight(each[1])):
+        if site["select_cost"] is not None and _weight(site) >= least:
+            copies[where := _where(name, site)] += 1
+            where += f" (copy {copies[where]})" * (copies[where] > 1)
+            found.append(Site(name, site["changed"], f"{where} {_OTHER_FORM[site['choice']]}"))
+    return found
 
 
 def _weight(site: dict[str, Any]) -> float:

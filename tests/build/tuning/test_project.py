@@ -1,5 +1,6 @@
 """Real builds. Nothing here depends on how long a run takes."""
 
+import re
 import shlex
 import signal
 import subprocess
@@ -51,7 +52,7 @@ def test_stored_choices_give_the_same_binary_later(tmp_path):
     log = "cksum < app >> ../ran; ./app"
     project = Project(Recipe(BUILD, log, "./app"), scratch, print)
     plain = project.prepare()
-    assert content("app") == content("../plain")
+    assert [content(copy.file) for copy in plain.files.values()] == [content("../plain")]
     model = project.build("model", Choices())
     site = model.sites[0]
     assert (site.is_changed, site.trial) == (True, "app.c:7 as a branch")
@@ -112,7 +113,7 @@ def test_together_refuses_a_path_that_would_time_one_build_twice():
 def test_a_program_installed_out_of_sight_is_named_and_can_be_watched():
     Path("../bin").mkdir()
     flags = {"build": f"{BUILD} && cp app ../bin", "command": "cd ../bin; ./app"}
-    assert "--watch" in tune(**flags).err
+    assert re.search("(?s)may still have training code.*--watch", tune(**flags).err)
     assert "95% interval" in tune("--watch", "../bin", check=0, **flags).out
 
 
