@@ -38,6 +38,7 @@ class Measured:
 
     entries: int | None = None
     conditions: dict[Place, Condition] = field(default_factory=dict)
+    forced: dict[int, bool] = field(default_factory=dict)  # as in `FunctionCounts`
     loads: dict[int, tuple[int, int]] = field(default_factory=dict)  # runs and cache misses
 
 
@@ -46,6 +47,7 @@ class Profile:
     name: str  # for messages
     # By function, then by the fingerprint of its body.
     functions: dict[str, dict[int, Measured]] = field(default_factory=dict)
+    is_plain: bool = False  # whether timing found nothing faster than the compiler's own code
 
     def counts_of(self, module: Module, function: Function) -> FunctionCounts | None:
         """None if the function was not instrumented as it is now. One that never ran is empty."""
@@ -59,7 +61,9 @@ class Profile:
         misses = {
             index: min(1, missed / runs) for index, (runs, missed) in measured.loads.items() if runs
         }
-        return FunctionCounts(measured.entries, dict(found.items()), complete, misses=misses)
+        return FunctionCounts(
+            measured.entries, dict(found.items()), complete, measured.forced, misses
+        )
 
     def is_stale(self, module: Module, function: Function) -> bool:
         """Whether the function has changed since it was instrumented."""
@@ -148,6 +152,12 @@ def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: 
         (entries,) = numbers
         measured = _measured(profile, str(about["function"]), int(about["fingerprint"], 16))
         measured.entries = (measured.entries or 0) + entries
+    elif kind == "choice":
+        (converts,), (instruction, _) = numbers, about["place"]
+        measured = _measured(profile, str(about["function"]), int(about["fingerprint"], 16))
+        measured.forced[int(instruction)] = bool(converts)
+    elif kind == "plain":
+        profile.is_plain = True
     elif kind == "load":
         (runs, missed), (index,) = numbers, map(int, about["place"])
         loads = _measured(profile, str(about["function"]), int(about["fingerprint"], 16)).loads
