@@ -149,7 +149,7 @@ class Improver:
         if self.cache and step.is_compile and len(step.products()) == 1:
             setting = repr((step.words, program_stamp(step.words[0]), os.getcwd())).encode()
             parts = (setting, Path(step.output).read_bytes(), modules[step], better[step])
-            if stored := self.cache.get(key := self.cache.key(self.template, *parts)):
+            if stored := self.cache.get(key := self.cache.key(Job("", b""), *parts)):
                 return {step.output: stored.output}
         files = rebuild.outputs(better) if rebuild.reproduces(modules) else {}
         if self.cache and key and files:

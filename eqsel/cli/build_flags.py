@@ -24,6 +24,7 @@ class Settings:
     use_cache: bool
     verbose: bool
     report: str | None  # a folder
+    is_off: bool
 
     @property
     def uses_profile(self) -> bool:
@@ -65,12 +66,14 @@ class Settings:
 @click.command("EQSEL_FLAGS", add_help_option=False)
 @optimizer_options()
 @click.option("--instrument", is_flag=True)
+@click.option("--off", is_flag=True)
 @click.option("-v", "--verbose", is_flag=True)
 @click.option("--report", type=click.Path(file_okay=False))
 @worker_options
 def _flags(
     options: Options,
     instrument: bool,
+    off: bool,
     verbose: bool,
     report: str | None,
     no_cache: bool,
@@ -81,7 +84,7 @@ def _flags(
     if report in ("", STREAM):
         raise click.UsageError("--report needs the name of a folder")
     job = Job("", b"", options, "instrument" if instrument else "recompile", limits=limits)
-    return Settings(job, not no_cache, verbose, None if instrument else report)
+    return Settings(job, not no_cache, verbose, None if instrument else report, off)
 
 
 def read_settings() -> Settings:

@@ -35,7 +35,7 @@ def command(arguments: tuple[str, ...], clang: str) -> None:
     check_options(settings.template.options)
     # cargo runs rustc in other folders. Of two such flags, the later one counts.
     for flag, path in (("profile", settings.template.options.profile), ("report", settings.report)):
-        if path:
+        if path and not os.path.isabs(path):
             os.environ["EQSEL_FLAGS"] += f" --{flag}={shlex.quote(os.path.abspath(path))}"
     folder = cache_directory().absolute() / "cargo" / read_settings().identity(clang)
     # Debug info can steer rustc, so a training build and the final one both have it.

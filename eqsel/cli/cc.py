@@ -18,6 +18,7 @@ from eqsel.batch.settings import files_read
 from eqsel.build.ccache import refuse_blind_ccache
 from eqsel.build.clang import WITH_LOCATIONS, with_flags
 from eqsel.build.plan import Plan, plan_for
+from eqsel.build.tuning.calls import log_call
 from eqsel.cli import main as eqsel
 from eqsel.cli.build_flags import Settings, read_settings
 from eqsel.cli.common import become, say, unwinding_on_signals
@@ -40,7 +41,8 @@ def command(compiler: tuple[str, ...], identify: bool, distribute: tuple[int, st
         cmake -DCMAKE_C_COMPILER=clang-22 -DCMAKE_C_COMPILER_LAUNCHER="eqsel;cc" ..
 
     $EQSEL_FLAGS may hold the flags of `eqsel opt` that steer the optimizer, --instrument for a
-    training build, --verbose for a line on each file and changed branch, and --report FOLDER.
+    training build, --verbose for a line on each file and changed branch, --report FOLDER, and
+    --off to run the compiler alone.
     """
     if distribute:
         from eqsel.build.lto import thin
@@ -52,7 +54,12 @@ def command(compiler: tuple[str, ...], identify: bool, distribute: tuple[int, st
         click.echo(os.urandom(16).hex() if is_fresh else settings.identity(compiler[0]))
         return
     try:
-        plan = plan_for(compiler, settings.uses_profile)
+        plan = plan_for(compiler, settings.uses_profile or settings.is_off)
+        log_call(compiler, (step.output for step in plan.steps), plan.note)
+        if plan.steps:
+            refuse_blind_ccache()
+        if settings.is_off:
+            become(list(compiler))
         if not plan.steps:
             if plan.note:
                 _decline(plan.note)
@@ -60,7 +67,6 @@ def command(compiler: tuple[str, ...], identify: bool, distribute: tuple[int, st
             become(with_flags(compiler, [WITH_LOCATIONS] * (needs_lines and plan.lacks_lines)))
     except OSError as error:
         raise InputError(f"cannot run the compiler: {error.strerror}", compiler[0]) from None
-    refuse_blind_ccache()
     _carry_out(plan, compiler, settings)
 
 

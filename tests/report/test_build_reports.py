@@ -106,11 +106,10 @@ def test_an_expression_rewrite_has_its_line_in_a_command_that_links(tmp_path):
 
 def test_a_report_says_when_the_compilers_output_was_kept(tmp_path):
     source = (ROOT / "tests/data/pad.c").read_text()
-    source += "double f(double a, double b) {\n#pragma STDC FP_CONTRACT OFF\nreturn a * b + a; }\n"
-    write_files(tmp_path, {"pad.c": source})
-    for flag in ("-ffp-contract=on", "-ffp-contract=fast"):  # IR cannot say the second
-        words = "--target=x86_64-linux-gnu", "-mfma", flag, "-c", "pad.c"
-        compile_with(tmp_path, "--report r", *words)
+    write_files(tmp_path, {"pad.c": f'{source}#include "/dev/stdin"\n'})
+    for text in ("", "int read_only_once;"):
+        words, env = ("cc", "clang-22", "-O2", "-c", "pad.c"), {"EQSEL_FLAGS": "--report r"}
+        eqsel(*words, cwd=tmp_path, env=env, stdin=text)
     (report,) = map(json.loads, read_files(tmp_path / "r").values())
     assert report["files"][0]["status"] == "passed-through"
     assert "does not make the same output" in report["files"][0]["problem"]["cause"]
