@@ -27,9 +27,11 @@ def run_job(job: Job) -> Outcome:
     except InputError as error:
         return Outcome("error", error=error, fatal=True)
     try:
-        original = normalize(job.source, job.name)
         if job.dialect:
             original = from_dialect(job.source.decode(errors="replace"), job.dialect)
+            parse(original, job.name)
+        else:
+            original = normalize(job.source, job.name)
         text, result = _transform(original, job)
         output = _encode(text, job)
     except InputError as error:

@@ -45,7 +45,9 @@ def confirmed(job: Job, outcome: Outcome, assemble: Callable[[bytes], bytes]) ->
                 {**site, "changed": False, "held": False, "note": note} if site["changed"] else site
                 for site in record.sites
             ]
-            new.functions[index], records[index] = own, as_unchanged(replace(record, sites=sites))
+            # Only the orders of locals still hold, once other functions have changed.
+            new.functions[index] = Function(without_use_lists(own.source)).with_use_lists_of(own)
+            records[index] = as_unchanged(replace(record, sites=sites))
     status = outcome.status if any(record.changed for record in records) else "unchanged"
     return Outcome(status, new.text().encode(), replace(outcome.result, functions=records))
 
@@ -61,7 +63,9 @@ def _holds(record: FunctionResult, before: Measurement, after: Measurement, obje
     """Choices that pull both ways cannot be told apart by counting jumps, so they do not hold."""
     if not (before.instructions and after.instructions):
         return False
-    to_branch = {site["choice"] in ("branch", "split") for site in record.sites if site["changed"]}
+    changed = [site for site in record.sites if site["changed"]]
+    leaders = [site for site in changed if site["within"] is None] or changed
+    to_branch = {site["choice"] in ("branch", "split") for site in leaders}
     if not to_branch:
         return judge(before, after, objective) == "better" and not gain_in_code(before, after)
     gained = after.branches - before.branches

@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from commands import eqsel, needs, run, write_files
+from commands import TRIPLE, eqsel, improvable, needs, run, write_files
 from projects import SOURCES
 
 from eqsel.batch.jobs import Job
@@ -102,3 +102,12 @@ def test_clang_18s_debug_calls_are_records_while_eqsel_works():
     record = f"    #dbg_value({', '.join(operands)}, !9)\n"
     assert (from_dialect(call, 18), to_dialect(record, 18)) == (record, call)
     assert to_dialect(record, 19) == record
+
+
+def test_orders_that_llvm_22_refuses_are_no_obstacle():
+    """Its constants have no use lists."""
+    body = "  %a = add i32 %x, 7\n  %b = mul i32 %a, 7\n  ret i32 %b\n"
+    body += "  uselistorder i32 7, { 1, 0 }\n"
+    source = f"{TRIPLE}{improvable()}define i32 @g(i32 %x) {{\n{body}}}\n"
+    job = Job("a.c", source.encode(), Options(), "recompile", dialect=19)
+    assert run_job(job).status == "changed"
