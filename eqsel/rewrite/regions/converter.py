@@ -58,9 +58,9 @@ def least_gain(
     each_run, share = _TO_BRANCH if to_branch else _TO_SELECT
     if source is Source.RATE or (source is Source.WEIGHTS and scope.is_loop):
         each_run, share = _ON_AN_ASSUMPTION
-    if not scope.is_loop:
-        return max(each_run, _TO_BRANCH_OUTSIDE_LOOPS * to_branch) * visits
-    return max(each_run * visits, share * cycles)
+    if to_branch and not scope.is_loop:
+        each_run = max(each_run, _TO_BRANCH_OUTSIDE_LOOPS)
+    return max(each_run * visits, share * cycles * (scope.is_loop or to_branch))
 
 
 class Converter:

@@ -96,6 +96,9 @@ class Timer:
     def time(self, scope: Scope) -> Timing:
         run = _Run(self, scope)
         run.turn(stalls=True)
+        if scope.is_loop:  # what one turn leaves unfinished holds up the next one's mispredicts
+            run.carry_over()
+            run.turn(stalls=True)
         work, lost, model = run.work, run.clock - run.work, self.prices.model
         late = max([0.0, *(run.ready[name] - run.clock for name in run.results())])
         alone = run.clock + late * (1 if model.in_order else _EXPOSED)
@@ -127,7 +130,7 @@ class _Run:
         self._plans = {block: self._plan(block) for block in self._order}
         self.ready: dict[str, float] = defaultdict(float)
         self._stored: dict[_Cell, float] = {}
-        self.work = self.clock = 0.0
+        self.work = self.clock = self._end = 0.0
 
     def _spread(self) -> None:
         """An inner loop counts as one turn of it."""
@@ -141,6 +144,11 @@ class _Run:
                 self._edges[target][block] = weight
                 if target != self._scope.start:
                     self.visits[target] += weight
+
+    def carry_over(self) -> None:
+        """Count time from the end of the last turn."""
+        self.ready.update({name: max(0, time - self._end) for name, time in self.ready.items()})
+        self._stored = {cell: max(0, time - self._end) for cell, time in self._stored.items()}
 
     def forget(self) -> None:
         self.ready.clear()
@@ -178,6 +186,8 @@ class _Run:
                 self.clock += weight * (work + stall)
                 clock += (work + stall) * stalls
             clocks[block] = clock
+        latches = self._edges[self._scope.start]
+        self._end = sum(w * clocks[b] for b, w in latches.items()) / (sum(latches.values()) or 1)
         return starts
 
     def _plan(self, block: str) -> tuple[list[_Phi], list[_Step]]:
