@@ -80,8 +80,11 @@ def look_up(row: Row, wanted: Signature, vector_bits: int) -> Cost | None:
 
 
 @cache
-def _family(signature: Signature) -> tuple[tuple[bool, bool, bool], ...]:
-    return tuple((type.kind == "float", type.lanes > 1, type.bits == 1) for type in signature)
+def _family(signature: Signature) -> tuple[tuple[bool, ...], ...]:
+    return tuple(
+        (type.kind == "float", type.lanes > 1, type.bits == 1, bool(type.fields))
+        for type in signature
+    )
 
 
 @cache

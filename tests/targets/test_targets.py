@@ -433,3 +433,12 @@ def test_a_model_file_is_decoded_as_ir_is(tmp_path, encoding):
     text = '# café\r\nversion = 1\r\nextends = "znver3"\r\nload-latency = 77\r\n'
     (tmp_path / "mine.toml").write_bytes(text.encode(encoding))
     assert load_model(str(tmp_path / "mine.toml")).load_latency == 77
+
+
+@pytest.mark.parametrize("cpu", ["x86-64", "neoverse-v2", "sifive-u74"])
+def test_a_select_of_structs_that_stay_in_use_has_a_price(cpu):
+    model = load_model(cpu)
+    x, y = (variable(name, struct_type(int_type(64), int_type(64))) for name in ("%x", "%y"))
+    first = apply("select", variable("%c", I1), x, y)
+    second = apply("select", variable("%d", I1), x, y)
+    assert model.program_cost([first, second]).size >= 4
