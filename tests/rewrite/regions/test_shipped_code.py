@@ -50,4 +50,4 @@ def test_a_coin_toss_is_held_at_the_level_of_the_build(tmp_path, level):
     assert jumps_in(tmp_path / "ours.o") == branches
     result = optimize_module(module, Options(profile=str(profile), codegen_level=level))
     (site,) = (each for each in result.functions[0].sites if each["kind"] == "select")
-    assert (site["choice"], site["held"]) == ("select", True if level == 3 else None)
+    assert (site["choice"], site["held"], site["changed"]) == ("select", True, level == 3)
