@@ -98,6 +98,7 @@ class Selector:
             contest = contest_at[work, site]
             if (
                 (program := chosen.get(contest))
+                and program != site.slice.roots  # repair can lead back to them
                 and (work, site) in wanted
                 and not self._slows_loop(work, site, program, contest)
                 and not self._is_risky(work, site, program)
