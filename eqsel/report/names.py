@@ -6,11 +6,11 @@ import os
 import re
 from contextlib import suppress
 
-from eqsel.ir.text.locations import unescaped
-
 
 def demangled(symbol: str) -> str:
     """`symbol` is spelled as in the IR, without `@`."""
+    from eqsel.ir.text.locations import unescaped  # loads the parser, which a cached run can spare
+
     name = unescaped(symbol.strip('"')).removeprefix("\x01")
     # LLVM's demangler would also take a C function `i` for the type `int`.
     if name.startswith(("_Z", "_R", "?")) and name.isascii():
