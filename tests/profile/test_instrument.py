@@ -5,20 +5,13 @@ from pathlib import Path
 
 import pytest
 from commands import TRIPLE, eqsel, needs, run, write_files
+from profiles import CHOOSE
 
 from eqsel.errors import InputError
 from eqsel.ir.text.reader import normalize, read_module
 from eqsel.profile.instrument import instrument_module
 from eqsel.profile.reader import read_profile
 
-CHOOSE = """\
-define i32 @choose(i32 %x, i32 %y) #0 {
-  %c = icmp ult i32 %x, 7
-  %r = select i1 %c, i32 %y, i32 5
-  ret i32 %r
-}
-attributes #0 = { nounwind memory(none) }
-"""
 # These need no headers, which a cross compiler may lack.
 PRELUDE = """\
 int printf(const char *, ...), atoi(const char *), fork(void), wait(int *);

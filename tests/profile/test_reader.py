@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 from commands import TRIPLE, eqsel
-from profiles import Counts, format_line, profile_text
+from profiles import CHOOSE, Counts, format_line, profile_text
 
 from eqsel.errors import InputError
 from eqsel.ir.text.reader import read_module
@@ -14,14 +14,6 @@ from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import HEADER, subject
 from eqsel.profile.reader import parse_profile
 
-CHOOSE = """\
-define i32 @choose(i32 %x, i32 %y) #0 {
-  %c = icmp ult i32 %x, 7
-  %r = select i1 %c, i32 %y, i32 5
-  ret i32 %r
-}
-attributes #0 = { nounwind memory(none) }
-"""
 ORDER = """\
 define i32 @order(i32 %x, i32 %y) {
   %low = call i32 @llvm.umin.i32(i32 %x, i32 %y)

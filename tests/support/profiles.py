@@ -7,6 +7,15 @@ from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import HEADER, format_line, subject
 from eqsel.profile.probes import find_probes
 
+CHOOSE = """\
+define i32 @choose(i32 %x, i32 %y) #0 {
+  %c = icmp ult i32 %x, 7
+  %r = select i1 %c, i32 %y, i32 5
+  ret i32 %r
+}
+attributes #0 = { nounwind memory(none) }
+"""
+
 
 class Counts(NamedTuple):
     runs: int
