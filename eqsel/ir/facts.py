@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import combinations
 from typing import NamedTuple
 
 from eqsel.ir import flags as F
-from eqsel.ir.flow.values import Values
-from eqsel.ir.instructions import Attribute, Branch, Operand, argument_of, assumed_by
+from eqsel.ir.flow.pointers import ValuesWithPointers
+from eqsel.ir.instructions import (
+    Attribute,
+    Branch,
+    Effects,
+    Load,
+    Operand,
+    Store,
+    argument_of,
+    assumed_by,
+    effects_of,
+)
 from eqsel.ir.terms import Term, apply, compare, constant, negation
+from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.glance import may_call
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.promises import ALL_CLASSES, class_mask, intervals, range_attribute
 from eqsel.ir.types import I1, int_type
 
 _FARTHEST = 24  # dominators to look through
+_MOST_SLOTS = 4
 _DEEPEST = 4  # levels of and/or to take apart
 
 
@@ -36,8 +49,12 @@ class Condition(NamedTuple):
         return negation(term)
 
 
+def _is_not_null(pointer: Term) -> Term:
+    return compare("icmp", F.ICMP["ne"], pointer, constant(pointer.type, 0))
+
+
 class Facts:
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: ValuesWithPointers) -> None:
         self.values = values
         self._on_entry: dict[str, list[Condition]] = {}
         self._null_is_invalid = "null_pointer_is_valid" not in values.module.attributes(
@@ -56,14 +73,44 @@ class Facts:
             low, high = spans[0]
             offset = apply("add", term, constant(term.type, -low)) if low else term
             yield compare("icmp", F.ICMP["ult"], offset, constant(term.type, high - low))
-        is_slot = (
-            instruction is not None and instruction.opcode == "alloca" and self._null_is_invalid
-        )
-        if term.type.text == "ptr" and (is_slot or Attribute("nonnull") in attributes):
-            yield compare("icmp", F.ICMP["ne"], term, constant(term.type, 0))
+        is_slot = instruction is not None and instruction.opcode == "alloca"
+        is_memory = (
+            is_slot or argument_of(attributes, "dereferenceable")
+        ) and self._null_is_invalid
+        if term.type.text == "ptr" and (is_memory or Attribute("nonnull") in attributes):
+            yield _is_not_null(term)
         if (excluded := argument_of(attributes, "nofpclass")) and term.type.kind == "float":
             mask = ALL_CLASSES & ~class_mask(excluded)
             yield Term("is.fpclass", int_type(1, term.type.lanes), (term,), 0, mask)
+
+    def between(self, operands: Mapping[Term, str]) -> Iterator[Term]:
+        """Two stack slots have different addresses."""
+        pointers = [term for term in operands if term.type.text == "ptr"]
+        slots = [term for term in pointers if self.values.addresses.is_object(operands[term])]
+        for first, second in combinations(slots[:_MOST_SLOTS], 2):
+            yield compare("icmp", F.ICMP["ne"], first, second)
+
+    def after(self, name: str, terms: Mapping[str, Term]) -> Iterator[Term]:
+        """What must be true of `terms`, or what surely runs after `name` would be undefined."""
+        choices = {name for name, term in terms.items() if term.op == "select"}
+        if not choices:
+            return
+        values = self.values
+        instructions = values.blocks[values.block_of[name]].instructions
+        start = instructions.index(values.instructions[name]) + 1
+        for each in instructions[start : start + _FARTHEST]:
+            parsed = each.parsed
+            if isinstance(parsed, Load | Store):
+                term = terms[parsed.address[1]] if parsed.address[1] in choices else None
+                if term and self._null_is_invalid and constant(term.type, 0) in term.args:
+                    yield _is_not_null(term)
+            elif assumed := assumed_by(parsed):
+                test = values.operation(assumed)
+                is_about = test and test.op == "icmp" and test.operands[0][1] in choices
+                if test and is_about and (limit := parse_constant(*test.operands[1])):
+                    yield compare("icmp", test.detail, terms[test.operands[0][1]], limit)
+            elif effects_of(parsed) & Effects.PINNED:
+                return
 
     def before(self, name: str) -> list[Condition]:
         """The conditions that hold whenever the instruction `name` runs, nearest first."""

@@ -40,7 +40,8 @@ class Operator:
     @property
     def is_strict(self) -> bool:
         """Whether each result lane is poison whenever that lane of any operand is."""
-        return self.shape in ("same", "test", "convert") and self.name != "freeze"
+        is_lanewise = self.shape in ("same", "test", "convert") or self.name == "ptradd"
+        return is_lanewise and self.name != "freeze"
 
 
 ASSOCIATIVE = ("add", "mul", "and", "or", "xor", "smin", "smax", "umin", "umax")
@@ -159,6 +160,7 @@ _define_float_operators()
 _cast("trunc", "int", "int", ints.trunc, flags=F.NUW | F.NSW)
 _define("select", 3, "select", lanes.select, operand_kind="any", flags=F.FAST)
 _define("freeze", 1, "same", lanes.freeze, operand_kind="any", hazard="choice")
+_define("ptradd", 2, "other", lanewise(ints.wrapping("add")), operand_kind="any")
 _define("bitcast", 1, "other", lanes.bitcast, operand_kind="any")
 _define("extractelement", 2, "other", lanes.extractelement, operand_kind="any", hazard="lane")
 _define("insertelement", 3, "other", lanes.insertelement, operand_kind="any", hazard="lane")

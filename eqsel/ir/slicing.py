@@ -13,6 +13,7 @@ from enum import Enum, auto
 
 from eqsel.ir.choices import CHOOSING_OPCODES, is_choice
 from eqsel.ir.facts import Condition, Facts
+from eqsel.ir.flow.pointers import ValuesWithPointers
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Operand, Operation, assumed_by
 from eqsel.ir.slices import Site, Slice, is_plain_store_of, without_flags
@@ -48,7 +49,7 @@ def may_have_slices(function: Function) -> bool:
 
 
 def find_sites(module: Module, function: Function, scope: Scope = Scope.ALL) -> list[Site]:
-    values = Values(module, function)
+    values = ValuesWithPointers(module, function)
     facts = Facts(values)
     blocks = set(_busiest_blocks(values)) if scope is Scope.LOOPS else values.cfg.order
     choices = {
@@ -72,7 +73,7 @@ def sites_in(
     module: Module, function: Function, blocks: Collection[str], shares: bool
 ) -> list[Site]:
     """Slices that cover every modelled instruction of these blocks. See `_regions`."""
-    values = Values(module, function)
+    values = ValuesWithPointers(module, function)
     facts = Facts(values)
     names = (each.name for block in blocks for each in values.blocks[block].instructions)
     regions = _regions(values, facts, set(filter(values.is_live, names)), shares)
@@ -81,7 +82,7 @@ def sites_in(
 
 def later_views(module: Module, function: Function) -> Iterator[tuple[Site, list[str]]]:
     """Each choice as a later block sees it after a branch, with the blocks that one dominates."""
-    values = Values(module, function)
+    values = ValuesWithPointers(module, function)
     facts = Facts(values)
     for name in (name for name, each in values.instructions.items() if _is_choice(values, each)):
         users = {values.home(user) for user in values.users.get(name, ())}
@@ -178,7 +179,8 @@ class _SiteBuilder:
             assert operation
             self._define(name, operation, _STAYING_DEPTH)
         roots = tuple(name for name in self.members if name in region.roots)
-        facts = tuple(dict.fromkeys(self._facts(conditions or self.facts.before(roots[0]))))
+        before = self._facts(conditions or self.facts.before(roots[0]))
+        facts = tuple(dict.fromkeys([*before, *self.facts.after(roots[0], self.terms)]))
         # A call-site promise can make poison that its term does not show.
         promising = {self.terms[name] for name in self.members if values.is_annotated(name)}
         reusable = {
@@ -229,6 +231,7 @@ class _SiteBuilder:
         names = {text for _, text in self.known}
         for term, text in list(self.operands.items()):
             yield from self.facts.promised(text, term)
+        yield from self.facts.between(self.operands)
         relevant = [fact for fact in conditions if not names.isdisjoint(fact.mentions)]
         for fact in relevant[:_MOST_FACTS]:
             # The condition was not poison, so it holds without its flags too.

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eqsel.ir.instructions import Operand, Operation, Store
+from eqsel.ir.instructions import Address, Load, Operand, Operation, Parsed, Phi, Store
 from eqsel.ir.slices import Site, is_plain_store_of, sheds_its_cast
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.constants import render_constant
 from eqsel.ir.text.module import Block, Function, Instruction, Module
 from eqsel.ir.text.render import spell_out
+from eqsel.ir.types import parse_type
 from eqsel.lower.hints import carried_hints
 
 Edit = tuple[Site, Sequence[Term]]  # a new term for each root of the site
+_LARGEST_STRIDE = 1 << 32
+_PURE = (Phi, Operation, Address, Load)
 
 
 def rewritten(module: Module, function: Function, edits: Sequence[Edit]) -> Function:
@@ -95,7 +98,9 @@ class _Writer:
             stem = f"{name}.{term.op.partition('.')[0]}"
             self.names[term] = name if term is root else self.function.fresh_name(stem)
             operands = tuple((arg.type, self.names[arg]) for arg in term.args)
-            operation = Operation(term.op, term.type, operands, term.flags, term.detail)
+            operation: Parsed = Operation(term.op, term.type, operands, term.flags, term.detail)
+            if term.op == "ptradd":
+                operation = self._address(*term.args)
             attachments = location | carried_hints(self.module, term, self.hinted)
             if term.op == "select":
                 attachments = attachments | self.unpredictable
@@ -105,6 +110,17 @@ class _Writer:
             instructions[index : index + 1] = new
         return self.names[root]
 
+    def _address(self, base: Term, offset: Term) -> Address:
+        """A scaled offset is written as an index, which leaves its multiply unused."""
+        element, index = "i8", offset
+        factor = offset.args[1].splat if offset.op in ("mul", "shl") else None
+        if factor and offset.args[0] in self.names:
+            stride = factor if offset.op == "mul" else 1 << min(factor, 64)
+            if stride < _LARGEST_STRIDE:
+                element, index = f"[{stride} x i8]", offset.args[0]
+        pointer, *indices = ((each.type, self.names[each]) for each in (base, index))
+        return Address(parse_type(element), pointer, tuple(indices))
+
     def _missing(self, root: Term) -> list[Term]:
         needed, order = {root}, postorder([root])
         for term in reversed(order):
@@ -113,25 +129,37 @@ class _Writer:
         return [term for term in order if term in needed and term not in self.names]
 
 
+def _only_writes_to(user: Instruction, pointer: str) -> bool:
+    return isinstance(user.parsed, Store) and user.parsed.value[1] != pointer
+
+
 def remove_unused(function: Function) -> None:
-    """Remove the pure instructions that nothing uses. Debug records keep their place."""
-    uses = Counter(used for each in function.instructions() for used in each.uses)
-    defined = {each.name: each for each in function.instructions()}
-    removed: dict[str, str] = {}
-    pending = [name for name in defined if name and not uses[name]]
+    """Remove what nothing uses, and stack slots that are no longer read. Debug records stay."""
+    users: dict[str, set[Instruction]] = defaultdict(set)
+    for each in function.instructions():
+        for used in each.uses:
+            users[used].add(each)
+    defined = {each.name: each for each in function.instructions() if each.name}
+    gone: set[Instruction] = set()
+    pending = [name for name in defined if not users[name]]
     while pending:
-        name = pending.pop()
-        if name not in defined or name in removed or uses[name]:
+        if not (instruction := defined.get(name := pending.pop())) or instruction in gone:
             continue
-        if defined[name].opcode == "phi" or defined[name].operation:
-            removed[name] = "poison"
-            uses.subtract(defined[name].uses)
-            pending += defined[name].uses
+        if instruction.opcode == "alloca":
+            is_dead = all(_only_writes_to(user, name) for user in users[name])
+        else:
+            is_dead = not users[name] and isinstance(instruction.parsed, _PURE)
+        for each in (instruction, *users[name]) if is_dead else ():
+            gone.add(each)
+            pending += each.uses
+            for used in each.uses:
+                users[used].discard(each)
+    removed = {each.name: "poison" for each in gone if each.name}
     for block in function.blocks:
         kept: list[Instruction] = []
         records: tuple[str, ...] = ()
         for each in block.instructions:
-            if each.name in removed:
+            if each in gone:
                 records += each.records
                 continue
             if records:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _STRAIGHT = {
     *("add", "sub", "and", "or", "xor", "icmp", "trunc", "zext", "sext", "bitcast", "freeze"),
     *("fneg", "fabs", "copysign", "bswap", "shufflevector", "extractvalue", "insertvalue"),
+    "ptradd",
 }
 _STRAIGHT_BY_A_CONSTANT = {"shl", "lshr", "ashr", "fshl", "fshr", "extractelement", "insertelement"}
 

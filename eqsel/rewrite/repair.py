@@ -147,12 +147,14 @@ class Repairer:
             return refines(_packed([*old, *staying]), _packed([*new, *staying]))
         return verdict
 
-    def prove(self, candidate: Program) -> Program | None:
+    def prove(self, candidate: Program, logical: bool = True) -> Program | None:
         """Try the slice's own flags, then the logical forms, then fewer flags, and last freezes."""
         piece = self.piece
         flagged = with_old_flags(piece, candidate)
         tries = dict.fromkeys(
-            [flagged, *_logical_forms(piece, flagged), candidate, *_logical_forms(piece, candidate)]
+            program
+            for plain in (flagged, candidate)
+            for program in (plain, *(_logical_forms(piece, plain) if logical else ()))
         )
         tries.pop(piece.roots, None)
         for program in tries:

@@ -43,6 +43,10 @@ class Contest:
     twins: list[Site] = field(default_factory=list)  # other sites of a hot function, tried with it
     is_shortlisted: bool = False  # for compiling in place, though its function is not small
 
+    def offer(self, proved: Program) -> None:
+        self.proved.add(proved)
+        self.candidates = list(dict.fromkeys([proved, *self.candidates]))
+
     def trial(self, program: Program) -> Trial:
         is_final = program in self.proved or program == self.site.slice.roots
         written = program if is_final else at_its_best(self.site.slice, program)
@@ -88,9 +92,9 @@ class Selector:
         while unsettled := [
             c for c in self.contests if c.candidates and c.candidates[0] not in c.proved
         ]:
-            for contest in unsettled:
-                self._prove_first(contest, attempt)
+            repairs = {contest: self._prove_first(contest, attempt) for contest in unsettled}
             self._rank(unsettled)
+            self._rank([c for c, repair in repairs.items() if repair and self._freeze(c, *repair)])
             attempt += 1
         chosen = {contest: self._settle(contest) for contest in self.contests}
         edits: dict[Work, list[Edit]] = {}
@@ -172,8 +176,8 @@ class Selector:
         cost = weights.total(contest.site.slice.roots)
         return any(weights.total(program) < cost for program in contest.verdicts)
 
-    def _prove_first(self, contest: Contest, attempt: int) -> None:
-        """Replace the leading candidate with its proved form, which may rank lower."""
+    def _prove_first(self, contest: Contest, attempt: int) -> tuple[Program, Program] | None:
+        """Replace the leading candidate with its proved form. Returns both if it was repaired."""
         candidate, piece = contest.candidates.pop(0), contest.site.slice
         is_deep, is_tie = (
             contest.exploration.is_deep,
@@ -192,11 +196,21 @@ class Selector:
             contest.candidates = [each for each in contest.candidates if each in contest.proved]
         if (program := self._proved[key]) is None:
             contest.verdicts[candidate] = "not proved"
-            return
-        if program not in (candidate, with_old_flags(piece, candidate)):
-            contest.verdicts[candidate] = "repaired"
-        contest.proved.add(program)
-        contest.candidates = list(dict.fromkeys([program, *contest.candidates]))
+            return None
+        contest.offer(program)
+        if program in (candidate, with_old_flags(piece, candidate)):
+            return None
+        contest.verdicts[candidate] = "repaired"
+        return candidate, program
+
+    def _freeze(self, contest: Contest, candidate: Program, repaired: Program) -> bool:
+        """Some back ends make a jump of a logical and/or. A freeze is then the better repair."""
+        before, after = (self.bench.code(contest.trial(p)) for p in (candidate, repaired))
+        if not before or not after or after.branches <= before.branches:
+            return False
+        if frozen := self.repairer(contest).prove(candidate, logical=False):
+            contest.offer(frozen)
+        return bool(frozen)
 
     def _measure(self, contests: Sequence[Contest]) -> None:
         self.bench.measure(

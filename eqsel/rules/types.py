@@ -181,6 +181,12 @@ class _Inference:
             name: Literal["bitcast", "reshape"] = "bitcast" if node.name == "bitcast" else "reshape"
             self.relations.append(Relation(name, first, result, node))
             return result
+        if node.name == "ptradd":
+            self.require(first, "ptr", node, 64)
+            self.require(args[1], "int", node, 64)
+            for arg in args:
+                self.merge(arg.lanes, Slot(size=0), node)
+            return first
         if node.name == "extractvalue":
             self.require(first, "struct", node)
             self.merge(first.lanes, Slot(size=0), node)
@@ -244,7 +250,7 @@ def _settle_unknowns(rule: Rule, typing: Typing) -> None:
         scalar, lanes = typing.shapes[node].find()
         if node.name == "icmp" and node.args:
             kind = typing.shapes[node.args[0]].scalar.find().kind
-            if kind not in ("", "int"):
+            if kind not in ("", "int", "ptr"):
                 raise node.place.error(f"'icmp' cannot compare {kind} values")
         fixed = scalar.size is not None and scalar.kind
         if node.kind != "variable" and not (scalar in known or fixed):

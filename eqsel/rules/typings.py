@@ -70,6 +70,8 @@ def _widths(rule: Rule, fixed: list[int]) -> list[int]:
 def _scalar_choices(slot: Slot, widths: list[int], is_compared: bool) -> list[Type]:
     if slot.kind == "struct":
         return [struct_type(parse_type(field), parse_type(field)) for field in _FIELDS]
+    if slot.kind == "ptr":
+        return [parse_type("ptr")]
     ints = [int_type(bits) for bits in ([slot.size] if slot.size else widths)]
     floats = [parse_type(name) for name in _FLOATS if slot.size in (None, FLOAT_FORMATS[name][0])]
     if slot.kind:

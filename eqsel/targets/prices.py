@@ -92,6 +92,8 @@ class PriceList:
     def _work_out(self, term: Term) -> Cost:
         if term.op in ALWAYS_FREE:
             return FREE
+        if term.op == "ptradd":
+            return self.price(Term("add", term.args[1].type, term.args))
         if term.type.fields and term.op == "select":
             lanes = [(_priced_as(type),) for type in term.type.lane_types]
             costs = [self._entry("select x x x", lane) or _ONE_INSTRUCTION for lane in lanes]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import Term, constant, postorder, substitute
 from eqsel.verify.lanes import lane_input, single_lanes
+from eqsel.verify.pointers import as_integers, with_pointers
 from eqsel.verify.programs import Claim, Side, undef_sensitive_inputs, unfolded_size
 from eqsel.verify.refinement import decide
 from eqsel.verify.regrouping import only_regroups
@@ -60,6 +61,17 @@ class Prover:
             return PROVED
         trapping = tuple(filter(can_trap, postorder(executed)))
         claim = Claim(Side(source), Side(target), tuple(facts), trapping, tuple(poison_implies))
+        if not (integers := as_integers([*claim.terms])):
+            return self._settle(claim, undef, effort)
+        new = integers.__getitem__
+        claim = Claim(
+            *(Side(new(source)), Side(new(target))),
+            *(tuple(map(new, claim.facts)), tuple(map(new, trapping))),
+            tuple((new(a), new(b)) for a, b in claim.poison_implies),
+        )
+        return with_pointers(self._settle(claim, undef, effort), integers, source.type)
+
+    def _settle(self, claim: Claim, undef: bool, effort: float) -> Verdict:
         if self._only_adds_freezes(claim):
             return PROVED
         if general := generalize(claim):

@@ -36,6 +36,7 @@ def signatures(operator, random):
             (vector, [bools, vector, vector], None),
             (pair.fields[1], [bools.scalar, *pair.fields[1:] * 2], None),
         ],
+        "ptradd": [(parse_type("ptr"), [parse_type("ptr"), int_type(64)], None)],
         "freeze": [(vector, [vector], "%v0")],
         "bitcast": [
             (parse_type(to), [parse_type(source)], None)
@@ -168,7 +169,7 @@ def test_the_table_knows_which_operations_can_make_poison(op):
                 assert result is None or "poison" not in result.detail, (term, arguments)
 
 
-@pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.parametrize("op", [op for op in OPERATORS if op != "ptradd"])  # that is an Address
 def test_instructions_decode_to_the_terms_they_were_rendered_from(op):
     terms = instances(op)
     module = read_module("".join(render_function(f"f{i}", term) for i, term in enumerate(terms)))

@@ -45,7 +45,8 @@ def _wrapper(function, name):
         for scalar, _, _, lane in _places(type):
             address = emit(f"getelementptr i8, ptr %in, i64 {slot * _SLOT}")
             word = emit(f"trunc i256 {emit(f'load i256, ptr {address}, align 1')} to i{type.bits}")
-            word = emit(f"bitcast i{type.bits} {word} to {scalar}")
+            cast = "inttoptr" if scalar.kind == "ptr" else "bitcast"
+            word = emit(f"{cast} i{type.bits} {word} to {scalar}")
             if type.lanes:
                 word = emit(f"insertelement {type} {value}, {scalar} {word}, i32 {lane}")
             value, slot = word, slot + 1
@@ -58,7 +59,8 @@ def _wrapper(function, name):
             word = emit(f"extractvalue {type} {word}, {', '.join(map(str, path))}")
         if field.lanes:
             word = emit(f"extractelement {field} {word}, i32 {lane}")
-        word = emit(f"freeze i{scalar.bits} {emit(f'bitcast {scalar} {word} to i{scalar.bits}')}")
+        cast = "ptrtoint" if scalar.kind == "ptr" else "bitcast"
+        word = emit(f"freeze i{scalar.bits} {emit(f'{cast} {scalar} {word} to i{scalar.bits}')}")
         word = emit(f"zext i{scalar.bits} {word} to i256")
         address = emit(f"getelementptr i8, ptr %out, i64 {slot * _SLOT}")
         lines.append(f"store i256 {word}, ptr {address}, align 1")

@@ -137,6 +137,7 @@ def every_operation(type):
         elif "with.overflow" in operator.name:
             yield Term(operator.name, struct_type(type, bools), args)
     yield apply("select", variable("%c", I1), x, y)
+    yield Term("ptradd", parse_type("ptr"), (*inputs("ptr")[:1], *inputs("i64")[:1]))
     yield Term("bitcast", int_type(type.bits * (type.lanes or 1)), (x,))
 
 

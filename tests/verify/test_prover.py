@@ -298,3 +298,19 @@ def test_shared_work_is_hidden_but_still_counts_when_it_matters(refines):
     frozen = freeze(x)
     inner = apply("mul", frozen, y)
     assert refines(apply("add", inner, frozen), inner).status == "refuted"
+
+
+def test_every_bit_of_an_offset_counts_and_so_does_provenance():
+    pointer, long = parse_type("ptr"), parse_type("i64")
+    p, q, x = (
+        variable("%p", pointer, True),
+        variable("%q", pointer, True),
+        variable("%x", long, True),
+    )
+    moved = Term("ptradd", pointer, (p, x))
+    untagged = Term("ptradd", pointer, (p, apply("and", x, constant(long, (1 << 63) - 1))))
+    verdict = Prover().refines(moved, untagged)
+    assert verdict.status == "refuted" and verdict.counterexample[x].detail[0] >> 63
+    assert not Prover().refines(moved, q, [compare("icmp", F.EQUAL, moved, q)]).proved
+    back = Term("ptradd", pointer, (moved, apply("sub", constant(long, 0), x)))
+    assert Prover().refines(back, p).proved

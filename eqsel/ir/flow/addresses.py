@@ -12,15 +12,17 @@ from eqsel.ir.instructions import (
     Copy,
     Load,
     Opaque,
+    Operand,
     Parsed,
     Store,
     argument_of,
     assumed_by,
 )
 from eqsel.ir.layout import Layout
+from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.ir.text.parse import parse_address_constant
-from eqsel.ir.types import parse_type
+from eqsel.ir.types import Type, parse_type
 
 _MOST_STEPS = 16  # of `getelementptr`
 _MOST_EARLIER = 64
@@ -54,6 +56,34 @@ class Addresses:
     def locate(self, pointer: str) -> tuple[str, int]:
         """The operand that `pointer` is a constant number of bytes from, and that number."""
         return self._bases(pointer)[-1]
+
+    def are_apart(self, first: tuple[str, int | None], second: tuple[str, int | None]) -> bool:
+        """Whether accesses of these sizes at these pointers surely share no byte."""
+        (base, start), (other_base, other_start) = self.locate(first[0]), self.locate(second[0])
+        if base != other_base:
+            slots = [bool(self._allocation(each)) for each in (base, other_base)]
+            outer = [each[0] == "@" or not self._definition(each) for each in (base, other_base)]
+            return all(slots) or (any(slots) and any(outer) and "(" not in base + other_base)
+        if first[1] is None or second[1] is None:
+            return False
+        return start + first[1] <= other_start or other_start + second[1] <= start
+
+    def is_object(self, pointer: str) -> bool:
+        """Whether it is a stack slot whose address no other has while the function runs."""
+        return bool((extent := self._allocation(pointer)) and extent[0]) and (
+            pointer not in self._marked
+        )
+
+    def constant_at(self, pointer: str, type: Type) -> Operand | None:
+        """The value of a constant global that the linker cannot replace."""
+        variable = self.layout.variable(pointer)
+        if not variable or variable.type != type.text or "constant" not in variable.qualifiers:
+            return None
+        is_final = {"private", "internal", "dso_local"} & {*variable.qualifiers}
+        is_open = {*_UNSIZED_LINKAGE, "externally_initialized"} & {*variable.qualifiers}
+        value = variable.initializer
+        is_known = value and is_final and not is_open and parse_constant(type, value)
+        return (type, value) if is_known else None
 
     def is_readable(
         self, pointer: str, size: int, align: int, earlier: Sequence[Instruction] = ()

@@ -15,6 +15,7 @@ class Global(NamedTuple):
     type: str
     align: int  # 0 when it is not given
     qualifiers: tuple[str, ...]  # linkage and the like, ending in `global` or `constant`
+    initializer: str
 
 
 def named_types(text: str) -> dict[str, str]:
@@ -31,7 +32,8 @@ def parse_global(definition: str) -> Global | None:
     words = split_words(head)
     end = next((i + 1 for i, word in enumerate(words) if word in ("global", "constant")), 0)
     aligns = [int(option.split()[1]) for option in options if option.startswith("align ")]
-    return Global(words[end], max(aligns, default=0), tuple(words[:end])) if end else None
+    align, initializer = max(aligns, default=0), " ".join(words[end + 1 :])
+    return Global(words[end], align, tuple(words[:end]), initializer) if end else None
 
 
 def sequence_of(type: str) -> tuple[int, str] | None:

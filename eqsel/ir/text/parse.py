@@ -48,6 +48,8 @@ def parse_instruction(name: str, text: str) -> Parsed:
 def _parse(text: str) -> Parsed:
     opcode, _, rest = text.partition(" ")
     try:
+        if opcode == "bitcast" and rest.startswith("ptr %") and rest.endswith(" to ptr"):
+            return Address(parse_type("i8"), split_typed(rest.removesuffix(" to ptr")), ())
         if opcode in PLAIN_OPCODES:
             return parse_operation(text) or Opaque()
         if opcode in ("call", "invoke", "tail", "musttail", "notail"):

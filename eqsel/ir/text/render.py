@@ -32,6 +32,8 @@ def render_operation(term: Term, operands: Sequence[str]) -> str:
         elif term.op == "is.fpclass":
             typed.append(f"i32 {term.detail}")
         return f"call{flags} {term.type} @llvm.{operator.intrinsic}.{suffix}({', '.join(typed)})"
+    if term.op == "ptradd":
+        return f"getelementptr i8, {', '.join(typed)}"
     if term.op in CASTS:
         return f"{term.op}{flags} {typed[0]} to {term.type}"
     if term.op in F.PREDICATES:

@@ -1,0 +1,136 @@
+"""Address arithmetic and loads beside a select of pointers, as operations that slices can hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from eqsel.ir.flow.addresses import Addresses
+from eqsel.ir.flow.values import Values
+from eqsel.ir.instructions import Address, Effects, Load, Operand, Operation, Store, effects_of
+from eqsel.ir.terms import Term, apply, constant
+from eqsel.ir.text.module import Instruction
+from eqsel.ir.types import Type, int_type
+
+_OFFSET = int_type(64)
+_FARTHEST = 32  # instructions before a load
+# Other metadata can make the earlier load poison where the later one is not.
+_HARMLESS_METADATA = {"dbg", "tbaa", "noundef", "alias.scope", "noalias"}
+
+
+@dataclass(frozen=True)
+class _Offset(Operation):
+    """A base and its variable indices. `detail` has their strides, then the constant part."""
+
+    def term(self, args: tuple[Term, ...]) -> Term:
+        *strides, fixed = self.detail
+        parts = [_scaled(index, stride) for index, stride in zip(args[1:], strides, strict=True)]
+        offset, *rest = parts + [constant(_OFFSET, fixed)] * bool(fixed or not parts)
+        for part in rest:
+            offset = apply("add", offset, part)
+        return Term("ptradd", self.type, (args[0], offset))
+
+
+def _scaled(index: Term, stride: int) -> Term:
+    index = index if index.type is _OFFSET else Term("sext", _OFFSET, (index,))
+    if stride.bit_count() != 1:
+        return apply("mul", index, constant(_OFFSET, stride))
+    return index if stride == 1 else apply("shl", index, constant(_OFFSET, stride.bit_length() - 1))
+
+
+@dataclass(frozen=True)
+class _Reload(Operation):
+    """A load of one of two known values. Storing a value and loading it is a bitcast."""
+
+    def term(self, args: tuple[Term, ...]) -> Term:
+        return Term("bitcast", self.type, (Term("select", args[1].type, args),))
+
+
+class ValuesWithPointers(Values):
+    @cached_property
+    def addresses(self) -> Addresses:
+        return Addresses(self.module, self.function, self.instructions.get)
+
+    def is_annotated(self, name: str) -> bool:
+        """A term has neither `inbounds` nor a load's promises."""
+        parsed = self.instructions[name].parsed
+        is_promise = isinstance(parsed, Load) or (isinstance(parsed, Address) and parsed.flags)
+        return bool(is_promise) or super().is_annotated(name)
+
+    def _model(self, instruction: Instruction) -> Operation | None:
+        if instruction.opcode == "getelementptr" and self._is_beside_select(instruction):
+            return self._offset(instruction)
+        if instruction.opcode == "load" and any(map(self._select, instruction.uses)):
+            return self._reload(instruction)
+        return super()._model(instruction)
+
+    def _select(self, name: str) -> Operation | None:
+        source = self.instructions.get(name)
+        return source.operation if source and source.opcode == "select" else None
+
+    def _is_beside_select(self, instruction: Instruction) -> bool:
+        users = self.users.get(instruction.name, ())
+        return any(user.opcode == "select" for user in users) or any(
+            map(self._select, instruction.uses)
+        )
+
+    def _offset(self, instruction: Instruction) -> Operation | None:
+        address, layout = instruction.parsed, self.addresses.layout
+        if not isinstance(address, Address) or address.base[1][0] not in "%@":
+            return None
+        if layout.index_bits != 64 or any(type.bits > 64 for type, _ in address.indices):
+            return None
+        varying = [place for place, (_, text) in enumerate(address.indices) if text[0] == "%"]
+        texts = ["0" if text[0] == "%" else text for _, text in address.indices]
+        if not all(text.removeprefix("-").isdigit() for text in texts):
+            return None
+        numbers = list(map(int, texts))
+        if (fixed := layout.offset(address.element, numbers)) is None:
+            return None
+        steps = (
+            layout.offset(address.element, [*numbers[:place], 1, *numbers[place + 1 :]])
+            for place in varying
+        )
+        strides = [step - fixed for step in steps if step is not None]
+        operands = address.base, *(address.indices[place] for place in varying)
+        return _Offset("ptradd", address.base[0], operands, detail=(*strides, fixed))
+
+    def _reload(self, instruction: Instruction) -> Operation | None:
+        load = instruction.parsed
+        if not isinstance(load, Load) or not (choice := self._select(load.address[1])):
+            return None
+        block = self.blocks[self.block_of[instruction.name]].instructions
+        earlier = block[: block.index(instruction)][-_FARTHEST:]
+        yes, no = (self._content(arm, load, earlier) for _, arm in choice.operands[1:])
+        if not yes or not no or yes[0] is not no[0]:
+            return None
+        return _Reload("bitcast", load.type, (choice.operands[0], yes, no))
+
+    def _content(self, pointer: str, load: Load, earlier: list[Instruction]) -> Operand | None:
+        """What `load` would give at `pointer`, if that has just been loaded or stored."""
+        size = self._size(load.type)
+        if not size or self.addresses.is_sanitized:
+            return None
+        for each in reversed(earlier):
+            access = each.parsed
+            if not isinstance(access, Load | Store):
+                if effects_of(access) & Effects.WRITES:
+                    break
+                continue
+            value = access.value if isinstance(access, Store) else (access.type, each.name)
+            other = access.address[1]
+            if self.addresses.locate(other) == self.addresses.locate(pointer):
+                is_plain = isinstance(access, Store) or {*each.attachments} <= _HARMLESS_METADATA
+                is_pointer = "ptr" in (value[0].kind, load.type.kind)
+                fits = value[0] is load.type or (not is_pointer and self._size(value[0]) == size)
+                return value if is_plain and fits else None
+            if isinstance(access, Store) and not self.addresses.are_apart(
+                (pointer, size), (other, self.addresses.layout.store_size(value[0]))
+            ):
+                break
+        return self.addresses.constant_at(pointer, load.type)
+
+    def _size(self, type: Type) -> int | None:
+        """Of a modelled type with no padding."""
+        is_whole = not type.fields and type.kind != "opaque" and type.bits % 8 == 0
+        return type.bits // 8 * (type.lanes or 1) if is_whole and self._allows(type) else None
