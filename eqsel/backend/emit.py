@@ -8,6 +8,7 @@ from typing import Literal
 from eqsel.backend.codegen import Machine, generate, machine_for, object_format
 from eqsel.backend.worker import BackEndError, isolated
 from eqsel.errors import InputError
+from eqsel.ir.text.declarations import has_thread_locals
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.startup import with_init_arrays
 from eqsel.targets.model import architecture_of
@@ -15,7 +16,6 @@ from eqsel.targets.select import model_for
 
 # Systems whose thread-local variables need a setting of the back end that llvmlite lacks.
 _OTHER_TLS = re.compile(r"android(?!29|[3-9]\d)|riscv.*android|fuchsia|openbsd|cyg|ohos|liteos")
-_THREAD_LOCAL = re.compile(r'^@(?:"[^"]*"|\S+) = [\w ]*\bthread_local\b', re.M)
 
 
 def emit(text: str, kind: Literal["asm", "obj"], cpu: str | None = None, level: int = 2) -> bytes:
@@ -30,7 +30,7 @@ def emit(text: str, kind: Literal["asm", "obj"], cpu: str | None = None, level: 
     machine = machine_for(module, triple, model.cpu)
     if machine.code_model == "tiny":
         raise _beyond(machine, "the tiny code model")
-    if _OTHER_TLS.search(triple) and _THREAD_LOCAL.search(text):
+    if _OTHER_TLS.search(triple) and has_thread_locals(text):
         raise _beyond(machine, "thread-local variables")
     if object_format(triple) == "ELF":
         text = with_init_arrays(text)  # llvmlite would write `.ctors`, which lld never runs

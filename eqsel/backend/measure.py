@@ -12,10 +12,10 @@ from eqsel.backend.excerpt import excerpts_of
 from eqsel.backend.exposure import CONDITIONAL_JUMP, DIVIDE, Exposure, exposure_of
 from eqsel.backend.schedule import estimate_cycles
 from eqsel.backend.worker import BackEndError, isolated
-from eqsel.ir.terms import Term, inputs_of
+from eqsel.ir.terms import Term
 from eqsel.ir.text.glance import wide_types
 from eqsel.ir.text.module import Function, Module
-from eqsel.ir.text.render import render_body
+from eqsel.ir.text.render import render_program
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import describes_architecture
 
@@ -121,27 +121,9 @@ def measure_terms(
     def assemble(bodies: Sequence[str]) -> str:
         return f"{''.join(bodies)}attributes #0 = {{ {' '.join(kept)} }}\n"
 
-    bodies = [_function_of(roots) for roots in programs]
+    bodies = [render_program(_NAME, roots, "#0 ") for roots in programs]
     machine = machine_for(origin or Module(""), model.triple, model.cpu)
     return _measure(bodies, assemble, machine, model)
-
-
-def _function_of(roots: Sequence[Term]) -> str:
-    inputs = sorted(inputs_of(roots), key=lambda term: (len(term.detail.name), term.detail.name))
-    names = {term: f"%a{index}" for index, term in enumerate(inputs)}
-    parameters = ", ".join(
-        f"{term.type}{' noundef' if term.detail.noundef else ''} {names[term]}" for term in inputs
-    )
-    lines, results = render_body(roots, names)
-    if len(roots) == 1:
-        type, result = roots[0].type.text, results[0]
-    else:
-        type, result = f"{{ {', '.join(root.type.text for root in roots)} }}", "poison"
-        for index, (root, value) in enumerate(zip(roots, results, strict=True)):
-            lines.append(f"%r{index} = insertvalue {type} {result}, {root.type} {value}, {index}")
-            result = f"%r{index}"
-    body = "\n".join([*lines, f"ret {type} {result}"])
-    return f"define {type} @{_NAME}({parameters}) #0 {{\n{body}\n}}\n"
 
 
 def _is_outsized(body: str) -> bool:

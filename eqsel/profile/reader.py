@@ -95,10 +95,6 @@ class Profile:
     def total_branches(self) -> int:
         return sum(sum(each.counts) for each in self._jumps())
 
-    @cached_property
-    def total_mispredicts(self) -> int:
-        return sum(sum(each.mispredicts) for each in self._jumps())
-
     def _jumps(self) -> Iterator[Outcomes]:
         """Version 1 does not tell branches from selects, so there both count."""
         for each in self.conditions():

@@ -22,6 +22,10 @@ def named_types(text: str) -> dict[str, str]:
     return dict(re.findall(rf"^(%{NAME}) = type (.*)", text, re.M))
 
 
+def has_thread_locals(text: str) -> bool:
+    return bool(re.search(rf"^@{NAME} = [\w ]*\bthread_local\b", text, re.M))
+
+
 def global_definitions(text: str) -> dict[str, str]:
     return dict(re.findall(rf"^(@{NAME}) = (.*)", text, re.M))
 

@@ -83,14 +83,29 @@ def render_body(
 
 def render_function(name: str, root: Term, inputs: Sequence[Term] | None = None) -> str:
     """A definition that takes `inputs` and returns `root`."""
-    inputs = inputs_of([root]) if inputs is None else inputs
+    return _definition(name, [root], inputs_of([root]) if inputs is None else inputs, "")
+
+
+def render_program(name: str, roots: Sequence[Term], attributes: str) -> str:
+    """A definition that takes its inputs by name, and returns its roots."""
+    inputs = sorted(inputs_of(roots), key=lambda term: (len(term.detail.name), term.detail.name))
+    return _definition(name, roots, inputs, attributes)
+
+
+def _definition(name: str, roots: Sequence[Term], inputs: Sequence[Term], attributes: str) -> str:
     names = {term: f"%a{index}" for index, term in enumerate(inputs)}
     parameters = ", ".join(
         f"{term.type}{' noundef' if term.detail.noundef else ''} {names[term]}" for term in inputs
     )
-    lines, (result,) = render_body([root], names)
-    body = "".join(f"  {line}\n" for line in [*lines, f"ret {root.type} {result}"])
-    return f"define {root.type} @{name}({parameters}) {{\n{body}}}\n"
+    lines, results = render_body(roots, names)
+    type, result = roots[0].type, results[0]
+    if len(roots) > 1:
+        type, result = struct_type(*(root.type for root in roots)), "poison"
+        for index, (root, value) in enumerate(zip(roots, results, strict=True)):
+            lines.append(f"%r{index} = insertvalue {type} {result}, {root.type} {value}, {index}")
+            result = f"%r{index}"
+    body = "".join(f"  {line}\n" for line in [*lines, f"ret {type} {result}"])
+    return f"define {type} @{name}({parameters}) {attributes}{{\n{body}}}\n"
 
 
 def show(root: Term, longest: int = 2000) -> str:
