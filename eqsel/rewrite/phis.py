@@ -1,4 +1,4 @@
-"""Fold an operation into the phis that feed it, where it vanishes on all incoming edges but one."""
+"""Fold an operation into the phis that feed it, where the rules remove it on all edges but one."""
 
 from __future__ import annotations
 
@@ -8,12 +8,16 @@ from eqsel.ir.flow.values import MOVABLE_METADATA, Values
 from eqsel.ir.instructions import Branch, Operation, Phi
 from eqsel.ir.meaning.concrete import fold
 from eqsel.ir.operators import OPERATORS
+from eqsel.ir.slices import Slice
 from eqsel.ir.terms import Term
 from eqsel.ir.text.constants import leaf, render_constant
 from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.lower.rewrite import remove_unused
+from eqsel.rewrite.budget import Depth
+from eqsel.rewrite.explore import Exploration, explore
 from eqsel.rewrite.results import Rewrite
 from eqsel.rewrite.tools import Tools
+from eqsel.targets.model import CANONICAL
 
 _MOST_FOLDS = 16
 
@@ -77,13 +81,21 @@ def _find(values: Values, name: str, tools: Tools) -> _Fold | None:
     for phi in phis.values():
         for value, edge in phi.incoming():
             incoming[edge][phi.name] = value
-    results = [(edge, _on_edge(operation, incoming[edge], tools)) for edge in edges]
+    terms = {edge: _on_edge(operation, incoming[edge]) for edge in edges}
+
+    def pays(left: list[str]) -> bool:
+        is_movable = len(left) == 1 < len(edges) and _can_move(
+            values, name, home, left[0], operation
+        )
+        return not left or is_movable
+
+    # An edge that brings no constant is not worth asking the rules about.
+    plain = [e for e in edges if all(value[0] == "%" for value in incoming[e].values())]
+    if not pays(plain):
+        return None
+    results = [(e, None if e in plain else _vanished(terms[e], tools)) for e in edges]
     left = [edge for edge, result in results if result is None]
-    if len(left) > 1 or len(left) == len(edges):
-        return None
-    if left and not _can_move(values, name, home, left[0], operation):
-        return None
-    return _Fold(name, home, results, incoming)
+    return _Fold(name, home, results, incoming) if pays(left) else None
 
 
 def _can_move(values: Values, name: str, home: str, edge: str, operation: Operation) -> bool:
@@ -97,12 +109,18 @@ def _can_move(values: Values, name: str, home: str, edge: str, operation: Operat
     )
 
 
-def _on_edge(operation: Operation, incoming: dict[str, str], tools: Tools) -> str | None:
+def _on_edge(operation: Operation, incoming: dict[str, str]) -> Term:
     operands = [(type, incoming.get(text, text)) for type, text in operation.operands]
-    term = operation.term(tuple(map(leaf, operands)))
-    result: Term = fold(term, tools.big_endian)
-    if term.op == "select" and result is term and (condition := term.args[0].splat) is not None:
-        result = term.args[1 if condition else 2]
+    return operation.term(tuple(map(leaf, operands)))
+
+
+def _vanished(term: Term, tools: Tools) -> str | None:
+    """The constant or operand that the rules make of it, if that is proved."""
+    result = fold(term, tools.big_endian)
+    if result.args:
+        exploration = Exploration(Slice((term,)), CANONICAL, "size", Depth.QUICK)
+        explore([exploration], tools)
+        (result,) = exploration.best(exploration.weights)
     if result.args or not tools.prover.refines(term, result).proved:
         return None
     return render_constant(result) if result.op == "const" else str(result.detail.name)

@@ -93,3 +93,19 @@ join:
   %r = udiv i32 600, %k
   ret i32 %r
 }
+
+; On the first edge the rules find that `x | 0` is `x`.
+; CHECK-LABEL: @unit_on_one_edge(
+; CHECK: [[SET:%.*]] = or i32 %flags, %x
+; CHECK: phi i32 [ %x, %entry ], [ [[SET]], %read ]
+define i32 @unit_on_one_edge(i1 %c, i32 %x, ptr %p) {
+entry:
+  br i1 %c, label %read, label %join
+read:
+  %flags = load volatile i32, ptr %p
+  br label %join
+join:
+  %more = phi i32 [ 0, %entry ], [ %flags, %read ]
+  %r = or i32 %more, %x
+  ret i32 %r
+}
