@@ -56,7 +56,7 @@ def convert_regions(run: Run) -> None:
         may_branch = not options.keep_cfg and not optimizes_for_size(module, function, options)
         brief = Brief(
             *(model, run.rulebook.conversions, counts, run.total_branches),
-            *(options.mispredict_rate, options.keep_cfg, may_branch, lambda: run.prover),
+            *(options.mispredict_rate, options.keep_cfg, may_branch, lambda: run.tools),
         )
         converted = convert_function(module, function, brief, options.backend_check, run.room)
         run.result.notes += record(module, function, converted, run.result.functions[index])
@@ -72,15 +72,12 @@ def rewrite_slices(run: Run) -> None:
         return
     from eqsel.rewrite.expressions import rewrite_expressions, work_for
     from eqsel.rewrite.lines import locate
-    from eqsel.rewrite.tools import Tools
 
     works = {}
     for index, heat in wanted.items():
         function, result = module.functions[index], run.result.functions[index]
         works[work_for(module, function, result, run.model_of(function), options, heat)] = index
-    tools = Tools(run.rulebook, run.options, module.big_endian)
-    tools.store = run.store
-    for work, function in rewrite_expressions(module, list(works), tools).items():
+    for work, function in rewrite_expressions(module, list(works), run.tools).items():
         locate(work.result.rewrites, module, [module.functions[works[work]], function])
         module.functions[works[work]] = function
 

@@ -20,7 +20,7 @@ from eqsel.targets.select import model_for
 if TYPE_CHECKING:
     from eqsel.profile.counts import FunctionCounts
     from eqsel.rewrite.regions.choosing import Converted
-    from eqsel.verify.prover import Prover
+    from eqsel.rewrite.tools import Tools
 
 
 class Run:
@@ -76,10 +76,12 @@ class Run:
         return rulebook
 
     @cached_property
-    def prover(self) -> Prover:
-        from eqsel.verify.prover import Prover
+    def tools(self) -> Tools:
+        from eqsel.rewrite.tools import Tools
 
-        return Prover(self.module.big_endian)
+        tools = Tools(self.rulebook, self.options, self.module.big_endian)
+        tools.store = self.store
+        return tools
 
     @property
     def room(self) -> int | None:

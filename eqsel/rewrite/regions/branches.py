@@ -19,6 +19,7 @@ from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.outlines import outlines_under, why_it_stays, with_own_operands
 from eqsel.rewrite.regions.timing import scope_around
 
+_WORTH_TIDYING = 2  # times the cycles with the branches
 _MOST_ROUNDS = 4  # in which the branches that a conversion leaves are converted in turn
 
 
@@ -91,8 +92,12 @@ def _flatten(converter: Converter, decision: Decision, outlines: list[Outline]) 
     if not (timed := trials.ranked(changing, scope, source)):
         return
     before, inner = converter.timer.time(scope), {b: _decision_at(converter, b) for b in blocks}
-    decision.branch_cost, decision.select_cost = before.cycles, timed[0][0]
     least = least_gain(False, source, scope, before.cycles, before.visits[head])
+    # A form that wins is tidied with the rest of the function. One that loses may need that first.
+    if before.cycles - least < timed[0][0] < _WORTH_TIDYING * before.cycles:
+        timed += trials.ranked(trials.tidy(timed[0][1]), scope, source)
+        timed.sort(key=lambda each: each[0])
+    decision.branch_cost, decision.select_cost = before.cycles, timed[0][0]
     converter.write_best(decision, False, source, timed, least, before.visits[head])
     if decision.region and decision.form:
         tests = [code.args[0] for code in walk(decision.form) if code.op == "if"]

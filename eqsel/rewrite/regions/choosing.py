@@ -78,7 +78,7 @@ def convert_function(
         known = {converter.editor.renamed.get(name, name) for name in jumping()}
         failed = changed if jumps is None else failures(new, changed, jumps)
         if (others := bystanders(new, changed, jumps, known)) or failed:
-            insist(module, new, failed, others, brief.prover())
+            insist(module, new, failed, others, brief.tools().prover)
             jumps = jumps if jumps is None else compiled(new)
         failed = [] if jumps is None else failures(new, changed, jumps)
         if not brief.counts and bystanders(new, changed, jumps, known):

@@ -25,7 +25,7 @@ from eqsel.targets.model import CpuModel
 
 if TYPE_CHECKING:
     from eqsel.profile.counts import FunctionCounts
-    from eqsel.verify.prover import Prover
+    from eqsel.rewrite.tools import Tools
 
 WELL_PREDICTED = 0.02
 # Of all the branches that the program ran: the least mispredicts, or runs of a select, to act on.
@@ -47,7 +47,7 @@ class Brief:
     assumed_rate: float | None
     keeps_cfg: bool
     may_branch: bool
-    prover: Callable[[], Prover]
+    tools: Callable[[], Tools]
     jumping: Callable[[], set[str]] = set  # see `Timer`; it compiles the function
 
 
@@ -81,7 +81,7 @@ class Converter:
 
     @cached_property
     def trials(self) -> Trials:
-        return Trials(self.editor, self.timer, self.brief.conversions, self.brief.prover)
+        return Trials(self.editor, self.timer, self.brief.conversions, self.brief.tools)
 
     @property
     def decisions(self) -> list[Decision]:

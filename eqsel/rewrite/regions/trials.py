@@ -24,7 +24,7 @@ from eqsel.rewrite.regions.settling import Settler
 from eqsel.rewrite.regions.timing import Scope, Timer
 
 if TYPE_CHECKING:
-    from eqsel.verify.prover import Prover
+    from eqsel.rewrite.tools import Tools
 
 _MOST_GROWTH = 2  # times the region's steps and branches: paths that shared a block each get a copy
 
@@ -62,9 +62,9 @@ class Trials:
         editor: Editor,
         timer: Timer,
         conversions: Sequence[Conversion],
-        prover: Callable[[], Prover],
+        tools: Callable[[], Tools],
     ) -> None:
-        self._editor, self._timer, self._prover = editor, timer, prover
+        self._editor, self._timer, self._tools = editor, timer, tools
         is_sanitized = timer.addresses.is_sanitized
         self.conversions = [each for each in conversions if not (each.uses_slot and is_sanitized)]
         self.penalty = 1.5 * timer.prices.model.mispredict_penalty / timer.prices.simple
@@ -109,6 +109,14 @@ class Trials:
         """With the cycles of each, the fastest first."""
         timed = ((self.time(each, scope, source), each) for each in candidates)
         return sorted([(t, each) for t, each in timed if t is not None], key=lambda each: each[0])
+
+    def tidy(self, candidate: Candidate) -> list[Candidate]:
+        from eqsel.rewrite.regions.tidying import tidied
+
+        codes = tidied(candidate.code, self._timer.prices.model, self._tools())
+        return [
+            candidate._replace(code=code) for code in codes if not self._may_become_minnum(code)
+        ]
 
     def time(self, candidate: Candidate, scope: Scope, source: Source) -> float | None:
         mark = self._editor.mark()
@@ -180,7 +188,7 @@ class Trials:
         others = [editor.blocks[name] for name in (*inside, *sorted(region.dead_ends))]
         addresses = self._timer.addresses
         return prove_region(
-            self._prover(),
+            self._tools().prover,
             editor.module,
             Fragment([Block(head, [*taken, terminator]), *others], region.exits),
             Fragment(spelling.blocks, spelling.exits),

@@ -175,3 +175,21 @@ def test_a_chain_that_loads_is_joined_only_if_that_makes_it_predictable():
     assert choices(result)[0] == ("select", True, True) and extra_jumps(module) == 1
     module, result = choose(loop(CHAIN), RARE, Counts(30, 15, 15))
     assert not result.functions[0].changed and extra_jumps(module) == 2
+
+
+def test_the_select_form_is_timed_as_the_other_rules_would_leave_it():
+    """Four multiplies on the carried path cost more than the mispredicts, and one does not."""
+    body = """%c = icmp ult i64 %word, %n
+  br i1 %c, label %arm, label %join
+arm:
+  %by3 = mul i64 %carried, 1003
+  %by5 = mul i64 %by3, 1005
+  %by7 = mul i64 %by5, 1007
+  %by9 = mul i64 %by7, 1009
+  br label %join
+join:
+  %next = phi i64 [ %by9, %arm ], [ %carried, %loop ]"""
+    counts = Counts(10000, 2000, 2000)
+    assert choices(choose(loop(body), counts, rules=("branches",))[1])[0][0] == "branch"
+    module, result = choose(loop(body), counts)
+    assert choices(result) == [("select", True, True)] and module.text().count(" mul ") == 1

@@ -1,0 +1,32 @@
+"""Put a form's values through the rules for expressions, so that it is timed at its best."""
+
+from __future__ import annotations
+
+from eqsel.ir.operators import OPERATORS
+from eqsel.ir.regions.forms import CODE, VALUES, walk
+from eqsel.ir.slices import Slice
+from eqsel.ir.terms import Term, postorder, substitute, variable
+from eqsel.rewrite.budget import Depth
+from eqsel.rewrite.explore import Exploration, explore
+from eqsel.rewrite.tools import Tools
+from eqsel.targets.model import CpuModel
+
+
+def tidied(code: Term, model: CpuModel, tools: Tools) -> list[Term]:
+    """The same accesses and branches, with cheaper values. These hold for defined inputs."""
+    operands = [arg for each in walk(code) for arg in each.args if arg.type is not CODE]
+    values = [v for each in operands for v in (each.args if each.type is VALUES else [each])]
+    hidden = {
+        term: variable(f"%opaque.{index}", term.type)
+        for index, term in enumerate(postorder(values))
+        if term.args and term.op not in OPERATORS
+    }
+    old = [value for value in dict.fromkeys(values) if value.args and value not in hidden]
+    if not old or not tools.rulebook.rules:
+        return []
+    piece = Slice(tuple(substitute(old, hidden)))
+    exploration = Exploration(piece, model, "latency", Depth.RIVALS)
+    explore([exploration], tools)
+    shown = {name: term for term, name in hidden.items()}
+    programs = (substitute(each, shown) for each in exploration.candidates(2))
+    return [substitute([code], dict(zip(old, new, strict=True)))[0] for new in programs]
