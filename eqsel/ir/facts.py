@@ -90,6 +90,20 @@ class Facts:
         for first, second in combinations(slots[:_MOST_SLOTS], 2):
             yield compare("icmp", F.ICMP["ne"], first, second)
 
+    def accessed(self, name: str, pointer: str, term: Term) -> Iterator[Term]:
+        """A pointer that was loaded from or stored to on the way to `name` is not null."""
+        values = self.values
+        block = values.block_of[name]
+        instructions = values.blocks[block].instructions
+        earlier = instructions[: instructions.index(values.instructions[name])]
+        for user in values.users.get(pointer, ()) if self._null_is_invalid else ():
+            is_access = isinstance(user.parsed, Load | Store) and user.parsed.address[1] == pointer
+            if not is_access or (home := values.block_at[user]) not in values.dominators.idom:
+                continue
+            if user in earlier if home == block else values.dominators.dominates(home, block):
+                yield _is_not_null(term)
+                return
+
     def after(self, name: str, terms: Mapping[str, Term]) -> Iterator[Term]:
         """What must be true of `terms`, or what surely runs after `name` would be undefined."""
         choices = {name for name, term in terms.items() if term.op == "select"}

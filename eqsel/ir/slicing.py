@@ -17,10 +17,11 @@ from eqsel.ir.flow.pointers import ValuesWithPointers
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Operand, Operation, assumed_by
 from eqsel.ir.slices import Site, Slice, is_plain_store_of, without_flags
-from eqsel.ir.terms import Term, postorder, variable
+from eqsel.ir.terms import Term, constant, postorder, variable
 from eqsel.ir.text.constants import leaf, parse_constant
 from eqsel.ir.text.glance import instruction_count, may_have_choices
 from eqsel.ir.text.module import Function, Instruction, Module
+from eqsel.ir.types import parse_type
 
 MOST_MEMBERS, _MOST_HOT_MEMBERS = 32, 12
 # In a function up to this size every modelled instruction belongs to a slice.
@@ -28,6 +29,7 @@ SMALL_FUNCTION = 80
 SHORT_LOOP = 40  # instructions
 _USER_DEPTH, _OPERAND_DEPTH, _STAYING_DEPTH = 2, 4, 2
 _MOST_FACTS = 4
+_NULL = constant(parse_type("ptr"), 0)
 _DIVIDES = {"udiv", "sdiv", "urem", "srem", "fdiv"}
 
 
@@ -179,7 +181,7 @@ class _SiteBuilder:
             assert operation
             self._define(name, operation, _STAYING_DEPTH)
         roots = tuple(name for name in self.members if name in region.roots)
-        before = self._facts(conditions or self.facts.before(roots[0]))
+        before = self._facts(roots[0], conditions or self.facts.before(roots[0]))
         facts = tuple(dict.fromkeys([*before, *self.facts.after(roots[0], self.terms)]))
         # A call-site promise can make poison that its term does not show.
         promising = {self.terms[name] for name in self.members if values.is_annotated(name)}
@@ -227,11 +229,15 @@ class _SiteBuilder:
         self.operands[term] = text
         return term
 
-    def _facts(self, conditions: list[Condition]) -> Iterator[Term]:
+    def _facts(self, first: str, conditions: list[Condition]) -> Iterator[Term]:
         names = {text for _, text in self.known}
         for term, text in list(self.operands.items()):
             yield from self.facts.promised(text, term)
         yield from self.facts.between(self.operands)
+        has_null = any(_NULL in term.args for term in self.terms.values())
+        for term, text in self.operands.items():
+            if has_null and term.type is _NULL.type:
+                yield from self.facts.accessed(first, text, term)
         relevant = [fact for fact in conditions if not names.isdisjoint(fact.mentions)]
         for fact in relevant[:_MOST_FACTS]:
             # The condition was not poison, so it holds without its flags too.

@@ -142,6 +142,31 @@ define void @never_null(i1 %c, ptr %p) {
   ret void
 }
 
+; CHECK-LABEL: @already_read(
+; CHECK-NOT: select
+; CHECK: ret i1 %c
+define i1 @already_read(i1 %c, ptr %p, ptr %out) {
+  %x = load i32, ptr %p
+  store i32 %x, ptr %out
+  %which = select i1 %c, ptr null, ptr %p
+  %r = icmp eq ptr %which, null
+  ret i1 %r
+}
+
+; CHECK-LABEL: @read_on_one_path(
+; CHECK: icmp
+define i1 @read_on_one_path(i1 %c, i1 %d, ptr %p) {
+entry:
+  br i1 %d, label %arm, label %join
+arm:
+  store i32 0, ptr %p
+  br label %join
+join:
+  %which = select i1 %c, ptr null, ptr %p
+  %r = icmp eq ptr %which, null
+  ret i1 %r
+}
+
 ; The call may not return.
 ; CHECK-LABEL: @null_until_the_call(
 ; CHECK-NEXT: select
