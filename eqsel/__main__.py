@@ -1,5 +1,25 @@
-"""`python -m eqsel`."""
+"""Where the commands start. A compile is first offered to a warm server, with nothing imported."""
 
-from eqsel.cli import main
+import sys
 
-main(prog_name="eqsel")
+
+def main() -> None:
+    words = sys.argv[1:]
+    if words[:1] == ["cc"] and words[1:] and not words[1].startswith("-"):
+        from eqsel.build.client import delegate
+
+        if scratch := delegate(words[1:]):
+            words.insert(1, f"--resume={scratch}")
+    from eqsel.cli import main as eqsel
+
+    eqsel(words, prog_name="eqsel")
+
+
+def cc() -> None:
+    """`eqsel-cc`, for tools that take one word."""
+    sys.argv.insert(1, "cc")
+    main()
+
+
+if __name__ == "__main__":
+    main()

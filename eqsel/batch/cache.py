@@ -6,44 +6,61 @@ import hashlib
 import json
 import os
 import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 
 from eqsel.batch.jobs import Job, Outcome
 from eqsel.batch.settings import Digest, settings_digest
 from eqsel.files import replace_file
 from eqsel.options import Options
-from eqsel.paths import PREBUILT, cache_directory
+from eqsel.paths import PREBUILT, cache_directory, shipped_folder
 from eqsel.rewrite.results import FunctionResult, ModuleResult, Rewrite
 
+_PACKAGE = str(Path(__file__).parent.parent)
 _MAX_BYTES = 2 << 30
 _MAX_SLICE_BYTES = 256 << 20
 _BLOCK_BYTES = 4096
 _BUCKETS = 256  # each is trimmed on its own, so that no write has to list the whole cache
 
 
+def _own_files(folder: str) -> Iterator[os.DirEntry[str]]:
+    for entry in sorted(os.scandir(folder), key=attrgetter("name")):
+        if not entry.is_dir():
+            yield entry
+        elif entry.name not in ("__pycache__", "rulesets"):
+            yield from _own_files(entry.path)
+
+
 @cache
 def program_digest() -> str:
     """A hash of eqsel's code and CPU models, which tells two builds of one version apart."""
-    package = Path(__file__).parent.parent
     digest = hashlib.sha256()
-    for folder, subfolders, names in os.walk(package):
-        subfolders[:] = sorted(set(subfolders) - {"__pycache__", "rulesets"})
-        for name in sorted(set(names) - {PREBUILT.name}):
-            with suppress(FileNotFoundError), open(os.path.join(folder, name), "rb") as file:
-                digest.update(name.encode() + file.read())
+    for entry in _own_files(_PACKAGE):
+        if entry.name != PREBUILT.name:
+            with suppress(FileNotFoundError), open(entry, "rb") as file:
+                digest.update(entry.name.encode() + file.read())
     return digest.hexdigest()
 
 
 @cache
-def _library_stamps() -> str:
-    """Changes when a library is reinstalled. Asking for versions would take 50 times as long."""
+def _libraries() -> list[str]:
     specs = [find_spec(name) for name in ("egglog", "highspy", "llvmlite", "z3")]
-    stats = [os.stat(spec.origin) for spec in specs if spec and spec.origin]
-    return repr([(stat.st_size, stat.st_mtime_ns) for stat in stats])
+    return [spec.origin for spec in specs if spec and spec.origin]
+
+
+def _stamps(files: Iterable[str | os.DirEntry[str]]) -> list[tuple[int, int]]:
+    """They change when a file is installed again. Asking for versions takes 50 times as long."""
+    return [(found.st_size, found.st_mtime_ns) for found in map(os.stat, files)]
+
+
+def installation_stamps() -> list[tuple[int, int]]:
+    """For a process that stays, to see that what it has loaded is out of date."""
+    return _stamps([*_own_files(_PACKAGE), *os.scandir(shipped_folder()), *_libraries()])
 
 
 class Cache:
@@ -57,7 +74,11 @@ class Cache:
         """With `parts`, the key of something else that is made of them under the job's settings."""
         if job.options not in self._settings:
             self._settings[job.options] = settings_digest(job.options)
-        context = (program_digest(), _library_stamps(), self._settings[job.options].for_job(job))
+        context = (
+            program_digest(),
+            _stamps(_libraries()),
+            self._settings[job.options].for_job(job),
+        )
         digest = hashlib.sha256(
             repr((context, job.action, job.emit, job.print_loops, job.dialect)).encode()
         )

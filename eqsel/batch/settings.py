@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from eqsel.batch.jobs import Job
@@ -71,9 +72,14 @@ class Digest(NamedTuple):
 
 
 def settings_digest(options: Options) -> Digest:
-    files, choices = named_files(options), []
-    if options.profile and options.profile in files:
+    return _digest(options, rules_digest(options.rules), tuple(named_files(options).items()))
+
+
+@lru_cache(maxsize=2)
+def _digest(options: Options, rules: str, named: tuple[tuple[str, bytes], ...]) -> Digest:
+    files, choices = dict(named), []
+    if options.profile and b"\nchoice " in files.get(options.profile, b""):
         choices = _CHOICE.findall(files[options.profile])
         files[options.profile] = _CHOICE.sub(b"", files[options.profile])
-    described = (options, rules_digest(options.rules), files)
-    return Digest(hashlib.sha256(repr(described).encode()).hexdigest(), choices)
+    hashes = {name: hashlib.sha256(content).digest() for name, content in files.items()}
+    return Digest(hashlib.sha256(repr((options, rules, hashes)).encode()).hexdigest(), choices)

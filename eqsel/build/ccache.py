@@ -17,9 +17,9 @@ def is_ccache(program: str) -> bool:
     return os.path.basename(os.path.realpath(shutil.which(program) or program)).startswith("ccache")
 
 
-def refuse_blind_ccache() -> None:
+def refuse_blind_ccache(parent: int) -> None:
     """What a failed command makes is never stored, so no later build can be served it."""
-    if program := _calling_ccache():
+    if program := _calling_ccache(parent):
         asked = subprocess.run([program, "--get-config", "compiler_check"], capture_output=True)
         if b" --identify " not in asked.stdout:
             raise InputError(
@@ -28,9 +28,8 @@ def refuse_blind_ccache() -> None:
             )
 
 
-def _calling_ccache() -> str:
-    """There may be scripts between it and this process."""
-    process = os.getppid()
+def _calling_ccache(process: int) -> str:
+    """There may be scripts between it and eqsel."""
     while process > 1:
         try:
             with open(f"/proc/{process}/stat", "rb") as file:

@@ -1,16 +1,14 @@
-"""What a clang command would do, as its driver tells with `-###`, and the parts of that."""
+"""The steps of a clang command, and the parts of those."""
 
 from __future__ import annotations
 
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 from eqsel.errors import InputError
 from eqsel.files import is_stream
@@ -19,8 +17,6 @@ LLVM_MAJOR = 22
 # Asked for remarks (here, of no pass), clang tracks lines, yet emits no debug info.
 WITH_LOCATIONS = "-Rpass=^$"
 
-_WORD = re.compile(r'"((?:[^"\\]|\\.)*)"', re.S)
-_STEP = re.compile(r'^(?: "(?:[^"\\]|\\.)*")+$', re.M | re.S)
 _LINKER = re.compile(r"(^|-)(ld|lld|mold|collect2)([.\d]|$)")
 # Flags followed by a file that clang writes. Products depend on the code; records do not.
 _PRODUCTS = ("-o", "-split-dwarf-output", "-stack-usage-file")
@@ -32,7 +28,7 @@ _RECORDS = (
     "-serialize-diagnostic-file",
 )
 # Flags followed by the command line itself, for the object to record.
-_ECHOES = ("-record-command-line", "-dwarf-debug-flags")
+ECHOES = ("-record-command-line", "-dwarf-debug-flags")
 _NAMED_LEVELS = {"": 1, "g": 1, "s": 2, "z": 2, "fast": 3}
 _DROPPED = ("-ftime-trace", "-stats-file=")
 # With these, a flag that asks for the IR would be seen, or would meet the user's own.
@@ -116,7 +112,7 @@ class Step:
 
     @property
     def can_print_ir(self) -> bool:
-        return not any(word in _ECHOES or _AGAINST_PRINTING.match(word) for word in self.words)
+        return not any(word in ECHOES or _AGAINST_PRINTING.match(word) for word in self.words)
 
     @property
     def fuses_everywhere(self) -> bool:
@@ -171,23 +167,6 @@ def printing_ir(folder: Path, last_pass: str = "rel-lookup-table-converter") -> 
     return [word for option in options for word in ("-mllvm", option)]
 
 
-class Answer(NamedTuple):
-    version: int | None  # the major one; None for another compiler
-    steps: list[Step]  # none if it refuses the command
-    clang: str  # the program itself, behind any wrapper
-
-
-def ask_driver(command: Sequence[str]) -> Answer:
-    question = with_flags(command, ["-###"])
-    asked = subprocess.run(question, stdin=subprocess.DEVNULL, capture_output=True)
-    text = os.fsdecode(asked.stderr)
-    version = re.search(r"clang version (\d+)", text)
-    steps = list(map(_read_step, _STEP.findall(text)))
-    folder = re.search(r"^InstalledDir: (.*)", text, re.M)
-    clang = os.path.join(folder[1], "clang") if folder else command[0]
-    return Answer(int(version[1]) if version else None, [] if asked.returncode else steps, clang)
-
-
 def program_stamp(program: str) -> tuple[object, ...]:
     """Changes when the program is replaced."""
     path = os.path.realpath(shutil.which(program) or program)
@@ -196,11 +175,3 @@ def program_stamp(program: str) -> tuple[object, ...]:
     except OSError as error:
         raise InputError(f"cannot run the compiler: {error.strerror}", program) from None
     return path, found.st_size, found.st_mtime_ns
-
-
-def _read_step(line: str) -> Step:
-    words = [re.sub(r"\\(.)", r"\1", word, flags=re.S) for word in _WORD.findall(line)]
-    for index, flag in enumerate(words[:-1]):
-        if flag in _ECHOES:
-            words[index + 1] = re.sub(r"(?<!\\) -###(?= |$)", "", words[index + 1])
-    return Step(tuple(words))

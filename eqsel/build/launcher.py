@@ -10,9 +10,9 @@ first made again from the IR as it was, and is replaced only if that gives the s
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -24,9 +24,11 @@ from eqsel.build.clang import WITH_LOCATIONS, Step, printing_ir, program_stamp, 
 from eqsel.build.likeness import same_linkage
 from eqsel.build.plan import Plan
 from eqsel.build.rebuild import Rebuild
+from eqsel.errors import InputError
 from eqsel.files import read_bytes, write_output
+from eqsel.ir.text.printouts import without_heading, without_module_id
 
-_MODULE_ID = re.compile(rb"\A; ModuleID = .*\n")  # may be a temporary file's name
+_BUFFER_BYTES = 512  # LLVM writes a multiple of this at a time, until it has printed all
 _NOT_REPRODUCED = (
     "clang does not make the same output again from its own IR; a flag may be missing from the IR,"
     " or the source may use __TIME__"
@@ -45,6 +47,7 @@ class Improver:
     tell: Callable[[str, Outcome], None]
     decline: Callable[[str], None]  # is given the reason why an output is left alone
     explains: bool  # whether what is told must name every function, and places in the source
+    _outcomes: dict[Job, Outcome] = field(default_factory=dict)
 
     def command(self, given: Sequence[str]) -> Sequence[str]:
         """Where it can, the compile also prints its IR, which saves running the front end again."""
@@ -56,7 +59,22 @@ class Improver:
         can_print = first.can_print_ir and not (self.plan.dialect or is_recorded)
         if others or lacks_lines or not can_print:
             return given
+        (self.scratch / "printed").mkdir(exist_ok=True)
         return with_flags(given, printing_ir(self.scratch / "printed"))
+
+    def work_ahead(self, is_running: Callable[[float], bool]) -> None:
+        """Optimize the IR as soon as it is printed, while the command's back end is still running.
+
+        What is read may be only a part. That is a waste, but no harm: `improve` reads it again.
+        """
+        pause = 0.002
+        while (self.scratch / "printed").is_dir() and is_running(pause := pause * 1.02):
+            sizes = [file.stat().st_size for file in self._printouts()]
+            if sizes and sizes[0] % _BUFFER_BYTES and (module := self._printed()):
+                [unit] = self.plan.units
+                with suppress(InputError):
+                    self._optimize(self._job(unit.name, unit.level, module))
+                return
 
     def improve(self) -> None:
         """A command that links has one output, and any other has one for each step."""
@@ -110,17 +128,20 @@ class Improver:
         for step, outcome in outcomes.items():
             self.tell(step.name, outcome)
 
+    def _printouts(self) -> list[Path]:
+        folder = self.scratch / "printed"
+        return list(folder.iterdir()) if folder.is_dir() else []
+
     def _printed(self) -> bytes | None:
-        files = list(self.scratch.glob("printed/*.ll"))
-        # The first line is a comment that names the pass.
-        return read_bytes(files[0]).partition(b"\n")[2] if len(files) == 1 else None
+        files = self._printouts()
+        return without_heading(read_bytes(files[0])) if len(files) == 1 else None
 
     def _module_of(self, step: Step, rebuild: Rebuild) -> bytes:
         return self._printed() or rebuild.module_of(step, self._needs_lines)
 
     def _job(self, name: str, level: int, module: bytes) -> Job:
         options = replace(self.template.options, codegen_level=level)
-        source, dialect = _MODULE_ID.sub(b"", module), self.plan.dialect
+        source, dialect = without_module_id(module), self.plan.dialect
         return replace(self.template, name=name, source=source, options=options, dialect=dialect)
 
     def _outcome(self, step: Step, module: bytes, rebuild: Rebuild) -> Outcome:
@@ -133,6 +154,11 @@ class Improver:
         return outcome
 
     def _optimize(self, job: Job) -> Outcome:
+        if job not in self._outcomes:
+            self._outcomes[job] = self._first_outcome(job)
+        return self._outcomes[job]
+
+    def _first_outcome(self, job: Job) -> Outcome:
         if self.cache and (stored := self.cache.get(self.cache.key(job))):
             return stored
         from eqsel.build.sieve import is_idle
@@ -151,7 +177,7 @@ class Improver:
             parts = (setting, Path(step.output).read_bytes(), modules[step], better[step])
             if stored := self.cache.get(key := self.cache.key(Job("", b""), *parts)):
                 return {step.output: stored.output}
-        files = rebuild.outputs(better) if rebuild.reproduces(modules) else {}
+        files = rebuild.checked_outputs(modules, better)
         if self.cache and key and files:
             self.cache.put(key, Outcome("changed", files[step.output]))
         return files

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from eqsel.build.clang import LLVM_MAJOR, Step, ask_driver
+from eqsel.build.clang import LLVM_MAJOR, Step
+from eqsel.build.driver import ask_driver
 from eqsel.build.lto.link import has_bitcode, level_of, obstacle_to
 from eqsel.files import is_stream
 

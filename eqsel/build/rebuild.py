@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import mkdtemp
 
 from eqsel.build.clang import Step
 from eqsel.build.likeness import same_apart_from_debug_info, same_assembly
 from eqsel.files import read_bytes
-
-_FUSABLE = re.compile(rb'^  %(?:[-\w$.]+|"[^"]*") = f(?:add|sub|mul) ', re.M)
+from eqsel.ir.text.printouts import allow_contraction
 
 
 class StepError(Exception):
@@ -32,7 +32,7 @@ class Rebuild:
     """One compile, or several and their link."""
 
     def __init__(self, steps: Sequence[Step], folder: str) -> None:
-        self.steps = steps
+        self.steps, self._folder = steps, folder
         self._stems = {step: os.path.join(folder, str(index)) for index, step in enumerate(steps)}
         self._aside = {step: step.writing_to(stem) for step, stem in self._stems.items()}
         self._compiled: set[Step] = set()
@@ -42,11 +42,21 @@ class Rebuild:
         run_step((aside.with_locations() if with_locations else aside).up_to_ir())
         return read_bytes(aside.output)
 
-    def reproduces(self, modules: Mapping[Step, bytes]) -> bool:
-        """Whether these modules give the compiler's output again."""
-        return all(self._is_same(file, made) for file, made in self.outputs(modules).items())
+    def checked_outputs(
+        self, modules: Mapping[Step, bytes], better: Mapping[Step, bytes]
+    ) -> dict[str, bytes]:
+        """The outputs for `better`, or none unless `modules` give the compiler's output again."""
+        if self.steps[-1].is_link:  # a link may write other files, which must end up the new ones
+            return self._outputs(better) if self._are_same(self._outputs(modules)) else {}
+        twin = Rebuild(self.steps, mkdtemp(dir=self._folder))
+        with ThreadPoolExecutor() as threads:
+            old, new = threads.submit(twin._outputs, modules), self._outputs(better)
+        return new if self._are_same(old.result()) else {}
 
-    def outputs(self, modules: Mapping[Step, bytes]) -> dict[str, bytes]:
+    def _are_same(self, files: Mapping[str, bytes]) -> bool:
+        return all(self._is_same(file, made) for file, made in files.items())
+
+    def _outputs(self, modules: Mapping[Step, bytes]) -> dict[str, bytes]:
         """The content of each file that would differ if these steps made code for these modules."""
         files: dict[str, str] = {}
         for step, module in modules.items():
@@ -79,7 +89,7 @@ class Rebuild:
     def _back_end(self, step: Step, module: bytes) -> Step:
         text = Path(f"{self._stems[step]}.ll")
         if step.fuses_everywhere:
-            module = _FUSABLE.sub(rb"\g<0>contract ", module)
+            module = allow_contraction(module)
         text.write_bytes(module)
         return self._aside[step].from_ir(str(text))
 

@@ -10,8 +10,8 @@ import click
 from eqsel.batch.settings import check_options
 from eqsel.build.cargo import cargo_environment
 from eqsel.build.clang import LLVM_MAJOR
+from eqsel.build.client import become
 from eqsel.cli.build_flags import read_settings
-from eqsel.cli.common import become
 from eqsel.errors import InputError
 from eqsel.paths import cache_directory
 

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import closing
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from eqsel.batch.jobs import Outcome
+from eqsel.batch.runner import Runner
 from eqsel.batch.settings import files_read
+from eqsel.build import server
+from eqsel.build.caller import Bereaved, Caller
 from eqsel.build.ccache import refuse_blind_ccache
 from eqsel.build.clang import WITH_LOCATIONS, with_flags
+from eqsel.build.launcher import Improver
 from eqsel.build.plan import Plan, plan_for
+from eqsel.build.rebuild import StepError
 from eqsel.build.tuning.calls import log_call
 from eqsel.cli import main as eqsel
 from eqsel.cli.build_flags import Settings, read_settings
-from eqsel.cli.common import become, say, unwinding_on_signals
+from eqsel.cli.common import say, unwinding_on_signals
 from eqsel.errors import InputError
 from eqsel.files import make_parent, refuse_overwriting
 
@@ -32,8 +34,16 @@ if TYPE_CHECKING:
 @click.command("cc", context_settings={"allow_interspersed_args": False})
 @click.option("--identify", is_flag=True, help="Print a hash of all that steers eqsel, for ccache.")
 @click.option("--distribute", type=(int, str), hidden=True)  # how lld calls it, for ThinLTO
+@click.option("--resume", hidden=True)  # the scratch folder of a server that died
 @click.argument("compiler", metavar="CLANG [ARGUMENT]...", nargs=-1, required=True)
-def command(compiler: tuple[str, ...], identify: bool, distribute: tuple[int, str] | None) -> None:
+@click.pass_obj
+def command(
+    client: Caller | None,
+    compiler: tuple[str, ...],
+    identify: bool,
+    distribute: tuple[int, str] | None,
+    resume: str | None,
+) -> None:
     """Run a clang command, with eqsel between its optimizer and back end.
 
     \b
@@ -53,31 +63,28 @@ def command(compiler: tuple[str, ...], identify: bool, distribute: tuple[int, st
         is_fresh = settings.report or not settings.use_cache  # a hit would do neither
         click.echo(os.urandom(16).hex() if is_fresh else settings.identity(compiler[0]))
         return
+    # A server that has removed its scratch folder may have removed the outputs too.
+    caller = client or (Bereaved(resume) if resume and os.path.isdir(resume) else Caller())
     try:
         plan = plan_for(compiler, settings.uses_profile or settings.is_off)
         log_call(compiler, (step.output for step in plan.steps), plan.note)
         if plan.steps:
-            refuse_blind_ccache()
+            refuse_blind_ccache(caller.parent)
         if settings.is_off:
-            become(list(compiler))
+            caller.become(compiler)
         if not plan.steps:
             if plan.note:
                 _decline(plan.note)
             needs_lines = settings.explains or settings.template.action == "instrument"
-            become(with_flags(compiler, [WITH_LOCATIONS] * (needs_lines and plan.lacks_lines)))
+            caller.become(
+                with_flags(compiler, [WITH_LOCATIONS] * (needs_lines and plan.lacks_lines))
+            )
     except OSError as error:
         raise InputError(f"cannot run the compiler: {error.strerror}", compiler[0]) from None
-    _carry_out(plan, compiler, settings)
+    _carry_out(plan, compiler, settings, caller)
 
 
-def _carry_out(plan: Plan, compiler: Sequence[str], settings: Settings) -> None:
-    from tempfile import TemporaryDirectory
-
-    from eqsel.batch.runner import Runner
-    from eqsel.batch.server import warm_executor
-    from eqsel.build.launcher import Improver
-    from eqsel.build.rebuild import StepError
-
+def _carry_out(plan: Plan, compiler: Sequence[str], settings: Settings, caller: Caller) -> None:
     folder = _checked_outputs(plan, settings)
     told: dict[str, Outcome] = {}
     reasons = [""]
@@ -92,18 +99,21 @@ def _carry_out(plan: Plan, compiler: Sequence[str], settings: Settings) -> None:
 
     with (
         unwinding_on_signals(),
-        TemporaryDirectory(prefix="eqsel-") as scratch,
-        closing(Runner(warm_executor(), settings.use_cache)) as runner,
+        caller.scratch() as scratch,
+        caller.executor(settings.template.options) as executor,
     ):
+        runner = Runner(executor, settings.use_cache)
         improver = Improver(
-            *(plan, Path(scratch), settings.template, runner, runner.cache),
+            *(plan, scratch, settings.template, runner, runner.cache),
             *(tell, decline, settings.explains),
         )
-        if code := subprocess.call(improver.command(compiler), close_fds=False):
-            sys.exit(code if code > 0 else 128 - code)
+        caller.start(improver.command(compiler), scratch)
         try:
-            improver.improve()
+            improver.work_ahead(lambda patience: caller.exit_code(patience) is None)
+            if not (code := caller.exit_code()):
+                improver.improve()
         except (StepError, OSError) as error:
+            code = caller.exit_code()
             reasons.append(str(error))
             say(f"warning: kept the compiler's output: {error}")
         except BaseException:
@@ -112,6 +122,8 @@ def _carry_out(plan: Plan, compiler: Sequence[str], settings: Settings) -> None:
                 if os.path.isfile(step.output):
                     os.unlink(step.output)
             raise
+    if code:
+        sys.exit(code)
     if folder and (told or reasons[-1]):  # ThinLTO's jobs have written their own
         folder.write(told, reasons[-1], settings.template.options)
 
@@ -135,9 +147,13 @@ def _checked_outputs(plan: Plan, settings: Settings) -> ReportFolder | None:
     return folder
 
 
-def main() -> None:
-    """`eqsel-cc`, for tools that take one word."""
-    eqsel(["cc", *sys.argv[1:]], prog_name="eqsel")
+def serve(descriptor: int, slot: str, idle_seconds: float) -> None:
+    """What the client starts."""
+
+    def handle(compiler: Sequence[str], client: Caller) -> None:
+        eqsel(["cc", *compiler], prog_name="eqsel", obj=client)
+
+    server.serve(descriptor, slot, idle_seconds, handle)
 
 
 def _decline(reason: str) -> None:

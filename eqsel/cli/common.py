@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -42,12 +42,6 @@ def load_module(path: str) -> Module:
 def say(message: str) -> None:
     """Tell the user something, away from the output."""
     click.echo(f"eqsel: {message}", err=True)
-
-
-def become(command: list[str]) -> NoReturn:
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execvp(command[0], command)
 
 
 def check_outputs(

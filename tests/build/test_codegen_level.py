@@ -8,7 +8,7 @@ from commands import eqsel, needs, run, write_files
 from eqsel.backend.measure import measure_variants
 from eqsel.batch.cache import Cache
 from eqsel.batch.jobs import Job
-from eqsel.build.clang import ask_driver
+from eqsel.build.driver import ask_driver
 from eqsel.ir.text.reader import read_module
 from eqsel.options import Options
 from eqsel.targets.select import model_for

@@ -14,6 +14,7 @@ from eqsel.build.clang import Step
 from eqsel.build.lto.archives import native_part
 from eqsel.build.lto.link import starts_as_bitcode
 from eqsel.build.rebuild import run_step
+from eqsel.ir.text.structure import target_setting
 
 LAST_PASS = "alloc-token"
 _NO_PASSES = "--lto-newpm-passes=verify"
@@ -32,7 +33,7 @@ class Relink:
         """Only the final link may write the map that the user asked for."""
         text, bitcode = self._scratch / "linked.ll", str(self._scratch / "linked.bc")
         text.write_bytes(module)
-        triple = re.findall(rb'^target triple = "(.*)"', module, re.M)[0].decode()
+        triple = target_setting(module.decode(errors="replace"), "triple")
         assemble = ("-cc1", "-triple", triple, "-emit-llvm-bc", "-emit-llvm-uselists")
         run_step(Step((self._clang, *assemble, "-disable-llvm-passes", "-o", bitcode, str(text))))
         linker, *words = self._link.words
