@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,7 @@ class Profile:
         bodies = self.functions.get(profile_name(module, function))
         return bodies is not None and fingerprint(function) not in bodies
 
-    @property
+    @cached_property
     def names_every_function(self) -> bool:
         """Version 1 has nothing of a function in which no watched condition ran."""
         bodies = [each for bodies in self.functions.values() for each in bodies.values()]
@@ -106,6 +106,7 @@ def read_profile(path: str | Path) -> Profile:
     return parse_profile(read_bytes(path), display_name(path))
 
 
+@lru_cache(maxsize=1)  # a worker is given the same one with every module
 def parse_profile(data: bytes, name: str = "<profile>") -> Profile:
     """Add up all the runs in a file. Any damage rejects the whole of it."""
     text = data.decode("latin-1").replace("\r\n", "\n").removeprefix("\xef\xbb\xbf")
