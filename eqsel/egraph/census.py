@@ -8,7 +8,7 @@ the graph has everything that its left side needs. A *need* is a head (`op.add`,
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
@@ -71,3 +71,23 @@ class Census:
             fits = [number == wanted for number in map(self._number, columns[place])]
             self._columns[head] = [tuple(compress(each, fits)) for each in columns if any(fits)]
         return self._columns.get(head, [])
+
+
+class Needs:
+    """The needs of many rules as a tree, so that one need that fails puts all below it to sleep."""
+
+    def __init__(self, needs: Mapping[int, Sequence[str]]) -> None:
+        self._met = [rule for rule, own in needs.items() if not own]
+        self._rest: dict[str, dict[int, Sequence[str]]] = {}
+        for rule, own in needs.items():
+            if own:
+                self._rest.setdefault(own[0], {})[rule] = own[1:]
+        self._below: dict[str, Needs] = {}
+
+    def met_in(self, census: Census) -> list[int]:
+        rules = self._met[:]
+        for need in filter(census.has, self._rest):
+            if need not in self._below:
+                self._below[need] = Needs(self._rest[need])
+            rules += self._below[need].met_in(census)
+        return sorted(rules)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
-from eqsel.egraph.census import Census
+from eqsel.egraph.census import Census, Needs
 from eqsel.egraph.loader import Loader, Problem
 from eqsel.egraph.native import Egglog
 from eqsel.egraph.reader import read_snapshots
@@ -21,7 +21,7 @@ from eqsel.egraph.schema import PREAMBLE, CompiledRule, Table, table_commands, t
 from eqsel.egraph.snapshot import Snapshot
 
 _MOST_SLICES = 2000  # in the database at one time
-_MOST_RETIRED = 15_000  # nodes; they slow every later iteration a little
+_MOST_RETIRED = 15_000  # nodes; what is left of them slows every later iteration a little
 _SETTLE = "(repeat 12 (run settle)) (repeat 3 (run infer-rules))"
 # Facts join `true` late, once rules have found the other ways of saying them.
 _ASSUME_IN = 2
@@ -43,6 +43,7 @@ class Engine:
         self._egglog.run([*PREAMBLE, "(push)"])
         self._rules, self._statistics = rules, statistics
         self._tracks_poison = any(rule.asks_about_poison for rule in rules)
+        self._needs = Needs({i: rule.needs for i, rule in enumerate(rules) if not rule.infers})
         self._tables: dict[str, Table] = {}
         self._declared: set[int] = set()
         self._declared_since_push: list[str] = []
@@ -68,7 +69,7 @@ class Engine:
         return [snapshots[problem] for problem in problems]
 
     def _make_room(self, slices: int) -> None:
-        """Stop the last batch. Starting afresh has a fixed cost, and retiring one for each node."""
+        """Delete the last batch. Its subsumed nodes stay, but starting afresh costs much more."""
         if self._slices + slices > _MOST_SLICES or self._nodes > _MOST_RETIRED:
             self.clear()
         elif self._slices:
@@ -104,11 +105,7 @@ class Engine:
 
     def _rewriting(self, census: Census) -> str:
         """A schedule that runs, all at once, each rule that could match."""
-        awake = [
-            index
-            for index, rule in enumerate(self._rules)
-            if not rule.infers and all(map(census.has, rule.needs))
-        ]
+        awake = self._needs.met_in(census)
         if not awake:
             return ""
         self._declare(awake)

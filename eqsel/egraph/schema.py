@@ -31,6 +31,15 @@ BOUND_MERGES = {
 # may poison the class; below, those that surely do.
 POISON_SOURCES = 30
 
+_ROWS = (
+    *(
+        f"({name} a)"
+        for name in ("defined", "constant", "leaf", "retiring", "poison", *BOUND_MERGES)
+    ),
+    *(f"({name} a b)" for name in ("Const", "Input", "Other", "assumed")),
+    "(edge a b k)",
+)
+
 PREAMBLE = [
     "(sort E)",
     "(constructor Const (i64 i64) E)",
@@ -52,6 +61,7 @@ PREAMBLE = [
     "(rule ((= c (Input t v))) ((defined c) (leaf c)) :ruleset settle)",
     "(rule ((= c (Other t v))) ((constant c) (leaf c)) :ruleset settle)",
     "(rule ((assumed a b)) ((edge a b 1)) :ruleset assume)",
+    *(f"(rule ((= v {row})) ((delete {row})) :ruleset retire-all)" for row in _ROWS),
 ]
 
 
@@ -124,7 +134,7 @@ def _housekeeping_rules(table: Table) -> list[str]:
     return [
         _settle(f"(= r {node}) (leaf r)", f"(subsume {node})"),
         f"(rule ((= r {node}) (retiring t)) ((subsume {node})) :ruleset retire)",
-        f"(rule ((= r {node})) ((subsume {node})) :ruleset retire-all)",
+        f"(rule ((= r {node})) ((delete {node})) :ruleset retire-all)",
     ]
 
 

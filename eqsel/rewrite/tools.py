@@ -33,9 +33,7 @@ class Tools:
 
     @cached_property
     def engine(self) -> Engine:
-        engine = _engine(self.rulebook)
-        engine.clear()
-        return engine
+        return _engine(self.rulebook)
 
     @cached_property
     def prover(self) -> Prover:
