@@ -29,6 +29,7 @@ from eqsel.files import read_bytes, write_output
 from eqsel.ir.text.printouts import without_heading, without_module_id
 
 _BUFFER_BYTES = 512  # LLVM writes a multiple of this at a time, until it has printed all
+_FIRST_PAUSE_SECONDS = 0.005
 _NOT_REPRODUCED = (
     "clang does not make the same output again from its own IR; a flag may be missing from the IR,"
     " or the source may use __TIME__"
@@ -67,10 +68,11 @@ class Improver:
 
         What is read may be only a part. That is a waste, but no harm: `improve` reads it again.
         """
-        pause = 0.002
-        while (self.scratch / "printed").is_dir() and is_running(pause := pause * 1.02):
-            sizes = [file.stat().st_size for file in self._printouts()]
-            if sizes and sizes[0] % _BUFFER_BYTES and (module := self._printed()):
+        if not (self.scratch / "printed").is_dir():
+            return
+        pause = _FIRST_PAUSE_SECONDS
+        while is_running(pause := pause * 1.05):
+            if (module := self._printed()) and len(module) % _BUFFER_BYTES:
                 [unit] = self.plan.units
                 with suppress(InputError):
                     self._optimize(self._job(unit.name, unit.level, module))
@@ -128,12 +130,9 @@ class Improver:
         for step, outcome in outcomes.items():
             self.tell(step.name, outcome)
 
-    def _printouts(self) -> list[Path]:
-        folder = self.scratch / "printed"
-        return list(folder.iterdir()) if folder.is_dir() else []
-
     def _printed(self) -> bytes | None:
-        files = self._printouts()
+        folder = self.scratch / "printed"
+        files = list(folder.iterdir()) if folder.is_dir() else []
         return without_heading(read_bytes(files[0])) if len(files) == 1 else None
 
     def _module_of(self, step: Step, rebuild: Rebuild) -> bytes:
