@@ -135,7 +135,7 @@ def write_output(path: str | Path | None, content: str | bytes) -> None:
         raise InputError(f"cannot write: {error.strerror}", name) from None
 
 
-def replace_file(path: Path, data: bytes) -> None:
+def replace_file(path: Path, data: bytes, is_precious: bool = True) -> None:
     """All of `data` or none of it. An existing file keeps its mode, and links to it stay links."""
     try:
         mode = path.stat().st_mode
@@ -152,6 +152,7 @@ def replace_file(path: Path, data: bytes) -> None:
             file.write(data)
             if mode is not None:
                 os.fchmod(file.fileno(), stat.S_IMODE(mode))
+            if mode is not None and is_precious:
                 file.flush()
                 os.fsync(file.fileno())  # the old content is about to go
         os.replace(temporary, target)

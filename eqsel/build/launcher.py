@@ -25,7 +25,7 @@ from eqsel.build.likeness import same_linkage
 from eqsel.build.plan import Plan
 from eqsel.build.rebuild import Rebuild
 from eqsel.errors import InputError
-from eqsel.files import read_bytes, write_output
+from eqsel.files import read_bytes, replace_file
 from eqsel.ir.text.printouts import without_heading, without_module_id
 
 _BUFFER_BYTES = 512  # LLVM writes a multiple of this at a time, until it has printed all
@@ -113,7 +113,7 @@ class Improver:
             if not same_linkage(relink.output(module, False), Path(unit.output).read_bytes()):
                 self.decline(f"{unit.name}: lld does not link the same again from its own IR")
                 return
-            write_output(unit.output, relink.output(outcome.output, True))
+            replace_file(Path(unit.output), relink.output(outcome.output, True), is_precious=False)
         self.tell(unit.name, outcome)
 
     def _improve(self, rebuild: Rebuild) -> None:
@@ -126,7 +126,7 @@ class Improver:
                 self.decline(f"{', '.join(step.name for step in better)}: {_NOT_REPRODUCED}")
                 return
             for file, data in files.items():
-                write_output(file, data)
+                replace_file(Path(file), data, is_precious=False)
         for step, outcome in outcomes.items():
             self.tell(step.name, outcome)
 

@@ -53,9 +53,9 @@ class _Worker:
 
 
 class _Client(Caller):
-    def __init__(self, connection: socket.socket, worker: _Worker) -> None:
+    def __init__(self, connection: socket.socket, worker: _Worker, installed: object) -> None:
         super().__init__()
-        self._connection, self._worker = connection, worker
+        self._connection, self._worker, self._installed = connection, worker, installed
         self._said = io.StringIO()
         self._code: int | None = None
         self._is_released = False
@@ -73,10 +73,13 @@ class _Client(Caller):
             with redirect_stderr(self._said), self._watched():
                 handle(command, self)
         except SystemExit as end:
+            if self._code is None:
+                self._end_if_outdated()
             self._order("exit", end.code)
         os.chdir(os.sep)
 
     def become(self, command: Sequence[str]) -> NoReturn:
+        self._end_if_outdated()
         self._order("become", None, command)
         raise SystemExit(0)
 
@@ -87,6 +90,11 @@ class _Client(Caller):
 
     def start(self, command: Sequence[str], scratch: Path) -> None:
         self._order("run", str(scratch), command)
+        self._end_if_outdated()  # only now, so that the compiler need not wait for it
+
+    def _end_if_outdated(self) -> None:
+        if not self._is_released and installation_stamps() != self._installed:
+            os._exit(0)
 
     def exit_code(self, patience: float | None = None) -> int | None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])  # or it could take what is awaited
@@ -140,9 +148,7 @@ def serve(descriptor: int, slot: str, idle_seconds: float, handle: Handler) -> N
     try:
         while True:
             with listener.accept()[0] as connection:
-                if installation_stamps() != installed:
-                    return
-                _Client(connection, worker).answer(handle)
+                _Client(connection, worker, installed).answer(handle)
     finally:
         if locked(slot) is not None:  # otherwise a client may be binding the name anew
             os.unlink(listener.getsockname())
