@@ -48,7 +48,8 @@ class _Attempt:
             self.first_seen = usage.seconds if self.first_seen is None else self.first_seen
             if usage.seconds - self.first_seen > limits.seconds:
                 return _too_slow(limits)
-        return _STALLED if self.ticks * _TICK_SECONDS > _STALL_FACTOR * limits.seconds else ""
+        patience = max(_STALL_FACTOR * limits.seconds, 1)  # a busy machine may not have run it yet
+        return _STALLED if self.ticks * _TICK_SECONDS > patience else ""
 
 
 def _too_slow(limits: Limits) -> str:
