@@ -1,6 +1,7 @@
 import signal
 
 import pytest
+from commands import private_servers
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -16,6 +17,13 @@ def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache, and ignore the user's build flags."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EQSEL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("EQSEL_NO_SERVER", "1")  # it would outlive the tests
         patch.delenv("EQSEL_FLAGS", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_servers():
+    with private_servers() as runtime, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_RUNTIME_DIR", str(runtime))
+        patch.delenv("EQSEL_NO_SERVER", raising=False)
         yield

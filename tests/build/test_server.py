@@ -6,13 +6,20 @@ import signal
 import stat
 import subprocess
 import sys
-from contextlib import suppress
-from pathlib import Path
-from tempfile import mkdtemp
 
 import psutil
 import pytest
-from commands import ROOT, improvable, needs, read_files, run, wait_until, write_files
+from commands import (
+    ROOT,
+    improvable,
+    needs,
+    private_servers,
+    read_files,
+    run,
+    servers_in,
+    wait_until,
+    write_files,
+)
 from projects import SOURCES
 
 pytestmark = needs("clang-22")
@@ -26,10 +33,10 @@ main()
 
 
 class Build:
-    """A project whose servers have a folder of their own. A socket's path has to be short."""
+    """A project whose servers have a folder of their own."""
 
-    def __init__(self, folder):
-        self.folder, self.runtime = write_files(folder, SOURCES), Path(mkdtemp())
+    def __init__(self, folder, runtime):
+        self.folder, self.runtime = write_files(folder, SOURCES), runtime
         self.sockets = self.runtime / f"eqsel-{os.geteuid()}"
 
     def start(self, arguments="pad.c", flags="-v --no-cache", patience=300, **env):
@@ -50,21 +57,13 @@ class Build:
         return said
 
     def servers(self):
-        """Each leads a session, and its command line names this build's folder."""
-        found = []
-        for each in psutil.process_iter(["cmdline"]):
-            with suppress(ProcessLookupError):
-                is_ours = str(self.sockets) in " ".join(each.info["cmdline"] or ())
-                found += [each] * (is_ours and os.getsid(each.pid) == each.pid)
-        return found
+        return servers_in(self.runtime)
 
 
 @pytest.fixture
 def build(tmp_path):
-    yield (made := Build(tmp_path))
-    for server in made.servers():
-        server.kill()
-    shutil.rmtree(made.runtime)
+    with private_servers() as runtime:
+        yield Build(tmp_path, runtime)
 
 
 def test_one_private_server_serves_a_build_and_its_death_costs_nothing(build):

@@ -5,8 +5,11 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -79,3 +82,23 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
     return value
+
+
+def servers_in(runtime):
+    """Each leads a session, and its command line names its folder."""
+    found = []
+    for each in psutil.process_iter(["cmdline"]):
+        with suppress(ProcessLookupError):
+            is_ours = f"{runtime}/eqsel-" in " ".join(each.info["cmdline"] or ())
+            found += [each] * (is_ours and os.getsid(each.pid) == each.pid)
+    return found
+
+
+@contextmanager
+def private_servers():
+    """For `XDG_RUNTIME_DIR`, which must be short. Its servers end with it."""
+    with TemporaryDirectory() as runtime:
+        yield Path(runtime)
+        for server in servers_in(runtime):
+            with suppress(psutil.NoSuchProcess):
+                server.kill()
