@@ -30,8 +30,8 @@ class Trial(NamedTuple):
     in_place: bool  # whether the whole function is compiled, or the program alone
 
 
-def verdict_on(work: Work, before: Measurement, after: Measurement) -> str:
-    """One of "better", "same" and "worse"."""
+def verdict_on(work: Work, before: Measurement, after: Measurement, keeps_tie: bool = True) -> str:
+    """One of "better", "same" and "worse". What a tie reveals matters only if it would be kept."""
     from eqsel.backend.measure import judge
 
     if work.heat and before.running and after.running:
@@ -43,12 +43,11 @@ def verdict_on(work: Work, before: Measurement, after: Measurement) -> str:
         verdict = judge_run(before.running, after.running, same_jumps, work.heat)
         return "worse" if verdict == "better" and gain_in_code(before, after) else verdict
     verdict = judge(before, after, work.objective)
-    if verdict != "worse" and gain_in_code(before, after):
-        return "worse"
     # The cycles are an estimate, so a small difference alone is no reason to change anything.
     if verdict == "better" and after.instructions == before.instructions:
-        return verdict if before.cycles - after.cycles >= max(2, before.cycles / 16) else "same"
-    return verdict
+        verdict = verdict if before.cycles - after.cycles >= max(2, before.cycles / 16) else "same"
+    is_kept = verdict == "better" or (verdict == "same" and keeps_tie)
+    return "worse" if is_kept and gain_in_code(before, after) else verdict
 
 
 def machine_rank(code: Measurement, objective: str) -> tuple[float, ...]:

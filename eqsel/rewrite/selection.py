@@ -259,7 +259,6 @@ class Selector:
                 return (float("inf"), cost)
             contest.verdicts[program] = "no cheaper"
             return None
-        verdict = verdict_on(work, before, after)
         plain = contest.exploration.plain_weights
         # A slice alone pays for moves that it would not need in its place.
         wins_a_tie = views[0].total(program) < views[0].total(site.slice.roots) - _CLEAR_GAIN
@@ -271,6 +270,7 @@ class Selector:
             wins_a_tie |= tidier and work.size <= TINY_FUNCTION
         if before.running and after.running:  # gains too small to keep may still add up
             wins_a_tie = after.running.cycles < before.running.cycles
+        verdict = verdict_on(work, before, after, wins_a_tie)
         if verdict == "better" or (verdict == "same" and wins_a_tie):
             saved = before.instructions - after.instructions + 4 * (before.divides - after.divides)
             contest.gains[program] = max(saved, 0.3) if verdict == "better" else 0
