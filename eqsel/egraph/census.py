@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import compress
 from typing import Any
 
@@ -16,6 +17,13 @@ from eqsel.egraph.packing import SLICE_SHIFT
 from eqsel.egraph.schema import Table
 
 _Column = tuple[Any, ...]
+
+
+@cache
+def _parts(need: str) -> tuple[str, str, int, str, str]:
+    """The table and the head, then the operand's position, table and head if there is one."""
+    head, operand, inner = (*need.split(), "0", "")[:3]
+    return head.partition("=")[0], head, int(operand), (inner or head).partition("=")[0], inner
 
 
 class Census:
@@ -46,14 +54,15 @@ class Census:
         return [code for code in map(self._number, self._types) if code >> SLICE_SHIFT in wanted]
 
     def has(self, need: str) -> bool:
+        table, head, operand, inner_table, inner = _parts(need)
+        if table not in self._columns or inner_table not in self._columns:
+            return False
+        if not inner:
+            return bool(self._nodes(head))
         found = self._has.get(need)
         if found is None:
-            head, *link = need.split()
-            found = bool(self._nodes(head))
-            if found and link:
-                position = int(link[0]) - self._tables[head.partition("=")[0]].arity - 1
-                found = not self._classes(head, position).isdisjoint(self._classes(link[1], -1))
-            self._has[need] = found
+            operands = self._classes(head, operand - self._tables[table].arity - 1)
+            found = self._has[need] = not operands.isdisjoint(self._classes(inner, -1))
         return found
 
     def _classes(self, head: str, column: int) -> set[Any]:
