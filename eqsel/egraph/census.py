@@ -41,6 +41,7 @@ class Census:
                 columns = list(zip(*[row.inputs for row in rows], strict=True))
                 self._columns[name] = [*columns, tuple([row.output for row in rows])]
                 self._types.update(columns[0] if name != "Const" else ())
+        self.tables = set(self._columns)
 
     def sizes(self) -> Counter[int]:
         """The number of nodes in each slice."""

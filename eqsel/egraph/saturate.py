@@ -22,7 +22,6 @@ from eqsel.egraph.snapshot import Snapshot
 
 _MOST_SLICES = 2000  # in the database at one time
 _MOST_RETIRED = 15_000  # nodes; what is left of them slows every later iteration a little
-_SETTLE = "(repeat 12 (run settle)) (repeat 3 (run infer-rules))"
 # Facts join `true` late, once rules have found the other ways of saying them.
 _ASSUME_IN = 2
 
@@ -44,6 +43,7 @@ class Engine:
         self._rules, self._statistics = rules, statistics
         self._tracks_poison = any(rule.asks_about_poison for rule in rules)
         self._needs = Needs({i: rule.needs for i, rule in enumerate(rules) if not rule.infers})
+        self._inferred = {table_named(t).name for rule in rules if rule.infers for t in rule.writes}
         self._tables: dict[str, Table] = {}
         self._declared: set[int] = set()
         self._declared_since_push: list[str] = []
@@ -103,15 +103,21 @@ class Engine:
         if commands:
             self._egglog.run(commands)
 
-    def _rewriting(self, census: Census) -> str:
-        """A schedule that runs, all at once, each rule that could match."""
-        awake = self._needs.met_in(census)
-        if not awake:
-            return ""
-        self._declare(awake)
-        name, members = f"awake-{next(self._serial)}", " ".join(f"rule-{each}" for each in awake)
-        self._egglog.run([f"(unstable-combined-ruleset {name} {members})"])
+    def _combined(self, rulesets: Iterable[str]) -> str:
+        name = f"combined-{next(self._serial)}"
+        self._egglog.run([f"(unstable-combined-ruleset {name} {' '.join(rulesets)})"])
         return f"(run {name})"
+
+    def _rewriting(self, awake: Sequence[int]) -> str:
+        """A schedule that runs these rules all at once."""
+        self._declare(awake)
+        return self._combined(f"rule-{each}" for each in awake) if awake else ""
+
+    def _settling(self, tables: Iterable[str]) -> str:
+        """A rule costs time in every iteration, so those of empty tables are left out."""
+        used = {*tables, *self._inferred} & self._tables.keys()
+        run = self._combined(["basics", *(f"settle.{table}" for table in sorted(used))])
+        return f"(repeat 12 {run}) (repeat 3 (run infer-rules))"
 
     def _step(self, schedule: str) -> bool:
         """Whether the database changed."""
@@ -135,13 +141,17 @@ class Engine:
         graph, first = self._egglog.graph, self._slices
         self._slices += len(loader.problems)
         self._act(loader.actions)
-        self._step(_SETTLE)
+        self._step(self._settling(f"op.{op}" for op in Loader.operators(loader.problems)))
         active = dict(enumerate(loader.problems, first))
         stops: dict[int, tuple[int, str]] = {}
         census = Census(graph, self._tables)
         for iteration in range(1, iterations + 1):
             assume = "(run assume)" if iteration == _ASSUME_IN else ""
-            changed = self._step(f"{self._rewriting(census)} {assume} {_SETTLE}")
+            awake = self._needs.met_in(census)
+            rewriting = self._rewriting(awake)
+            written = {table_named(t).name for each in awake for t in self._rules[each].writes}
+            settle = self._settling(written | census.tables)
+            changed = self._step(f"{rewriting} {assume} {settle}")
             if not changed and iteration >= _ASSUME_IN:
                 stops |= dict.fromkeys(active, (iteration, "saturated"))
                 break

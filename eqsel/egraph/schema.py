@@ -53,13 +53,13 @@ PREAMBLE = [
     "(relation retiring (i64))",  # packed types
     "(function poison (E) i64 :merge (min old new))",
     *(f"(function {b} (E) i64 :merge ({merge} old new))" for b, merge in BOUND_MERGES.items()),
-    *(f"(ruleset {name})" for name in ("infer-rules", "settle", "assume", "retire", "retire-all")),
-    "(rule ((edge a b 0)) ((union a b) (delete (edge a b 0))) :ruleset settle)",
-    "(rule ((edge a b k) (defined a)) ((union a b) (delete (edge a b k))) :ruleset settle)",
-    "(rule ((= c (Const t v))) ((defined c) (constant c) (leaf c)) :ruleset settle)",
-    "(rule ((= c (Const t v))) ((set (poison c) 0)) :ruleset settle)",
-    "(rule ((= c (Input t v))) ((defined c) (leaf c)) :ruleset settle)",
-    "(rule ((= c (Other t v))) ((constant c) (leaf c)) :ruleset settle)",
+    *(f"(ruleset {name})" for name in ("infer-rules", "basics", "assume", "retire", "retire-all")),
+    "(rule ((edge a b 0)) ((union a b) (delete (edge a b 0))) :ruleset basics)",
+    "(rule ((edge a b k) (defined a)) ((union a b) (delete (edge a b k))) :ruleset basics)",
+    "(rule ((= c (Const t v))) ((defined c) (constant c) (leaf c)) :ruleset basics)",
+    "(rule ((= c (Const t v))) ((set (poison c) 0)) :ruleset basics)",
+    "(rule ((= c (Input t v))) ((defined c) (leaf c)) :ruleset basics)",
+    "(rule ((= c (Other t v))) ((constant c) (leaf c)) :ruleset basics)",
     "(rule ((assumed a b)) ((edge a b 1)) :ruleset assume)",
     *(f"(rule ((= v {row})) ((delete {row})) :ruleset retire-all)" for row in _ROWS),
 ]
@@ -117,25 +117,25 @@ def table_named(name: str) -> Table:
 
 
 def table_commands(table: Table) -> list[str]:
-    own = _engine_rules(table.name[3:]) if table.name.startswith("op.") else ()
-    return [table.declaration, *_housekeeping_rules(table), *own]
+    """Its own rules settle in a rule set that is named after it.
 
-
-def _settle(query: str, action: str) -> str:
-    return f"(rule ({query}) ({action}) :ruleset settle)"
-
-
-def _housekeeping_rules(table: Table) -> list[str]:
-    """Hide the nodes of a retired slice, and those of a class that holds a constant or an input.
-
-    Such a class needs no other node, and would become a hub that matches nearly everything.
+    The nodes of a retired slice are hidden, as are those of a class that holds a constant or an
+    input. Such a class needs no other node, and would become a hub that matches nearly everything.
     """
     node = table.row("t", "s", "f", "d", *(f"a{index}" for index in range(table.arity)))
+    own = _engine_rules(table.name[3:]) if table.name.startswith("op.") else ()
+    settling = (_settle(f"(= r {node}) (leaf r)", f"(subsume {node})"), *own)
     return [
-        _settle(f"(= r {node}) (leaf r)", f"(subsume {node})"),
+        table.declaration,
+        f"(ruleset settle.{table.name})",
+        *(f"(rule {rule} :ruleset settle.{table.name})" for rule in settling),
         f"(rule ((= r {node}) (retiring t)) ((subsume {node})) :ruleset retire)",
         f"(rule ((= r {node})) ((delete {node})) :ruleset retire-all)",
     ]
+
+
+def _settle(query: str, action: str) -> str:
+    return f"({query}) ({action})"
 
 
 def _engine_rules(op: str) -> Iterator[str]:
