@@ -5,7 +5,7 @@ import sys
 
 def main() -> None:
     words = sys.argv[1:]
-    if words[:1] == ["cc"] and words[1:] and not words[1].startswith("-"):
+    if words[:1] == ["cc"] and words[1:] and (words[1][:1] != "-" or words[1] == "--identify"):
         from eqsel.build.client import delegate
 
         if scratch := delegate(words[1:]):

@@ -84,8 +84,9 @@ class _Connection:
     def ask(self, message: "Any") -> "Any":
         self._socket.sendall(marshal.dumps(message))
         said, *order = marshal.load(self._answers)
-        if said and sys.stderr:
-            print(said, end="", file=sys.stderr, flush=True)
+        for text, stream in zip(said, (sys.stdout, sys.stderr), strict=True):
+            if text and stream:
+                print(text, end="", file=stream, flush=True)
         return order
 
     def tell_of_failure(self) -> None:

@@ -16,7 +16,7 @@ import signal
 import socket
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -56,7 +56,7 @@ class _Client(Caller):
     def __init__(self, connection: socket.socket, worker: _Worker, installed: object) -> None:
         super().__init__()
         self._connection, self._worker, self._installed = connection, worker, installed
-        self._said = io.StringIO()
+        self._printed, self._said = io.StringIO(), io.StringIO()
         self._code: int | None = None
         self._is_released = False
 
@@ -70,7 +70,7 @@ class _Client(Caller):
             os.environb.update(environment)
             tempfile.tempdir = None
         try:
-            with redirect_stderr(self._said), self._watched():
+            with redirect_stdout(self._printed), redirect_stderr(self._said), self._watched():
                 handle(command, self)
         except SystemExit as end:
             if self._code is None:
@@ -121,7 +121,7 @@ class _Client(Caller):
     def _order(self, order: str, detail: str | int | None, command: Sequence[str] = ()) -> None:
         if not self._is_released:
             self._is_released = order != "run"
-            said = self._said.getvalue()
+            said = self._printed.getvalue(), self._said.getvalue()
             self._said.truncate(self._said.seek(0))
             with suppress(ConnectionError):
                 self._connection.sendall(marshal.dumps((said, order, detail, list(command))))

@@ -11,6 +11,7 @@ import psutil
 import pytest
 from commands import (
     ROOT,
+    eqsel,
     improvable,
     needs,
     private_servers,
@@ -172,3 +173,13 @@ def test_no_server_when_unwanted_or_when_others_could_reach_it(build, is_open):
     assert "changed 1 of 1" in build.compile(EQSEL_NO_SERVER="" if is_open else "1")
     assert not build.servers()
     assert not list(build.runtime.glob("*/*"))
+
+
+def test_a_server_gives_ccache_the_same_identity(build):
+    env = {"XDG_RUNTIME_DIR": build.runtime, "EQSEL_FLAGS": "--instrument"}
+    told = {
+        eqsel("cc", "--identify", "clang-22", env=env | {"EQSEL_NO_SERVER": alone}).out
+        for alone in ("", "1")
+    }
+    assert [len(each) for each in told] == [33]
+    assert build.servers()
