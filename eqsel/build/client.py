@@ -61,8 +61,12 @@ def _run(command: list[str]) -> int:
     try:
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     except SystemExit:
-        os.kill(child, _signal.SIGTERM)
-        os.waitpid(child, 0)
+        try:
+            if not os.waitpid(child, os.WNOHANG)[0]:
+                os.kill(child, _signal.SIGTERM)
+                os.waitpid(child, 0)
+        except ChildProcessError:  # the signal came just as the wait ended
+            pass
         raise
 
 
