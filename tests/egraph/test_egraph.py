@@ -172,10 +172,11 @@ def test_a_small_slice_wakes_few_rules():
 def test_rules_learned_on_one_module_still_work_on_the_next():
     engine, problem = Engine(load_rulebook(["default"]).rules), Problem((growing_term(),), (), 3)
     outlines = []
-    for _ in range(3):
+    for starts_afresh in (False, True, False, False):
+        if starts_afresh:
+            engine.clear()
         outlines.append(outline(engine.saturate([problem])[0]))
-        engine.clear()
-    assert outlines[0] == outlines[1] == outlines[2]
+    assert outlines[1:] == outlines[:-1]
 
 
 def test_rules_that_undo_each_other_saturate():
