@@ -15,8 +15,8 @@ from eqsel.egraph.schema import (
     table_of,
 )
 from eqsel.ir.flags import PREDICATES
-from eqsel.rules.pattern import Node, Rule
-from eqsel.rules.scope import TESTS, is_computed, matched_nodes
+from eqsel.rules.pattern import HOLDS, Node, Rule
+from eqsel.rules.scope import TESTS, is_computed, is_on_values, matched_nodes
 from eqsel.rules.types import Relation, Shape, Slot, infer_types
 
 _EXPONENT_BITS = {16: 5, 32: 8, 64: 11}
@@ -29,12 +29,17 @@ def compile_rule(rule: Rule) -> CompiledRule:
 @lru_cache(maxsize=1 << 13)
 def _compiled(rule: Rule, kind: str) -> CompiledRule:
     """`kind` is here to be part of the key: a proof changes it."""
-    left, right = (list(filter(_has_row, matched_nodes(side))) for side in (rule.left, rule.right))
+    made = (rule.right, *filter(is_on_values, rule.guards))
+    left = list(filter(_has_row, matched_nodes(rule.left)))
+    right = [node for root in made for node in matched_nodes(root) if _has_row(node)]
     reads, writes = (sorted(set(map(_table_name, nodes))) for nodes in (left, right))
     asks_about_poison = any("poison" in guard.name for guard in rule.guards)
+    counts_uses = any(guard.name == "one-use" for guard in rule.guards)
     needs = list(dict.fromkeys(need for node in left for need in _needs(node)))
-    text = _Compiler(rule).compile()
-    return CompiledRule(text, bool(rule.infers), asks_about_poison, reads, writes, needs)
+    text, question = _Compiler(rule).compile()
+    return CompiledRule(
+        text, rule.infers, asks_about_poison, reads, writes, needs, question, counts_uses
+    )
 
 
 def _has_row(node: Node) -> bool:
@@ -81,8 +86,10 @@ class _Compiler:
         self.pending: list[tuple[Node, str]] = []  # matched numbers that must equal a computation
         self.twins: list[str] = []  # facts that make two variables one
         self.pending_details: list[tuple[Node, str]] = []
+        self.classes: dict[Node, str] = {}  # of the matched operations
 
-    def compile(self) -> str:
+    def compile(self) -> tuple[str, str]:
+        """The rule, and the one that puts its questions."""
         rule, query = self.rule, self.query
         root = self.match(rule.left)
         for fact in self.twins:
@@ -93,8 +100,14 @@ class _Compiler:
         for node, number in self.pending_details:
             query.require(f"(= {number} {self.detail(node)})")
         for guard in rule.guards:
-            self.guard(guard)
-        if rule.infers:
+            if not is_on_values(guard):
+                self.guard(guard)
+        if rule.infers == HOLDS:
+            query.require(f"(asked {root})")
+        question = self.question(root)
+        if rule.infers == HOLDS:
+            action = f"(holds {root})"
+        elif rule.infers:
             action = (
                 f"(set ({rule.infers} {root}) {stored_bound(rule.infers, self.number(rule.right))})"
             )
@@ -108,7 +121,33 @@ class _Compiler:
             action = f"(edge {root} {self.build(rule.right)} (min {spare} 1))"
         else:
             action = f"(union {root} {self.build(rule.right)})"
-        return f"({query.text()}) ({action})"
+        return f"({query.text()}) ({action})", question
+
+    def question(self, root: str) -> str:
+        """A rule that adds each guard on values to the graph, where it may be shown to hold.
+
+        A test that has joined `true` can no longer be matched, so it is found again by a key.
+        """
+        actions, answers = [], []
+        for index, guard in enumerate(self.rule.guards):
+            if is_on_values(guard):
+                key, test = root, f"test_{index}"
+                for node in guard.walk():
+                    if node.kind in ("variable", "named"):
+                        key = f"(key 0 {_class_name(node)} {key})"
+                    for name in node.detail.variables() if node.detail else ():
+                        key = f"(key d_{name} {root} {key})"
+                noted = f"(question {key} {int(self.rule.digest[:12], 16) + index} {test})"
+                actions.append(f"(let {test} {self.build(guard)}) (asked {test}) {noted}")
+                answers += [noted, f"(holds {test})"]
+            elif guard.name == "one-use":
+                part = self.classes.get(guard.args[0]) or _class_name(guard.args[0])
+                actions.append(f"(set (uses {part}) 1)")  # what rules have made has no count yet
+                answers.append(f"(= (uses {part}) 1)")
+        text = f"({self.query.text()}) ({' '.join(actions)})" if actions else ""
+        for fact in answers:
+            self.query.require(fact)
+        return text
 
     def match(self, node: Node) -> str:
         query, shape = self.query, self.typing.shapes[node]
@@ -121,6 +160,7 @@ class _Compiler:
             return name
         result, type = query.fresh("e"), query.fresh("t")
         self.stored.append((shape, type))
+        self.classes[node] = result
         if is_computed(node):
             if not (number := _indexed_literal(node)):
                 number = query.fresh("n")

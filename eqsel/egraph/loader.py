@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,13 @@ class Problem:
     facts: tuple[Term, ...] = ()
     iterations: int = 6
     nodes: int = 600  # it stops growing once it has more
+    shared: frozenset[Term] = frozenset()  # the operations that `one-use` does not hold for
+
+
+def used_again(roots: Sequence[Term]) -> set[Term]:
+    """The roots of one program, which have users outside it, and what it uses more than once."""
+    uses = Counter(arg for term in postorder(roots) for arg in term.args)
+    return {*roots, *(term for term, count in uses.items() if count > 1)}
 
 
 def graph_op(term: Term) -> str:
@@ -42,12 +50,14 @@ def _small(term: Term) -> int | None:
 class Loader:
     """Writes the actions that add a batch of slices, numbered from `first`."""
 
-    def __init__(self, problems: Sequence[Problem], first: int, tracks_poison: bool) -> None:
+    def __init__(
+        self, problems: Sequence[Problem], first: int, tracks_poison: bool, counts_uses: bool
+    ) -> None:
         self.problems, self.first = problems, first
         self.types = TypeCodes()
         self.interned: list[Any] = []
         self._numbers: dict[Any, int] = {}
-        self._tracks_poison = tracks_poison
+        self._tracks_poison, self._counts_uses = tracks_poison, counts_uses
         self.actions = [self._load(index, each) for index, each in enumerate(problems, first)]
 
     @staticmethod
@@ -94,6 +104,11 @@ class Loader:
             actions += [f"(assumed {names[fact]} {true})", *_bounds(fact, names)]
         if self._tracks_poison:
             actions += _poison_sources(terms, names)
+        if self._counts_uses:
+            actions += [
+                f"(set (uses {names[term]}) {1 if term.args and term not in problem.shared else 2})"
+                for term in terms
+            ]
         return " ".join(actions)
 
 
@@ -113,17 +128,23 @@ def _bounds(fact: Term, names: dict[Term, str]) -> list[str]:
     if (number := _small(limit)) is None or value.type.bits > 64:
         return []
     bounds = {}
+    bits, mask = value.type.bits, value.type.mask
     for family in ("signed", "unsigned"):
         if fact.detail == F.EQUAL or (family == "signed") == bool(fact.detail & F.SIGNED):
             step = 0 if fact.detail & F.EQUAL else 1
             if not fact.detail & F.GREATER:
-                bounds[f"{family}-max"] = number - step
+                bounds[value, f"{family}-max"] = number - step
             if not fact.detail & F.LESS:
-                bounds[f"{family}-min"] = number + step
-    bits, mask = value.type.bits, value.type.mask
+                bounds[value, f"{family}-min"] = number + step
+        # This is how a range that does not start at 0 is tested.
+        if fact.detail == F.LESS and value.op == "add" and (offset := value.args[1].splat):
+            low = signed(-offset & mask, bits) if family == "signed" else -offset & mask
+            if (high := low + (number & mask) - 1) <= mask >> (family == "signed"):
+                bounds[value.args[0], f"{family}-min"] = low
+                bounds[value.args[0], f"{family}-max"] = high
     return [
-        f"(set ({bound} {names[value]}) {stored_bound(bound, str(signed(each & mask, bits)))})"
-        for bound, each in bounds.items()
+        f"(set ({bound} {names[term]}) {stored_bound(bound, str(signed(each & mask, bits)))})"
+        for (term, bound), each in bounds.items()
     ]
 
 

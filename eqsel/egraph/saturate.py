@@ -17,12 +17,14 @@ from eqsel.egraph.census import Census
 from eqsel.egraph.loader import Loader, Problem
 from eqsel.egraph.native import Egglog
 from eqsel.egraph.reader import read_snapshots
-from eqsel.egraph.schema import PREAMBLE, CompiledRule, Table, table_commands, table_named
+from eqsel.egraph.schema import ANSWERS, PREAMBLE, CompiledRule, Table, table_commands, table_named
 from eqsel.egraph.snapshot import Snapshot
+from eqsel.rules.pattern import HOLDS
 
 _MOST_SLICES = 2000  # in the database at one time
 _MOST_RETIRED = 15_000  # nodes; they slow every later iteration a little
 _SETTLE = "(repeat 12 (run settle)) (repeat 3 (run infer-rules))"
+_ANSWER = "(repeat 10 (run answer) (repeat 4 (run settle)))"
 # Facts join `true` late, once rules have found the other ways of saying them.
 _ASSUME_IN = 2
 
@@ -43,6 +45,8 @@ class Engine:
         self._egglog.run([*PREAMBLE, "(push)"])
         self._rules, self._statistics = rules, statistics
         self._tracks_poison = any(rule.asks_about_poison for rule in rules)
+        self._counts_uses = any(rule.counts_uses for rule in rules)
+        self._asks = False  # whether a rule with a question has been declared
         self._tables: dict[str, Table] = {}
         self._declared: set[int] = set()
         self._declared_since_push: list[str] = []
@@ -63,7 +67,7 @@ class Engine:
                 batch = alike[start : start + _MOST_SLICES]
                 self._make_room(len(batch))
                 self._declare((), [f"op.{op}" for op in Loader.operators(batch)])
-                loader = Loader(batch, self._slices, self._tracks_poison)
+                loader = Loader(batch, self._slices, self._tracks_poison, self._counts_uses)
                 snapshots.update(zip(batch, self._run(loader, iterations), strict=True))
         return [snapshots[problem] for problem in problems]
 
@@ -84,23 +88,27 @@ class Engine:
         rules = [index for index in rewrites if index not in self._declared]
         written = (name for index in rules for name in self._rules[index].writes)
         commands: list[str] = []
+        if not self._asks and any(self._rules[index].question for index in rules):
+            self._asks, commands = True, list(ANSWERS)
         for name in sorted({*tables, *written}):
             if (table := table_named(name)).name not in self._tables:
                 self._tables[table.name] = table
                 commands += table_commands(table)
-        for index, rule in enumerate(self._rules if commands else ()):
-            is_fed = rule.infers and all(table_named(t).name in self._tables for t in rule.reads)
-            if is_fed and index not in self._declared:
-                rules.append(index)
         for index in rules:
             rule = self._rules[index]
-            ruleset = "infer-rules" if rule.infers else f"rule-{index}"
+            ruleset = {"": f"rule-{index}", HOLDS: "answer"}.get(rule.infers, "infer-rules")
             commands += [] if rule.infers else [f"(ruleset {ruleset})"]
             commands.append(f'(rule {rule.text} :ruleset {ruleset} :name "#{index}")')
+            commands += [f"(rule {rule.question} :ruleset {ruleset})"] * bool(rule.question)
         self._declared.update(rules)
         self._declared_since_push += commands
         if commands:
             self._egglog.run(commands)
+            self._declare(i for i, rule in enumerate(self._rules) if self._is_fed(rule))
+
+    def _is_fed(self, rule: CompiledRule) -> bool:
+        is_wanted = self._asks if rule.infers == HOLDS else bool(rule.infers)
+        return is_wanted and all(table_named(name).name in self._tables for name in rule.reads)
 
     def _rewriting(self, census: Census) -> str:
         """A schedule that runs, all at once, each rule that could match."""
@@ -144,7 +152,8 @@ class Engine:
         census = Census(graph, self._tables)
         for iteration in range(1, iterations + 1):
             assume = "(run assume)" if iteration == _ASSUME_IN else ""
-            changed = self._step(f"{self._rewriting(census)} {assume} {_SETTLE}")
+            rewrite = self._rewriting(census)
+            changed = self._step(f"{rewrite} {assume} {_SETTLE} {_ANSWER * self._asks}")
             if not changed and iteration >= _ASSUME_IN:
                 stops |= dict.fromkeys(active, (iteration, "saturated"))
                 break

@@ -31,6 +31,8 @@ BOUND_MERGES = {
 # may poison the class; below, those that surely do.
 POISON_SOURCES = 30
 
+_RULESETS = ("infer-rules", "answer", "settle", "assume", "retire", "retire-all")
+
 PREAMBLE = [
     "(sort E)",
     "(constructor Const (i64 i64) E)",
@@ -42,9 +44,15 @@ PREAMBLE = [
     "(relation leaf (E))",
     "(relation assumed (E E))",
     "(relation retiring (i64))",  # packed types
+    # A rule with a guard on values first notes its question, under a key made of what it matched.
+    "(constructor key (i64 E E) E)",
+    "(relation question (E i64 E))",
+    "(relation asked (E))",
+    "(relation holds (E))",  # a test that is true or poison
+    "(function uses (E) i64 :merge (max old new))",  # 1, or 2 for more
     "(function poison (E) i64 :merge (min old new))",
     *(f"(function {b} (E) i64 :merge ({merge} old new))" for b, merge in BOUND_MERGES.items()),
-    *(f"(ruleset {name})" for name in ("infer-rules", "settle", "assume", "retire", "retire-all")),
+    *(f"(ruleset {name})" for name in _RULESETS),
     "(rule ((edge a b 0)) ((union a b) (delete (edge a b 0))) :ruleset settle)",
     "(rule ((edge a b k) (defined a)) ((union a b) (delete (edge a b k))) :ruleset settle)",
     "(rule ((= c (Const t v))) ((defined c) (constant c) (leaf c)) :ruleset settle)",
@@ -53,15 +61,23 @@ PREAMBLE = [
     "(rule ((= c (Other t v))) ((constant c) (leaf c)) :ruleset settle)",
     "(rule ((assumed a b)) ((edge a b 1)) :ruleset assume)",
 ]
+# Declared with the first rule that asks.
+ANSWERS = [
+    "(rule ((assumed a b)) ((holds a)) :ruleset answer)",
+    "(rule ((asked a) (= a (Const t -1))) ((holds a)) :ruleset answer)",
+    "(rule ((asked a) (edge a b k) (= b (Const t -1))) ((holds a)) :ruleset answer)",
+]
 
 
 class CompiledRule(NamedTuple):
     text: str  # its query and its actions
-    infers: bool
+    infers: str  # as in `Rule`
     asks_about_poison: bool
     reads: Sequence[str]  # tables, as `table_named` knows them
     writes: Sequence[str]
     needs: Sequence[str]  # see `census`
+    question: str  # a rule that sets up what its guards on values and on uses look at
+    counts_uses: bool
 
 
 def stored_bound(bound: str, value: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
 
-from eqsel.egraph.loader import Problem
+from eqsel.egraph.loader import Problem, used_again
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Greedy, Program, extract
 from eqsel.extract.weights import Weights, WithoutSelects
@@ -103,7 +103,9 @@ def spellings_of(program: Program) -> list[Program]:
 
 def problem_of(piece: Slice, programs: Sequence[Program], bounds: tuple[int, int]) -> Problem:
     roots = (root for program in programs for each in spellings_of(program) for root in each)
-    return Problem((*roots, *piece.staying), piece.facts, *bounds)
+    shared = tuple(term for program in programs for term in used_again((*program, *piece.staying)))
+    every_spelling = frozenset([*shared, *without_flags(shared)])
+    return Problem((*roots, *piece.staying), piece.facts, *bounds, every_spelling)
 
 
 def explore(explorations: Sequence[Exploration], tools: Tools) -> None:

@@ -61,7 +61,7 @@ def _guarded(rule: Rule, *guards: tuple[str, ...]) -> Repair:
 def _reflagged(rule: Rule, changes: dict[Node, int]) -> Rule:
     changed = copy.deepcopy(rule)
     for old, new in zip(rule.nodes(), changed.nodes(), strict=True):
-        new.flags ^= changes.get(old, 0)
+        new.flags = old.flags ^ changes.get(old, 0)
     return changed
 
 

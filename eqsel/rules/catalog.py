@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 SUFFIX = ".rules"
 _PRELUDE = "prelude"
+_ANALYSES = ("bounds", "guards")  # the sets whose `infer` rules answer a guard on values
 
 
 class Source(NamedTuple):
@@ -140,6 +141,21 @@ def _refuse_clashing_views(files: Sequence[RuleFile]) -> None:
                 raise view.body.place.error(f"another file gives the view '{name}' another meaning")
 
 
+def with_analyses(selected: RuleSet, excluded: Sequence[str] = ()) -> RuleSet:
+    """A guard on values would seldom hold without them."""
+    from eqsel.rules.scope import is_on_values
+
+    if not any(is_on_values(guard) for rule in selected.rules for guard in rule.guards):
+        return selected
+    known = {rule.digest for rule in selected.rules}
+    added = [
+        rule
+        for rule in read_rules(_ANALYSES).rules
+        if rule.infers and rule.digest not in known and not {rule.name, rule.set_name} & {*excluded}
+    ]
+    return replace(selected, rules=(*selected.rules, *added))
+
+
 def load_rules(specs: Sequence[str]) -> RuleSet:
     """The rules that `specs` select. Raises WrongRuleError if one has a counterexample."""
     return _load(*_sources(specs))
@@ -149,7 +165,7 @@ def load_rules(specs: Sequence[str]) -> RuleSet:
 def _load(sources: tuple[Source, ...], excluded: tuple[str, ...]) -> RuleSet:
     from eqsel.rules.verdicts import classify
 
-    selected = _select(sources, excluded)
+    selected = with_analyses(_select(sources, excluded), excluded)
     classify(selected.every_rule)
     unproved = dict.fromkeys(rule.name for rule in selected.every_rule if rule.kind == "unproved")
     notes = tuple(f"rule '{name}' is not proved; each of its results still is" for name in unproved)

@@ -109,7 +109,7 @@ def parse_node(
     args = tuple(parse_node(item, definitions, bound) for item in rest)
     if head in known:
         _check_count(form, len(args), known[head])
-        if any(arg.kind not in ("variable", "named") for arg in args):
+        if head != "one-use" and any(arg.kind not in ("variable", "named") for arg in args):
             raise form.place.error(f"'{head}' applies to variables only")
         is_query = head not in PROPERTIES
         return Node(

@@ -13,7 +13,7 @@ from eqsel.ir import flags as F
 from eqsel.ir.meaning import softfloat
 from eqsel.ir.terms import FALSE, Term, apply, compare, constant, variable
 from eqsel.ir.types import Type, vector_type
-from eqsel.rules.pattern import FLOAT_LITERALS, Detail, Node, Rule
+from eqsel.rules.pattern import BOUNDS, FLOAT_LITERALS, Detail, Node, Rule
 from eqsel.rules.scope import is_computed
 from eqsel.rules.types import Shape, Typing
 from eqsel.rules.typings import Assignment
@@ -155,7 +155,7 @@ def instantiate(
     except _NoPredicateError:
         return None
     executed = [source, *builder.computed]
-    if rule.infers:
+    if rule.infers in BOUNDS:
         # The bound must hold wherever the term is not poison.
         source, target = (
             compare("icmp", F.ICMP["eq"], source, source),

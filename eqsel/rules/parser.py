@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from eqsel.errors import near_names
 from eqsel.rules.conversions import CODE_OPERATORS, parse_conversion
 from eqsel.rules.expressions import ARITY, Definition, expand, parse_node
-from eqsel.rules.pattern import BOUNDS, PROPERTIES, Rule
+from eqsel.rules.pattern import BOUNDS, HOLDS, PROPERTIES, Node, Rule
+from eqsel.rules.scope import matched_nodes
 from eqsel.rules.sexpr import Form, read_forms
 
 FORMAT_VERSION = 1
@@ -163,6 +164,13 @@ def _family(form: Form, parsed: RuleFile, set_name: str) -> Iterator[Rule]:
             yield _rule(form, parsed, set_name, variant, right, left, conditions)
 
 
+def _part_of(left: Node, copy: Node) -> Node:
+    for node in matched_nodes(left):
+        if node is not left and not node.is_constant and node.outline == copy.outline:
+            return node
+    raise copy.place.error("expected a variable or an inner operation of the left side")
+
+
 def _rule(
     form: Form,
     parsed: RuleFile,
@@ -174,7 +182,9 @@ def _rule(
 ) -> Rule:
     text = f"{left} {right}" + (f" :when {' '.join(map(str, guards))}" if guards else "")
     infers = ""
-    if form.head == "infer":
+    if form.head == "infer" and right.word == "true" and left.head not in BOUNDS:
+        infers = HOLDS
+    elif form.head == "infer":
         if left.head not in BOUNDS or len(left.items) != 2:
             raise left.place.error(f"expected (BOUND PATTERN), where BOUND is {', '.join(BOUNDS)}")
         infers, left = left.head, left.items[1]
@@ -186,6 +196,8 @@ def _rule(
             parse_node(f, parsed.definitions) for f in (left, right, *guards)
         )
     pattern.is_constant = False
+    for guard in (test for test in tests if test.kind == "property" and test.name == "one-use"):
+        guard.args = (_part_of(pattern, guard.args[0]),)
     rule = Rule(
         form.items[1].word,
         variant,
@@ -204,5 +216,7 @@ def _rule(
         for name, view in parsed.definitions.items()
         if view.is_view and any(node.kind == "view" for node in rule.nodes())
     ]
-    rule.digest = hashlib.sha256(" ".join([text, *views]).encode()).hexdigest()[:16]
+    rule.digest = hashlib.sha256(
+        " ".join([text, *views, *[HOLDS] * (infers == HOLDS)]).encode()
+    ).hexdigest()[:16]
     return rule

@@ -17,12 +17,14 @@ BOUNDS = (
     "signed-min",
     "signed-max",
 )
-# Guards that are not comparisons of constants, and how many terms each takes.
+HOLDS = "holds"  # what an `infer` rule gives when it shows that a guard on values is true
+# Guards that are not tests, and how many terms each takes.
 PROPERTIES = {
     "defined": 1,
     "never-poison": 1,
     "implies-poison": 2,
     "constant": 1,
+    "one-use": 1,
     "scalar": 1,
     "vector": 1,
     "same-type": 2,
@@ -79,6 +81,11 @@ class Node:
         for arg in self.args:
             yield from arg.walk()
 
+    @property
+    def outline(self) -> tuple[object, ...]:
+        """Equal for nodes that are written alike, types aside."""
+        return self.name, self.flags, self.detail, *(arg.outline for arg in self.args)
+
 
 @dataclass(eq=False)
 class Rule:
@@ -92,7 +99,7 @@ class Rule:
     left: Node
     right: Node
     guards: tuple[Node, ...]
-    infers: str = ""  # for an `infer` rule, the bound of `left` that `right` gives
+    infers: str = ""  # for an `infer` rule, the bound of `left` that `right` gives, or HOLDS
     digest: str = ""
     converts: bool = False  # whether its sides are code, as in `conversions`
     # Settled by the prover: an equality joins classes, a refinement adds a one-way edge.

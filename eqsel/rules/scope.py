@@ -24,6 +24,11 @@ def matched_nodes(left: Node) -> Iterator[Node]:
             yield from matched_nodes(arg)
 
 
+def is_on_values(guard: Node) -> bool:
+    """Whether it tests a variable, so that only the analyses can show it."""
+    return guard.kind != "property" and any(n.kind == "variable" for n in matched_nodes(guard))
+
+
 def check_scope(rule: Rule) -> None:
     if rule.left.kind not in ("operator", "view") and not (
         rule.infers and rule.left.kind == "named"
@@ -53,7 +58,11 @@ def check_scope(rule: Rule) -> None:
         if node.kind == "property" and node not in rule.guards:
             raise node.place.error(f"'{node.name}' can only be a whole guard")
     for guard in rule.guards:
-        if guard.kind != "property":
+        if is_on_values(guard):
+            for node in guard.walk():
+                if node.flags or (node.name == "freeze" and node.args):
+                    raise node.place.error("a guard can have no flag and no freeze")
+        elif guard.kind != "property":
             _check_test(guard)
     if rule.infers and not is_computed(rule.right):
         raise rule.right.place.error("a bound must be computed from constants and other bounds")
@@ -70,6 +79,6 @@ def _check_test(node: Node) -> None:
         if node.name in TESTS and all(map(is_computed, node.args)):
             return
     raise node.place.error(
-        "a guard must be a property such as (defined x), or compare constants;"
-        " ask about a variable through a bound such as (unsigned-max x)"
+        "a guard must be a property such as (defined x), a test of a variable,"
+        " or a test of constants that can be worked out while matching"
     )

@@ -65,7 +65,9 @@ def load(tmp_path, text):
         ("(rewrite r (add x 0) @y)", "not matched on the left"),
         ("(rewrite r (icmp p x y) @(icmp q x y))", "not matched by any icmp"),
         ("(rewrite r @(freeze x) x)", "cannot be matched"),
-        ("(rewrite r (add x y) x :when @(icmp eq y 0))", "a guard must be"),
+        ("(rewrite r (add x C) x :when @(icmp eq (ctpop C) 0))", "a guard must be"),
+        ("(rewrite r (add x y) x :when (negative @(add nsw x y)))", "can have no flag"),
+        ("(rewrite r (add (neg x) y) y :when (one-use @(neg y)))", "inner operation of the left"),
         ("(rewrite r (add x y) @(fadd x y))", "mixes int and float"),
         ("(rewrite r @(add (the i8 x) (the i16 y)) x)", "mixes sizes"),
         ("(rewrite r @(icmp eq (fneg x) y) true)", "cannot compare float"),
@@ -131,7 +133,8 @@ def test_line_endings_a_bom_and_tabs_change_nothing(tmp_path, respell):
 def run_in_egglog(rule):
     compiled = compile_rule(rule)
     declarations = [table_named(name).declaration for name in {*compiled.reads, *compiled.writes}]
-    Egglog().run([*PREAMBLE, *declarations, f"(rule {compiled.text})"])
+    texts = filter(None, (compiled.text, compiled.question))
+    Egglog().run([*PREAMBLE, *declarations, *(f"(rule {text})" for text in texts)])
 
 
 def test_whatever_loads_can_be_compiled_and_put_to_the_prover():
