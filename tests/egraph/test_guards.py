@@ -76,5 +76,7 @@ def test_a_guard_on_values_is_part_of_the_proof():
 def test_opt_uses_a_rule_with_a_guard_on_values(tmp_path):
     body = f"{COUNT}; {assume('eq i32 %k, 1')}; {REMAINDER}"
     files = {"mine.rules": MASK, "a.ll": function(body, "%y")}
-    done = eqsel("opt", "a.ll", "--rules", "mine.rules", cwd=write_files(tmp_path, files))
+    done = eqsel(
+        "opt", "a.ll", "--rules", "mine.rules", "--cpu", "znver3", cwd=write_files(tmp_path, files)
+    )
     assert "urem" not in done.out and "and i32" in done.out

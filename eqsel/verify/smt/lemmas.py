@@ -17,9 +17,12 @@ def lemmas(node: Node) -> Iterator[Node]:
         yield ~n.ult(a, node)
     if node.op == "urem":
         yield n.ult(node, b) | n.eq(b, n.const(0))
+        low = n.sub(b, n.const(1))  # the mask, if b is a power of two
+        yield ~n.eq(n.and_(b, low), n.const(0)) | n.eq(node, n.and_(a, low))
     if node.op == "count_ones":
         yield ~n.ult(n.const(n.bits), node)
         yield n.eq(node, n.const(0)) ^ ~n.eq(a, n.const(0))
+        yield n.ult(n.const(1), node) ^ n.eq(n.and_(a, n.sub(a, n.const(1))), n.const(0))
     if node.op == "float_op" and node.detail[0] in ("add", "mul", "div"):
         yield from _float_identities(Floats(d, node.detail[1]), node)
 
