@@ -21,6 +21,7 @@ from eqsel.cli.common import (
     say,
     warn_if_unmatched,
 )
+from eqsel.cli.pairs import export_rules, import_pairs
 from eqsel.errors import InputError
 from eqsel.files import STREAM, write_output
 from eqsel.options import Options
@@ -83,6 +84,10 @@ def _show(families: Iterable[list[Checked]], as_json: bool) -> list[list[Checked
 @click.group("rules")
 def command() -> None:
     """List, check, measure and discover rewrite rules."""
+
+
+command.add_command(import_pairs)
+command.add_command(export_rules)
 
 
 @command.command("list")

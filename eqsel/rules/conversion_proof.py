@@ -18,19 +18,18 @@ from eqsel.verify.regions import Fragment, prove_region
 from eqsel.verify.verdict import Verdict
 
 WIDTH = 8
-_WORD, _SIZE, _SLOT = int_type(WIDTH), WIDTH // 8, "%the.slot"
+_WORD, _SIZE, SLOT = int_type(WIDTH), WIDTH // 8, "%the.slot"
 _TYPES = {"condition": I1, "pointer": POINTER}
 _LITERALS = {
     "true": TRUE,
     "false": FALSE,
-    "slot": variable(_SLOT, POINTER),
+    "slot": variable(SLOT, POINTER),
     "1": constant(_WORD, 1),
 }
 
 
 def prove_conversion(rule: Rule, prover: Prover) -> Verdict:
     """With each of the four divides, if it has one."""
-    names = _names_above(rule.left, [])
     divides = any(node.name == "divide" for node in rule.left.walk())
     defined, readable = (
         {f"%{guard.args[0].name}" for guard in rule.guards if guard.name == name}
@@ -38,7 +37,7 @@ def prove_conversion(rule: Rule, prover: Prover) -> Verdict:
     )
     for divide in ("udiv", "sdiv", "urem", "srem")[: 4 if divides else 1]:
         try:
-            source, target = (_fragment(side, names, divide) for side in (rule.left, rule.right))
+            source, target = fragments(rule, divide)
         except Unspellable:
             return Verdict("refuted", reason="the right side does not give a name that code uses")
         verdict = prove_region(
@@ -46,7 +45,7 @@ def prove_conversion(rule: Rule, prover: Prover) -> Verdict:
             Module(""),
             source,
             target,
-            slots={_SLOT: (_SIZE, _SIZE)},
+            slots={SLOT: (_SIZE, _SIZE)},
             is_readable=lambda pointer, *_: pointer in readable,
             outer=lambda _: None,
             is_defined=defined.__contains__,
@@ -54,6 +53,12 @@ def prove_conversion(rule: Rule, prover: Prover) -> Verdict:
         if not verdict.proved:
             break
     return verdict
+
+
+def fragments(rule: Rule, divide: str) -> list[Fragment]:
+    """Both sides as blocks, with this operator for `divide`."""
+    names = _names_above(rule.left, [])
+    return [_fragment(side, names, divide) for side in (rule.left, rule.right)]
 
 
 def _names_above(node: Node, given: list[str]) -> dict[str, list[str]]:

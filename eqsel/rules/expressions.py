@@ -33,7 +33,7 @@ COMPUTABLE = frozenset(
         *("uadd.overflow", "usub.overflow", "sadd.overflow", "ssub.overflow"),
     ]
 )
-_LITERAL = re.compile(r"-?\d{1,18}|true|false|INT_MIN|INT_MAX", re.ASCII)
+_LITERAL = re.compile(r"-?\d{1,19}|true|false|INT_MIN|INT_MAX", re.ASCII)
 _NAME = re.compile(r"[A-Za-z][\w'-]*", re.ASCII)
 _PINNED = re.compile(r"i[1-9]\d{0,2}|int|half|float|double|floating", re.ASCII)
 
@@ -124,6 +124,8 @@ def parse_node(
 
 def _parse_word(form: Form) -> Node:
     word = form.word
+    if _LITERAL.fullmatch(word) and word[-1].isdigit() and not -(1 << 63) <= int(word) < 1 << 63:
+        raise form.place.error(f"'{word}' does not fit in 64 signed bits")
     if _LITERAL.fullmatch(word) or word in FLOAT_LITERALS:
         return Node("literal", word, form.place, is_constant=True)
     if not _NAME.fullmatch(word):

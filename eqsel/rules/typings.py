@@ -22,6 +22,7 @@ _FLOATS = ("half", "float", "double", "bfloat", "fp128")
 _FIELDS = ("i8", "i1", "i32", "float")
 _LANES = (0, 2, 4, 1, 3)
 _WIDEST, _MOST_LANES = 1025, 65
+_ORDINARY = ("i8", "i16", "i32", "i64", "half", "float", "double")
 _MOST_STEPS = 5000
 
 
@@ -123,6 +124,25 @@ def _complete(choices: dict[Slot, list[Any]], relations: list[Relation]) -> Assi
             if not untried:
                 break
     return None
+
+
+def ordinary_assignments(rule: Rule, typing: Typing, lanes: int = 0) -> Iterator[Assignment]:
+    """First the typings that a person would write a test in, with `lanes` wherever it can be."""
+    relations = typing.given + typing.needed
+    choices = _choices(rule, typing, relations)
+    for start in range(len(_ORDINARY)):
+        types = list(map(parse_type, _ORDINARY[start:] + _ORDINARY[:start]))
+        ordinary = {
+            slot: [type for type in types if type in options] or options
+            if isinstance(options[0], Type)
+            else options
+            if slot.size is not None
+            else [lanes, *options]
+            for slot, options in choices.items()
+        }
+        if found := _complete(ordinary, relations):
+            yield found
+    yield from type_assignments(rule, typing)
 
 
 def type_assignments(rule: Rule, typing: Typing) -> Iterator[Assignment]:

@@ -1,0 +1,101 @@
+"""A rule at ordinary types, as a pair in which its guards are assumptions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from eqsel.ir import flags as F
+from eqsel.ir.operators import OPERATORS, can_make_poison, can_trap
+from eqsel.ir.terms import FALSE, Term, compare, constant, inputs_of, negation, substitute, variable
+from eqsel.lab.pairs.conversions import conversion_functions
+from eqsel.lab.pairs.listing import Body, listing
+from eqsel.lab.pairs.reading import Rewrite, conjuncts
+from eqsel.rules.instances import Instance, bound_holds, detail_assignments, instantiate
+from eqsel.rules.pattern import BOUNDS, Rule
+from eqsel.rules.types import infer_types
+from eqsel.rules.typings import ordinary_assignments
+from eqsel.verify.programs import Claim, Side, undef_sensitive_inputs
+from eqsel.verify.prover import Prover
+
+
+def pair_text(rule: Rule, name: str) -> str | None:
+    """None if the rule applies at no type tried."""
+    if rule.converts:
+        lines = conversion_functions(rule)
+    elif case := example_of(rule, Prover()):
+        left, right, facts = case = safe_for_undef(case)
+        inputs = inputs_of([left, *facts, right])
+        source, target = Body(left, facts), Body(right)
+        lines = [*listing("src", inputs, source), "", *listing("tgt", inputs, target)]
+    else:
+        return None
+    return "\n".join([f"; {name}: {rule.text}", "", *lines, ""])
+
+
+def example_of(rule: Rule, prover: Prover, lanes: int = 0) -> Rewrite | None:
+    """The rule at the first types and predicates at which it applies. Constants are inputs."""
+    typing = infer_types(rule)
+    # An order says more than `eq` does, and `fcmp false` nothing.
+    details = sorted(detail_assignments(rule), key=lambda d: sum(p in (0, 1) for p in d.values()))
+    for types in ordinary_assignments(rule, typing, lanes):
+        for instance in filter(None, (instantiate(rule, typing, types, d) for d in details)):
+            left, _, facts = case = _as_rewrite(rule, instance)
+            poison = constant(left.type, "poison")
+            if not prover.refines(left, poison, facts, executed=[left], undef=False).proved:
+                return case
+    return None
+
+
+def _as_rewrite(rule: Rule, instance: Instance) -> Rewrite:
+    left, right = instance.source, instance.target
+    if rule.infers in BOUNDS:
+        left, right = right, constant(right.type, 1)
+    facts = [fact for term in instance.executed[1:] for fact in _computable(term)]
+    facts += [part for fact in instance.facts for part in conjuncts(fact)]
+    # IR cannot say that one value's poison implies another's, but can that the first has none.
+    causes = [cause for cause, effect in instance.poison_implies if effect is not FALSE]
+    terms = _defined([left, right, *facts], causes)
+    # The best bound of a value is the value itself, which turns a guard on bounds into one on it.
+    inputs = {each.detail.name: each for each in inputs_of(terms)}
+    bounds = {
+        inputs[key]: negation(value) if bound == "known-zeros" else value
+        for name, value in inputs.items()
+        for bound in BOUNDS
+        if (key := f"({bound} {name})") in inputs
+    }
+    if bounds and bounds.keys().isdisjoint(inputs_of(terms[:2])):
+        truisms = [n for n, fact in enumerate(terms) if _states_bound(fact, bounds)]
+        terms = substitute([t for n, t in enumerate(terms) if n not in truisms], bounds)
+    return Rewrite(terms[0], terms[1], tuple(dict.fromkeys(terms[2:])))
+
+
+def _states_bound(fact: Term, bounds: dict[Term, Term]) -> bool:
+    return any(
+        fact is bound_holds(limit.detail.name[1:].split()[0], inputs_of([value])[0], limit)
+        for limit, value in bounds.items()
+    )
+
+
+def _computable(term: Term) -> Iterator[Term]:
+    """A rule fires only if its computed constants are neither poison nor a trap."""
+    last = term.args[-1]
+    if can_trap(term):
+        yield compare("icmp", F.ICMP["ne"], last, constant(term.type, 0))
+        if term.op[0] == "s":
+            yield compare("icmp", F.ICMP["ne"], last, constant(term.type, -1))
+    elif can_make_poison(term) and OPERATORS[term.op].hazard == "shift":
+        yield compare("icmp", F.ICMP["ult"], last, constant(term.type, term.type.bits))
+    elif can_make_poison(term):
+        yield compare("icmp", F.EQUAL, term, term)
+
+
+def _defined(terms: list[Term], inputs: list[Term]) -> list[Term]:
+    return substitute(terms, {t: variable(t.detail.name, t.type, True) for t in inputs})
+
+
+def safe_for_undef(case: Rewrite) -> Rewrite:
+    """With `noundef` on each input that undef could upset, where eqsel would write a freeze."""
+    left, right, facts = case
+    upset = undef_sensitive_inputs(Claim(Side(left), Side(right)))
+    left, right, *assumed = _defined([left, right, *facts], [*upset, *inputs_of(facts)])
+    return Rewrite(left, right, tuple(assumed))
