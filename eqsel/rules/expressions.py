@@ -35,7 +35,7 @@ COMPUTABLE = frozenset(
 )
 _LITERAL = re.compile(r"-?\d{1,19}|true|false|INT_MIN|INT_MAX", re.ASCII)
 _NAME = re.compile(r"[A-Za-z][\w'-]*", re.ASCII)
-_PINNED = re.compile(r"i[1-9]\d{0,2}|int|half|float|double|floating", re.ASCII)
+_PINNED = re.compile(r"i[1-9]\d{0,2}|int|half|float|double|floating|ptr", re.ASCII)
 
 
 class Definition(NamedTuple):

@@ -108,6 +108,7 @@ class _Inference:
             )
         elif node.kind == "literal":
             kind = "float" if node.name in FLOAT_LITERALS else "int"
+            kind = "ptr" if (node.name, node.pinned) == ("0", "ptr") else kind
             shape = self.fresh(kind, 1 if node.name in ("true", "false") else None)
         elif node.kind == "query":
             shape = self.fresh("int") if node.name == "width" else args[0]

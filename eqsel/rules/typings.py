@@ -62,6 +62,7 @@ def _computes_with_width(node: Node) -> bool:
 
 def _widths(rule: Rule, fixed: list[int]) -> list[int]:
     near = [w for n in _numbers(rule) for w in (n.bit_length(), n.bit_length() + 1, n, n + 1)]
+    near += [n + 2 for n in _numbers(rule) if n + 1 >= max(_WIDTHS)]  # or none would be wider
     every = _EVERY_WIDTH if any(map(_computes_with_width, rule.guards)) else ()
     around = [bits + step for bits in fixed if bits > 1 for step in (0, -1, 1)]
     widths = dict.fromkeys([*_WIDTHS, *sorted([*near, *every, *around])])

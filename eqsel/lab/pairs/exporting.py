@@ -6,7 +6,17 @@ from collections.abc import Iterator
 
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS, can_make_poison, can_trap
-from eqsel.ir.terms import FALSE, Term, compare, constant, inputs_of, negation, substitute, variable
+from eqsel.ir.terms import (
+    FALSE,
+    Term,
+    compare,
+    constant,
+    inputs_of,
+    negation,
+    postorder,
+    substitute,
+    variable,
+)
 from eqsel.lab.pairs.conversions import conversion_functions
 from eqsel.lab.pairs.listing import Body, listing
 from eqsel.lab.pairs.reading import Rewrite, conjuncts
@@ -23,10 +33,15 @@ def pair_text(rule: Rule, name: str) -> str | None:
     if rule.converts:
         lines = conversion_functions(rule)
     elif case := example_of(rule, Prover()):
-        left, right, facts = case = safe_for_undef(case)
+        case = safe_for_undef(case)
+        idle = _trivial_when_poison(case)
+        left, right, *facts = _defined([case.left, case.right, *case.facts], idle)
         inputs = inputs_of([left, *facts, right])
         source, target = Body(left, facts), Body(right)
         lines = [*listing("src", inputs, source), "", *listing("tgt", inputs, target)]
+        if idle:
+            spare = ", ".join(each.detail.name for each in idle)
+            lines += ["", f"; It holds without noundef on {spare} too, but Alive2 may time out."]
     else:
         return None
     return "\n".join([f"; {name}: {rule.text}", "", *lines, ""])
@@ -91,6 +106,25 @@ def _computable(term: Term) -> Iterator[Term]:
 
 def _defined(terms: list[Term], inputs: list[Term]) -> list[Term]:
     return substitute(terms, {t: variable(t.detail.name, t.type, True) for t in inputs})
+
+
+def _trivial_when_poison(case: Rewrite) -> list[Term]:
+    """The inputs that the target ignores, or that make the source poison and cannot trap."""
+    left, right, _ = case
+    poisoners: dict[Term, set[Term]] = {}
+    for term in postorder([left]):
+        sets = [poisoners[arg] for arg in term.args]
+        if term.op == "select":
+            poisoners[term] = sets[0] | sets[1] & sets[2]
+        else:
+            poisoners[term] = {term}.union(*sets if sets and OPERATORS[term.op].is_strict else ())
+    made = postorder([right])
+    is_plain = not any(t.args and (can_trap(t) or OPERATORS[t.op].shape == "other") for t in made)
+    return [
+        each
+        for each in inputs_of([left])
+        if not each.detail.noundef and (each not in made or (is_plain and each in poisoners[left]))
+    ]
 
 
 def safe_for_undef(case: Rewrite) -> Rewrite:

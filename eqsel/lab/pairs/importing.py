@@ -12,11 +12,14 @@ from eqsel.egraph.loader import Problem
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.egraph.saturate import Engine, Statistics
 from eqsel.errors import InputError
+from eqsel.ir import flags as F
+from eqsel.ir.instructions import Call
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.slices import without_flags
 from eqsel.ir.terms import (
     Term,
     apply,
+    compare,
     constant,
     inputs_of,
     postorder,
@@ -24,9 +27,10 @@ from eqsel.ir.terms import (
     transform,
     variable,
 )
+from eqsel.ir.text.module import Function, Instruction
 from eqsel.lab.discover.rules import generalize
 from eqsel.lab.pairs.naming import Names
-from eqsel.lab.pairs.reading import NoRule, Pair, Rewrite, rewrites_of
+from eqsel.lab.pairs.reading import NoRule, Pair, Rewrite, check_size, rewrites_of
 from eqsel.lab.pairs.stating import statements, with_named_tests
 from eqsel.rules.catalog import RuleSet, parse_text, with_analyses
 from eqsel.rules.prove import prove_rule
@@ -35,7 +39,7 @@ from eqsel.rules.verdicts import Entry, classify, remember
 from eqsel.search.simulation import is_simulated
 from eqsel.verify.describe import describe
 from eqsel.verify.functions import verify_functions
-from eqsel.verify.prover import Prover
+from eqsel.verify.prover import Prover, Verdict
 
 _MOST_NODES = 200  # in one side, written as a tree
 _MOST_GENERALIZED_INPUTS = 4  # of either kind, as in the windows of `discover`
@@ -59,16 +63,14 @@ class _Statement(NamedTuple):
 
 
 def import_pair(pair: Pair, name: str, names: Names) -> Imported:
-    module, prover = pair.module, Prover()
+    prover = Prover()
     found: list[_Statement] = []
-    verdict = verify_functions(
-        module, pair.source, module, pair.target, effort=_PAIR_EFFORT, partly_undef=False
-    )
-    if verdict.status == "refuted":
-        return Imported("refuted", describe(verdict))
-    if verdict.reason == "the signatures differ":
-        return Imported("not imported", [f"not imported: {verdict.reason}"])
     try:
+        check_size(pair)
+        if (verdict := _verify(pair)).status == "refuted":
+            return Imported("refuted", describe(verdict))
+        if verdict.reason == "the signatures differ":
+            raise NoRule(verdict.reason)
         for rewrite in chain.from_iterable(map(_by_lanes, rewrites_of(pair))):
             rewrite = _as_pattern(rewrite)
             if not any(_fires(each, rewrite) for each in found):
@@ -76,6 +78,32 @@ def import_pair(pair: Pair, name: str, names: Names) -> Imported:
     except NoRule as cause:
         return Imported("not imported", [f"not imported: {cause}"])
     return Imported("imported", [each.text(names.fresh(name)) for each in found])
+
+
+def _verify(pair: Pair) -> Verdict:
+    """The prover finds no counterexample past a call, so it tries without the extra uses too."""
+    module, *sides = pair
+    for source, target in (sides, map(_without_uses, sides)):
+        verdict = verify_functions(
+            module, source, module, target, effort=_PAIR_EFFORT, partly_undef=False
+        )
+        if verdict.status != "undecided" or not any(map(_is_use, pair.source.instructions())):
+            break
+    return verdict
+
+
+def _is_use(instruction: Instruction) -> bool:
+    call = instruction.parsed
+    if instruction.name or not isinstance(call, Call) or call.intrinsic or call.targets:
+        return False
+    return not any(each.attributes or each.value[0].kind == "ptr" for each in call.arguments)
+
+
+def _without_uses(function: Function) -> Function:
+    function = function.copy()
+    for block in function.blocks:
+        block.instructions = [each for each in block.instructions if not _is_use(each)]
+    return function
 
 
 def _by_lanes(rewrite: Rewrite) -> list[Rewrite]:
@@ -112,7 +140,7 @@ def _as_pattern(rewrite: Rewrite) -> Rewrite:
     leaves = {
         term: variable(next(letters[term.type.is_bool]), term.type)
         for term in postorder([rewrite.left])
-        if term.op in ("input", "freeze") or (term.op == "const" and not _is_number(term))
+        if term.op in ("input", "freeze") or (term.op == "const" and term.splat is None)
     }
     parts = substitute([rewrite.left, rewrite.right, *rewrite.facts], leaves)
     # eqsel freezes an input by itself, where `defined` was needed and does not hold.
@@ -124,15 +152,11 @@ def _as_pattern(rewrite: Rewrite) -> Rewrite:
         raise NoRule("the source's value is not an operation that eqsel models")
     if not matched.issuperset(inputs_of([right])):
         raise NoRule("the target reads a value that a rule cannot match in the source")
-    if not all(_is_number(term) for term in postorder([right]) if term.op == "const"):
-        raise NoRule("rules have no word for the target's poison, undef or pointer constant")
+    if any(term.splat is None for term in postorder([right]) if term.op == "const"):
+        raise NoRule("rules have no word for the target's poison, undef or struct constant")
     if left is right:
         raise NoRule("the target only adds a freeze")
     return Rewrite(left, right, tuple(f for f in facts if matched.issuperset(inputs_of([f]))))
-
-
-def _is_number(term: Term) -> bool:
-    return term.splat is not None and term.type.kind != "ptr"
 
 
 def _letters(first: str) -> Iterator[str]:
@@ -157,16 +181,34 @@ def _essentials(rewrite: Rewrite, prover: Prover) -> tuple[Rewrite, list[Term]]:
     return rewrite._replace(facts=facts), [each for each in inputs if (each,) in needs]
 
 
+def _usual_facts(rewrite: Rewrite, prover: Prover) -> Iterator[Term]:
+    """The signs that the facts settle. Those are known of far more values than a range is."""
+    for value in (each for each in inputs_of(rewrite.facts) if each.type.kind == "int"):
+        for predicate, number in (("sgt", -1), ("ne", 0)) if value.type.bits > 1 else ():
+            test = compare("icmp", F.ICMP[predicate], value, constant(value.type, number))
+            if prover.refines(test, constant(test.type, 1), rewrite.facts, undef=False).proved:
+                yield test
+
+
+def _candidates(rewrite: Rewrite, prover: Prover) -> Iterator[_Statement]:
+    """The most general first."""
+    with_usual = tuple(dict.fromkeys([*rewrite.facts, *_usual_facts(rewrite, prover)]))
+    for facts in dict.fromkeys([with_usual, rewrite.facts]):
+        lean, defined = _essentials(rewrite._replace(facts=facts), prover)
+        lean = lean._replace(facts=tuple(map(with_named_tests, lean.facts)))
+        plain = map(_Statement, statements(lean, defined))
+        yield from chain.from_iterable(map(_loosened, chain(_generalized(lean, prover), plain)))
+
+
 def _best_statement(rewrite: Rewrite, prover: Prover) -> _Statement:
-    lean, defined = _essentials(rewrite, prover)
-    lean = lean._replace(facts=tuple(map(with_named_tests, lean.facts)))
-    plain = map(_Statement, statements(lean, defined))
     cause, tried = "", set()
-    for statement in chain.from_iterable(map(_loosened, chain(_generalized(lean, prover), plain))):
+    for statement in _candidates(rewrite, prover):
         if statement.text() not in tried:
             tried.add(statement.text())
             if not (cause := _flaw(statement, prover)) and _fires(statement, rewrite):
                 return statement
+    if any(term.op == "shufflevector" for term in postorder([rewrite.left, rewrite.right])):
+        cause = "a rule must hold for every shuffle mask, and cannot name one"
     raise NoRule(cause or "the rule is proved, but the e-graph cannot match it on the source")
 
 

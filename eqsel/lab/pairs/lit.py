@@ -202,6 +202,8 @@ def _near_misses(
             if t.op in F.PREDICATES
         ),
     )
+    selects = [(term, term.args) for term in terms if term.op == "select"]
+    yield "arms", (changed(term, term.with_args([c, b, a])) for term, (c, a, b) in selects)
     yield (
         "opcode",
         (

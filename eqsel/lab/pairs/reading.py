@@ -12,7 +12,17 @@ from eqsel.errors import InputError
 from eqsel.ir import flags as F
 from eqsel.ir.facts import Facts
 from eqsel.ir.flow.values import Values
-from eqsel.ir.instructions import Branch, Call, Operand, Phi, Return, Store, Switch, assumed_by
+from eqsel.ir.instructions import (
+    Address,
+    Branch,
+    Call,
+    Operand,
+    Phi,
+    Return,
+    Store,
+    Switch,
+    assumed_by,
+)
 from eqsel.ir.slices import without_flags
 from eqsel.ir.terms import Term, apply, compare, variable
 from eqsel.ir.text.constants import parse_constant
@@ -52,6 +62,12 @@ def find_pairs(module: Module) -> list[Pair]:
     return pairs
 
 
+def check_size(pair: Pair) -> None:
+    for function in (pair.source, pair.target):
+        if sum(1 for _ in function.instructions()) > MOST_INSTRUCTIONS:
+            raise NoRule(f"@{function.name} has more than {MOST_INSTRUCTIONS} instructions")
+
+
 def rewrites_of(pair: Pair) -> list[Rewrite]:
     """One for each value that differs: the result, a stored value, or the argument of a call."""
     source, target = _Reader(pair.module, pair.source), _Reader(pair.module, pair.target)
@@ -72,8 +88,6 @@ class _Reader:
 
     def __init__(self, module: Module, function: Function) -> None:
         self.values = values = Values(module, function)
-        if values.size > MOST_INSTRUCTIONS:
-            raise NoRule(f"@{function.name} has more than {MOST_INSTRUCTIONS} instructions")
         place = values.cfg.order.index
         if any(place(to) <= place(b) for b in values.cfg.order for to in self._successors(b)):
             raise NoRule(f"@{function.name} has a loop")
@@ -125,6 +139,12 @@ class _Reader:
             operation = instruction.operation
         if operation:
             return operation.term(tuple(map(self.term, operation.operands)))
+        if instruction and isinstance(address := instruction.parsed, Address):
+            shape = [address.element.text, *(each.text for each, _ in address.indices)]
+            if shape == ["i8", "i64"] and type.kind == "ptr":
+                return Term(
+                    "ptradd", type, (self.term(address.base), self.term(address.indices[0]))
+                )
         if instruction and instruction.opcode == "phi":
             above = self.values.dominators.idom[self.values.block_of[name]]
             if merged := self._chosen(above, "", name):

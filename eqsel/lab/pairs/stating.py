@@ -55,12 +55,14 @@ def _written(terms: Sequence[Term], names: dict[Type, str], is_exact: bool) -> l
         """With text in the place of what `write` has no words for."""
         if term.op == "const" and term.type.kind == "float" and not float_literal(term):
             return variable(_float(term), term.type)
+        if term.op == "const" and term.type.kind == "ptr":
+            return variable("(the ptr 0)", term.type)
         if term.op == "bitcast" and term.type.lanes != term.args[0].type.lanes:
             text = f"(reshape {write(term.args[0], models, typed=False)})"
             return variable(f"({models[term.type]} {text})" if models else text, term.type)
         if term.op in ("extractelement", "insertelement") and term.args[-1].op == "const":
             index = variable(f"({pins[term.args[-1].type]} {term.args[-1].splat})", term.type)
-            return term.with_args([*term.args[:-1], index] if models else term.args)
+            return term.with_args([*term.args[:-1], index])
         if term.op in ("shufflevector", "extractvalue"):
             mask = masks.setdefault(term.detail, f"m{next(numbers) % 10}")
             return Term(term.op, term.type, term.args, term.flags, mask)
