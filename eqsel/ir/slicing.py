@@ -137,9 +137,11 @@ def _regions(values: Values, facts: Facts, near: set[str], shares: bool = True) 
     Unless it `shares`, an instruction with users in several regions starts one of its own.
     """
     region_of: dict[str, _Region] = {}
+    stating: set[str] = set()  # what is computed for the sake of an assume
     for name in sorted(near, key=values.position.__getitem__, reverse=True):
         block, users = values.block_of[name], values.users[name]
         if facts.has_assumes and any(assumed_by(user.parsed) for user in users):
+            stating.add(name)
             continue  # it states a fact, which must not simplify itself away
         joined = list(dict.fromkeys(region_of.get(user.name) for user in users))
         homes = {region.block if region else None for region in joined}
@@ -150,6 +152,10 @@ def _regions(values: Values, facts: Facts, near: set[str], shares: bool = True) 
             MOST_MEMBERS if shares else _MOST_HOT_MEMBERS
         )
         is_apart = not shares and (len(joined) > 1 or not is_inner)
+        if stating and (feeds := [user.name in stating for user in users]) and any(feeds):
+            # A slice that began before the assume would not know its fact.
+            stating.add(name)
+            is_apart = is_apart or not all(feeds)
         if is_full or is_apart or (not is_inner and values.is_annotated(name)):
             regions, is_inner = [], False
         region = regions[0] if regions else _Region(block)
