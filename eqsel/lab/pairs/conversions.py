@@ -9,6 +9,7 @@ from eqsel.verify.regions import Fragment
 
 _TYPES = {"condition": "i1", "pointer": "ptr", "value": f"i{WIDTH}", "list of values": f"i{WIDTH}"}
 _ATTRIBUTES = {"defined": " noundef", "readable": f" dereferenceable({WIDTH // 8})"}
+_KEEPS_MEMORY = "nofree nosync"  # or an argument might not stay dereferenceable
 
 
 def conversion_functions(rule: Rule) -> list[str]:
@@ -21,7 +22,7 @@ def conversion_functions(rule: Rule) -> list[str]:
     declarations: dict[str, None] = {}
     lines = []
     for name, side in zip(("src", "tgt"), fragments(rule, "sdiv"), strict=True):
-        lines.append(f"define void @{name}({', '.join(parameters)}) {{")
+        lines.append(f"define void @{name}({', '.join(parameters)}) {_KEEPS_MEMORY} {{")
         lines += [*_blocks(side), *_exits(side, declarations), "}", ""]
     return [*lines, *declarations]
 
@@ -46,5 +47,7 @@ def _exits(side: Fragment, declarations: dict[str, None]) -> list[str]:
             lines.append(f"  {label}.{index} = phi {type} {incoming}")
         arguments = ", ".join(f"{type} {label}.{index}" for index, type in enumerate(types))
         lines += [f"  call void @rest.{label[1:]}({arguments})", "  ret void"]
-        declarations[f"declare void @rest.{label[1:]}({', '.join(map(str, types))})"] = None
+        declarations[
+            f"declare void @rest.{label[1:]}({', '.join(map(str, types))}) {_KEEPS_MEMORY}"
+        ] = None
     return lines

@@ -44,7 +44,7 @@ def pair_text(rule: Rule, name: str) -> str | None:
             lines += ["", f"; It holds without noundef on {spare} too, but Alive2 may time out."]
     else:
         return None
-    return "\n".join([f"; {name}: {rule.text}", "", *lines, ""])
+    return "\n".join([f"; {name}", f"; {rule.text}", "", *lines, ""])
 
 
 def example_of(rule: Rule, prover: Prover, lanes: int = 0) -> Rewrite | None:

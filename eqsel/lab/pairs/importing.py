@@ -166,14 +166,14 @@ def _letters(first: str) -> Iterator[str]:
 def _essentials(rewrite: Rewrite, prover: Prover) -> tuple[Rewrite, list[Term]]:
     """Without the facts that it does not need, and the inputs that must not be poison."""
 
-    def holds(needs: Sequence[Term]) -> bool:
+    def holds(needs: Sequence[object]) -> bool:
         twins = {t: variable(t.detail.name, t.type, True) for t in inputs if (t,) in needs}
         kept = [fact for fact in rewrite.facts if fact in needs]
         left, right, *facts = substitute([rewrite.left, rewrite.right, *kept], twins)
         return prover.refines(left, right, facts, executed=[left], undef=False).proved
 
     inputs = inputs_of([rewrite.left])
-    needs = [*rewrite.facts, *((each,) for each in inputs)]
+    needs: list[object] = [*rewrite.facts, *((each,) for each in inputs)]
     for need in list(needs):
         if holds(fewer := [other for other in needs if other != need]):
             needs = fewer

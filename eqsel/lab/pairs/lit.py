@@ -9,6 +9,7 @@ from itertools import combinations, islice
 from eqsel.ir import flags as F
 from eqsel.ir.meaning.concrete import Concrete
 from eqsel.ir.meaning.evaluate import evaluate
+from eqsel.ir.meaning.lanes import Value
 from eqsel.ir.operators import OPERATORS, Operator
 from eqsel.ir.terms import (
     Term,
@@ -119,7 +120,8 @@ def _wishes(symbols: Sequence[Term]) -> Iterator[Term]:
 def _folded(term: Term) -> Term:
     if not term.args or any(arg.op != "const" for arg in term.args):
         return term
-    if evaluate(Concrete(), [term], values := {}):
+    values: dict[Term, Value] = {}
+    if evaluate(Concrete(), [term], values):
         return term
     return constant_lanes(term.type, ["poison" if x.poison else x.word for x in values[term]])
 

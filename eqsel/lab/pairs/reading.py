@@ -11,7 +11,7 @@ from typing import NamedTuple
 from eqsel.errors import InputError
 from eqsel.ir import flags as F
 from eqsel.ir.facts import Facts
-from eqsel.ir.flow.values import Values
+from eqsel.ir.flow.pointers import ValuesWithPointers
 from eqsel.ir.instructions import (
     Address,
     Branch,
@@ -87,7 +87,7 @@ class _Reader:
     """What eqsel does not model is an input, named so that both functions agree on it."""
 
     def __init__(self, module: Module, function: Function) -> None:
-        self.values = values = Values(module, function)
+        self.values = values = ValuesWithPointers(module, function)
         place = values.cfg.order.index
         if any(place(to) <= place(b) for b in values.cfg.order for to in self._successors(b)):
             raise NoRule(f"@{function.name} has a loop")
@@ -170,8 +170,8 @@ class _Reader:
                 return None
         *arms, result = (self._chosen(target, block, phi) for target in targets)
         for test, arm in reversed(list(zip(tests, arms, strict=True))):
-            is_choice = arm and result and arm is not result
-            result = apply("select", test, arm, result) if is_choice else arm or result
+            if arm and arm is not result:
+                result = apply("select", test, arm, result) if result else arm
         return result
 
 
