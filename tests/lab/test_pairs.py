@@ -78,6 +78,14 @@ HALVE = ("%r = sdiv i8 %x, 2", "%r = ashr i8 %x, 1")
         ),
         (
             pair(
+                "i8 (i8 %x)",
+                "%f = freeze i8 %x; %a = add i8 %f, %f; %r = sub i8 %a, %f",
+                "%r = freeze i8 %x",
+            ),
+            " x x) x) x",
+        ),
+        (
+            pair(
                 "void (ptr %p)",
                 "%v = load i8, ptr %p; %r = sub i8 %v, %v; store i8 %r, ptr %p; ret void",
                 "%v = load i8, ptr %p; store i8 0, ptr %p; ret void",

@@ -135,8 +135,10 @@ class _Reader:
             return number
         instruction = self.values.instructions.get(name)
         operation = self.values.operation(name)
-        if instruction and instruction.opcode == "freeze":
-            operation = instruction.operation
+        if instruction and instruction.operation and instruction.opcode == "freeze":
+            return apply(
+                "freeze", self.term(instruction.operation.operands[0])
+            )  # whatever its name
         if operation:
             return operation.term(tuple(map(self.term, operation.operands)))
         if instruction and isinstance(address := instruction.parsed, Address):
