@@ -17,11 +17,14 @@ from eqsel.egraph.census import Census, Needs
 from eqsel.egraph.loader import Loader, Problem
 from eqsel.egraph.native import Egglog
 from eqsel.egraph.reader import read_snapshots
-from eqsel.egraph.schema import PREAMBLE, CompiledRule, Table, table_commands, table_named
+from eqsel.egraph.schema import ANSWERS, PREAMBLE, CompiledRule, Table, table_commands, table_named
 from eqsel.egraph.snapshot import Snapshot
+from eqsel.rules.pattern import HOLDS
 
 _MOST_SLICES = 2000  # in the database at one time
 _MOST_RETIRED = 15_000  # nodes; what is left of them slows every later iteration a little
+_SETTLE = "(repeat 12 {0}) (repeat 3 (run infer-rules))"
+_ANSWER = "(repeat 10 (run answer) (repeat 4 {0}))"
 # Facts join `true` late, once rules have found the other ways of saying them.
 _ASSUME_IN = 2
 
@@ -44,6 +47,8 @@ class Engine:
         self._tracks_poison = any(rule.asks_about_poison for rule in rules)
         self._needs = Needs({i: rule.needs for i, rule in enumerate(rules) if not rule.infers})
         self._inferred = {table_named(t).name for rule in rules if rule.infers for t in rule.writes}
+        self._counts_uses = any(rule.counts_uses for rule in rules)
+        self._asks = False  # whether a rule with a question has been declared
         self._tables: dict[str, Table] = {}
         self._declared: set[int] = set()
         self._declared_since_push: list[str] = []
@@ -64,7 +69,7 @@ class Engine:
                 batch = alike[start : start + _MOST_SLICES]
                 self._make_room(len(batch))
                 self._declare((), [f"op.{op}" for op in Loader.operators(batch)])
-                loader = Loader(batch, self._slices, self._tracks_poison)
+                loader = Loader(batch, self._slices, self._tracks_poison, self._counts_uses)
                 snapshots.update(zip(batch, self._run(loader, iterations), strict=True))
         return [snapshots[problem] for problem in problems]
 
@@ -85,23 +90,27 @@ class Engine:
         rules = [index for index in rewrites if index not in self._declared]
         written = (name for index in rules for name in self._rules[index].writes)
         commands: list[str] = []
+        if not self._asks and any(self._rules[index].question for index in rules):
+            self._asks, commands = True, list(ANSWERS)
         for name in sorted({*tables, *written}):
             if (table := table_named(name)).name not in self._tables:
                 self._tables[table.name] = table
                 commands += table_commands(table)
-        for index, rule in enumerate(self._rules if commands else ()):
-            is_fed = rule.infers and all(table_named(t).name in self._tables for t in rule.reads)
-            if is_fed and index not in self._declared:
-                rules.append(index)
         for index in rules:
             rule = self._rules[index]
-            ruleset = "infer-rules" if rule.infers else f"rule-{index}"
+            ruleset = {"": f"rule-{index}", HOLDS: "answer"}.get(rule.infers, "infer-rules")
             commands += [] if rule.infers else [f"(ruleset {ruleset})"]
             commands.append(f'(rule {rule.text} :ruleset {ruleset} :name "#{index}")')
+            commands += [f"(rule {rule.question} :ruleset {ruleset})"] * bool(rule.question)
         self._declared.update(rules)
         self._declared_since_push += commands
         if commands:
             self._egglog.run(commands)
+            self._declare(i for i, rule in enumerate(self._rules) if self._is_fed(rule))
+
+    def _is_fed(self, rule: CompiledRule) -> bool:
+        is_wanted = self._asks if rule.infers == HOLDS else bool(rule.infers)
+        return is_wanted and all(table_named(name).name in self._tables for name in rule.reads)
 
     def _combined(self, rulesets: Iterable[str]) -> str:
         name = f"combined-{next(self._serial)}"
@@ -116,8 +125,7 @@ class Engine:
     def _settling(self, tables: Iterable[str]) -> str:
         """A rule costs time in every iteration, so those of empty tables are left out."""
         used = {*tables, *self._inferred} & self._tables.keys()
-        run = self._combined(["basics", *(f"settle.{table}" for table in sorted(used))])
-        return f"(repeat 12 {run}) (repeat 3 (run infer-rules))"
+        return self._combined(["basics", *(f"settle.{table}" for table in sorted(used))])
 
     def _step(self, schedule: str) -> bool:
         """Whether the database changed."""
@@ -141,7 +149,8 @@ class Engine:
         graph, first = self._egglog.graph, self._slices
         self._slices += len(loader.problems)
         self._act(loader.actions)
-        self._step(self._settling(f"op.{op}" for op in Loader.operators(loader.problems)))
+        loaded = [f"op.{op}" for op in Loader.operators(loader.problems)]
+        self._step(_SETTLE.format(self._settling(loaded)))
         active = dict(enumerate(loader.problems, first))
         stops: dict[int, tuple[int, str]] = {}
         census = Census(graph, self._tables)
@@ -150,8 +159,10 @@ class Engine:
             awake = self._needs.met_in(census)
             rewriting = self._rewriting(awake)
             written = {table_named(t).name for each in awake for t in self._rules[each].writes}
-            settle = self._settling(written | census.tables)
-            changed = self._step(f"{rewriting} {assume} {settle}")
+            settle = _SETTLE.format(run := self._settling(written | census.tables))
+            changed = self._step(
+                f"{rewriting} {assume} {settle} {_ANSWER.format(run) * self._asks}"
+            )
             if not changed and iteration >= _ASSUME_IN:
                 stops |= dict.fromkeys(active, (iteration, "saturated"))
                 break

@@ -31,13 +31,12 @@ BOUND_MERGES = {
 # may poison the class; below, those that surely do.
 POISON_SOURCES = 30
 
+_RULESETS = ("infer-rules", "answer", "basics", "assume", "retire", "retire-all")
 _ROWS = (
-    *(
-        f"({name} a)"
-        for name in ("defined", "constant", "leaf", "retiring", "poison", *BOUND_MERGES)
-    ),
+    *(f"({name} a)" for name in ("defined", "constant", "leaf", "retiring", "asked", "holds")),
+    *(f"({name} a)" for name in ("uses", "poison", *BOUND_MERGES)),
     *(f"({name} a b)" for name in ("Const", "Input", "Other", "assumed")),
-    "(edge a b k)",
+    *(f"({name} a b c)" for name in ("edge", "key", "question")),
 )
 
 PREAMBLE = [
@@ -51,9 +50,15 @@ PREAMBLE = [
     "(relation leaf (E))",
     "(relation assumed (E E))",
     "(relation retiring (i64))",  # packed types
+    # A rule with a guard on values first notes its question, under a key made of what it matched.
+    "(constructor key (i64 E E) E)",
+    "(relation question (E i64 E))",
+    "(relation asked (E))",
+    "(relation holds (E))",  # a test that is true or poison
+    "(function uses (E) i64 :merge (max old new))",  # 1, or 2 for more
     "(function poison (E) i64 :merge (min old new))",
     *(f"(function {b} (E) i64 :merge ({merge} old new))" for b, merge in BOUND_MERGES.items()),
-    *(f"(ruleset {name})" for name in ("infer-rules", "basics", "assume", "retire", "retire-all")),
+    *(f"(ruleset {name})" for name in _RULESETS),
     "(rule ((edge a b 0)) ((union a b) (delete (edge a b 0))) :ruleset basics)",
     "(rule ((edge a b k) (defined a)) ((union a b) (delete (edge a b k))) :ruleset basics)",
     "(rule ((= c (Const t v))) ((defined c) (constant c) (leaf c)) :ruleset basics)",
@@ -63,15 +68,23 @@ PREAMBLE = [
     "(rule ((assumed a b)) ((edge a b 1)) :ruleset assume)",
     *(f"(rule ((= v {row})) ((delete {row})) :ruleset retire-all)" for row in _ROWS),
 ]
+# Declared with the first rule that asks.
+ANSWERS = [
+    "(rule ((assumed a b)) ((holds a)) :ruleset answer)",
+    "(rule ((asked a) (= a (Const t -1))) ((holds a)) :ruleset answer)",
+    "(rule ((asked a) (edge a b k) (= b (Const t -1))) ((holds a)) :ruleset answer)",
+]
 
 
 class CompiledRule(NamedTuple):
     text: str  # its query and its actions
-    infers: bool
+    infers: str  # as in `Rule`
     asks_about_poison: bool
     reads: Sequence[str]  # tables, as `table_named` knows them
     writes: Sequence[str]
     needs: Sequence[str]  # see `census`
+    question: str  # a rule that sets up what its guards on values and on uses look at
+    counts_uses: bool
 
 
 def stored_bound(bound: str, value: str) -> str:

@@ -22,6 +22,7 @@ _FLOATS = ("half", "float", "double", "bfloat", "fp128")
 _FIELDS = ("i8", "i1", "i32", "float")
 _LANES = (0, 2, 4, 1, 3)
 _WIDEST, _MOST_LANES = 1025, 65
+_ORDINARY = ("i8", "i16", "i32", "i64", "half", "float", "double")
 _MOST_STEPS = 5000
 
 
@@ -61,6 +62,7 @@ def _computes_with_width(node: Node) -> bool:
 
 def _widths(rule: Rule, fixed: list[int]) -> list[int]:
     near = [w for n in _numbers(rule) for w in (n.bit_length(), n.bit_length() + 1, n, n + 1)]
+    near += [n + 2 for n in _numbers(rule) if n + 1 >= max(_WIDTHS)]  # or none would be wider
     every = _EVERY_WIDTH if any(map(_computes_with_width, rule.guards)) else ()
     around = [bits + step for bits in fixed if bits > 1 for step in (0, -1, 1)]
     widths = dict.fromkeys([*_WIDTHS, *sorted([*near, *every, *around])])
@@ -123,6 +125,25 @@ def _complete(choices: dict[Slot, list[Any]], relations: list[Relation]) -> Assi
             if not untried:
                 break
     return None
+
+
+def ordinary_assignments(rule: Rule, typing: Typing, lanes: int = 0) -> Iterator[Assignment]:
+    """First the typings that a person would write a test in, with `lanes` wherever it can be."""
+    relations = typing.given + typing.needed
+    choices = _choices(rule, typing, relations)
+    for start in range(len(_ORDINARY)):
+        types = list(map(parse_type, _ORDINARY[start:] + _ORDINARY[:start]))
+        ordinary = {
+            slot: [type for type in types if type in options] or options
+            if isinstance(options[0], Type)
+            else options
+            if slot.size is not None
+            else [lanes, *options]
+            for slot, options in choices.items()
+        }
+        if found := _complete(ordinary, relations):
+            yield found
+    yield from type_assignments(rule, typing)
 
 
 def type_assignments(rule: Rule, typing: Typing) -> Iterator[Assignment]:
