@@ -57,7 +57,7 @@ def test_an_edit_to_the_compiler_outdates_them(prebuilt, monkeypatch):
 
 
 def test_a_build_is_the_same_with_or_without_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "__file__", str(tmp_path / "batch/cache.py"))
+    monkeypatch.setattr(cache, "_PACKAGE", str(tmp_path))
     digest = cache.program_digest.__wrapped__
     (folder := tmp_path / "egraph").mkdir()
     bare = digest()
