@@ -18,7 +18,8 @@ def lemmas(node: Node) -> Iterator[Node]:
     if node.op == "urem":
         yield n.ult(node, b) | n.eq(b, n.const(0))
         low = n.sub(b, n.const(1))  # the mask, if b is a power of two
-        yield ~n.eq(n.and_(b, low), n.const(0)) | n.eq(node, n.and_(a, low))
+        has_one_bit = n.eq(n.and_(b, low), n.const(0)) & ~n.eq(b, n.const(0))
+        yield ~has_one_bit | n.eq(node, n.and_(a, low))
     if node.op == "count_ones":
         yield ~n.ult(n.const(n.bits), node)
         yield n.eq(node, n.const(0)) ^ ~n.eq(a, n.const(0))
