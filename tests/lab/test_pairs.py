@@ -214,11 +214,9 @@ def test_instcombine_passes_the_lit_test_of_a_fold_that_it_has(tmp_path):
     text, functions = lit_functions("(sub (add x y) y) x")
     assert {"", "commuted1", "multi_use", "vector", "negative_operand"} <= set(functions)
     folded = run(OPT, "-passes=instcombine", "-S", stdin=text, check=0).out
-    # InstCombine has other folds for what is left of some negative tests.
-    kept = text[: text.index("define i8 @r_negative_opcode")]
-    write_files(tmp_path, {"kept.ll": kept})
-    run(FILECHECK, tmp_path / "kept.ll", stdin=folded, check=0)
-    run(FILECHECK, tmp_path / "kept.ll", stdin=read_module(text).text(), check=1)
+    write_files(tmp_path, {"r.ll": text})
+    run(FILECHECK, tmp_path / "r.ll", stdin=folded, check=0)
+    run(FILECHECK, tmp_path / "r.ll", stdin=read_module(text).text(), check=1)
 
 
 def test_under_one_use_the_multi_use_test_expects_no_change():

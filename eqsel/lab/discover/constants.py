@@ -150,6 +150,7 @@ class Generalizer:
             yield from (apply(op, apply("sub", a, b), one) for op in ("add", "sub"))
             yield apply("sub", apply("cttz", a), apply("cttz", b))
             yield apply("and", a, apply("xor", b, ones))
+            yield apply("mul", a, b)
         for other in (t for t in self.names if t.kind == "int" and 1 < t.bits < type.bits):
             for mark in landmarks(other, {}).values():
                 yield from (Term(cast, type, (mark,)) for cast in ("sext", "zext"))

@@ -84,7 +84,7 @@ def _innermost(before: Term, after: Term, prover: Prover) -> tuple[Term, Term]:
 
 def _as_pattern(before: Term, after: Term) -> list[Term]:
     """On scalars, since a rule holds lane by lane, and with the names that rules use."""
-    letters = {True: iter("cdef"), False: iter("xyzw")}
+    letters = {True: iter("cdefghij"), False: iter("xyzwabmn")}
     names = {term.detail.name: next(letters[term.type.is_bool]) for term in inputs_of([before])}
 
     def scalar(term: Term) -> Term:

@@ -42,7 +42,7 @@ from eqsel.verify.functions import verify_functions
 from eqsel.verify.prover import Prover, Verdict
 
 _MOST_NODES = 200  # in one side, written as a tree
-_MOST_GENERALIZED_INPUTS = 4  # of either kind, as in the windows of `discover`
+_MOST_GENERALIZED_INPUTS = 8  # of either kind: `generalize` has no more names
 _PAIR_EFFORT = 10
 _PINNED_WIDTH = re.compile(r"\(the (?!i1 |int )")
 

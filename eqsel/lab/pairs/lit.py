@@ -53,7 +53,10 @@ def lit_text(rule: Rule, name: str) -> str | None:
     if vector and vector != general and (lanes := _constants(vector, prover)) is not None:
         vector = safe_for_undef(_given(vector, lanes))
         tests.append(_test(f"{stem}_vector", Body(vector.left, vector.facts), vector.right))
+    positives = len(tests)
     for flaw, misses in _near_misses(general, values, case):
+        if flaw == "opcode" and len(tests) > positives:
+            break  # it says least about the fold, and often invites another
         for miss in islice(misses, _MOST_NEAR_MISSES):
             if _is_wrong(miss, prover):
                 tests.append(
