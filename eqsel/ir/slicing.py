@@ -52,6 +52,8 @@ def may_have_slices(function: Function) -> bool:
 
 def find_sites(module: Module, function: Function, scope: Scope = Scope.ALL) -> list[Site]:
     values = ValuesWithPointers(module, function)
+    # Addresses join slices into larger ones, in which a short exploration finds less.
+    values.models_pointers = scope is Scope.ALL or values.size <= SMALL_FUNCTION
     facts = Facts(values)
     blocks = set(_busiest_blocks(values)) if scope is Scope.LOOPS else values.cfg.order
     choices = {

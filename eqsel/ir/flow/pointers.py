@@ -47,6 +47,8 @@ class _Reload(Operation):
 
 
 class ValuesWithPointers(Values):
+    models_pointers = True
+
     @cached_property
     def addresses(self) -> Addresses:
         return Addresses(self.module, self.function, self.instructions.get)
@@ -58,6 +60,8 @@ class ValuesWithPointers(Values):
         return bool(is_promise) or super().is_annotated(name)
 
     def _model(self, instruction: Instruction) -> Operation | None:
+        if not self.models_pointers:
+            return super()._model(instruction)
         if instruction.opcode == "getelementptr" and self._is_beside_select(instruction):
             return self._offset(instruction)
         if instruction.opcode == "load" and any(map(self._select, instruction.uses)):
