@@ -99,3 +99,15 @@ def combine(text: str) -> bytes:
         passes.add_instruction_combine_pass()
         passes.run(module, builder)
         return str(module).encode()
+
+
+def optimize(text: str, triple: str, cpu: str) -> bytes:
+    """The module after the passes of `opt -O2`. With no triple, it keeps its data layout."""
+    llvm = _llvm()
+    target = _target_machine(Machine(triple or llvm.get_process_triple(), cpu), False)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        if triple:
+            module.data_layout = str(target.target_data)
+        builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(2))
+        builder.getModulePassManager().run(module, builder)
+        return str(module).encode()

@@ -8,6 +8,7 @@ import time
 import uuid
 import warnings
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ class Cluster:
         check_options(options)  # here, where a message can name the user's own files
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         self._dask: Any = distributed
-        self._address, self._files = address, named_files(options)
+        self._address, self._files = address, cache(named_files)
         self._running: dict[Any, tuple[Job, Receiver]] = {}
         try:
             # The client would take a long time to give up on a malformed address.
@@ -64,7 +65,7 @@ class Cluster:
         self._client.close()
 
     def _start(self, job: Job, receiver: Receiver) -> None:
-        parcel = _Parcel(job, self._files, program_digest())
+        parcel = _Parcel(job, self._files(job.options), program_digest())
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             future = self._client.submit(parcel.run, key=f"eqsel-{uuid.uuid4().hex}")

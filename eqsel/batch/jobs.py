@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from eqsel.errors import InputError
 from eqsel.options import Options
@@ -28,12 +28,13 @@ class Job:
     source: bytes = field(repr=False)
     options: Options = field(default_factory=Options)
     # "recompile" optimizes text that has use-list orders, and keeps them: see use_lists.py.
-    action: Literal["optimize", "recompile", "instrument", "copy"] = "optimize"
+    action: Literal["optimize", "recompile", "instrument", "copy", "study"] = "optimize"
     emit: Format = "ll"
     print_loops: bool = False
     limits: Limits = Limits()
     caches_slices: bool = False
     dialect: int | None = None  # the version of another clang, whose text this is and must stay
+    study: Callable[[Any], object] | None = None  # its answer is the output: see studies.py
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,6 +62,25 @@ def plan(inputs: Sequence[str], output: str | None, emit: Format | None, dry_run
     if output:
         refuse_overwriting(work.outputs(), [("a module", path) for path in work.sources])
     return work
+
+
+def module_paths(
+    inputs: Sequence[str], output: str | None = None, passed_over: Collection[str] = ()
+) -> list[str]:
+    """Each module once, for a command that only reads them.
+
+    A folder's modules leave out the folder `output`, and the real paths in `passed_over`.
+    """
+    paths: dict[str, str] = {}
+    for name in inputs:
+        if name != STREAM and not os.path.exists(name):
+            raise InputError("cannot read: No such file or directory", name)
+        for path, _ in [(name, "")] if name == STREAM else _modules_under(name, output, True):
+            if (real := os.path.realpath(path)) not in passed_over or path == name:
+                paths.setdefault(real, path)
+    if not paths:
+        raise InputError("there are no modules here", inputs[0])
+    return list(paths.values())
 
 
 def _single_task(source: str, output: str, emit: Format | None) -> Task:

@@ -135,7 +135,8 @@ def pass_through(job: Job, reason: str, receiver: Receiver) -> tuple[Job, Receiv
             receiver(copy)
             return
         same_format = job.emit == ("bc" if is_bitcode(job.source) else "ll")
-        warning = InputError(f"passed through unchanged: optimizing it {reason}", job.name)
+        fate = "left out: studying" if job.study else "passed through unchanged: optimizing"
+        warning = InputError(f"{fate} it {reason}", job.name)
         receiver(
             Outcome("passed-through", job.source if same_format else copy.output, error=warning)
         )

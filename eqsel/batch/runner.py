@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -22,7 +23,8 @@ class Runner:
 
     def submit(self, job: Job, receiver: Receiver) -> None:
         cache = self.cache
-        key = cache.key(job) if cache else ""
+        parts = (job.source, pickle.dumps(job.study)) if job.study else ()
+        key = cache.key(job, *parts) if cache else ""
 
         def receive(outcome: Outcome) -> None:
             if outcome.fatal and outcome.error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from functools import cache
 
 from eqsel.batch.cache import SliceStore
@@ -32,12 +33,23 @@ def run_job(job: Job) -> Outcome:
             parse(original, job.name)
         else:
             original = normalize(job.source, job.name)
+        if job.study:
+            return _study(original, job)
         text, result = _transform(original, job)
         output = _encode(text, job)
     except InputError as error:
         error.args = (error.cause, error.file or job.name, error.line, error.column)
         return Outcome("error", error=type(error)(*error.args))
     return Outcome("unchanged" if text == original else "changed", output, result)
+
+
+def _study(original: str, job: Job) -> Outcome:
+    from eqsel.pipeline.run import Run
+
+    assert job.study
+    store = SliceStore(job.options) if job.caches_slices else None
+    run = Run(Module(original, job.name), job.options, store)
+    return Outcome("unchanged", pickle.dumps(job.study(run)), run.result)
 
 
 def _transform(original: str, job: Job) -> tuple[str, ModuleResult]:

@@ -24,6 +24,7 @@ COMMANDS = {
     "tune": "Profile and optimize a program, and keep what measures faster.",
     "explain": "Show which rules led to each rewrite.",
     "compare": "Show how the best form differs between CPUs, beside InstCombine's.",
+    "mine": "Find what opt -O2 misses, as pairs and pages for bug reports.",
     "rules": "List, check and study rewrite rules.",
     "targets": "List, show and calibrate CPU models.",
     "benchmark": "Time eqsel against opt -O2.",

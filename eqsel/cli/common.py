@@ -201,7 +201,7 @@ def worker_options(command: Callable[..., Any]) -> Callable[..., Any]:
         metavar="SECONDS",
         default=Limits.seconds,
         callback=reject_nan,
-        help=f"CPU time after which a module is passed through.  [default: {Limits.seconds}]",
+        help=f"CPU time after which a module is given up.  [default: {Limits.seconds}]",
     )
     @click.option(
         "--memory-limit",

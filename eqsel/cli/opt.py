@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import sys
-from contextlib import closing
 
 import click
 
-from eqsel.batch.jobs import Executor, Format, Job, Limits, Outcome
+from eqsel.batch.jobs import Format, Job, Outcome
 from eqsel.batch.plan import Plan, Task, plan
-from eqsel.batch.pool import usable_cores
-from eqsel.batch.runner import Runner, local_executor
 from eqsel.batch.settings import files_read
 from eqsel.batch.tasks import run_plan
+from eqsel.cli.batches import Batch, batch_options
 from eqsel.cli.common import (
     check_outputs,
     optimizer_options,
     output_option,
     say,
-    unwinding_on_signals,
     warn_if_unmatched,
-    worker_options,
 )
 from eqsel.errors import InputError
 from eqsel.files import STREAM, display_name, make_parent, write_output
@@ -41,15 +37,7 @@ from eqsel.report.summary import describe, describe_batch, print_table, progress
 @click.option("--report", metavar="FILE.json", help="Write what happened to each function.")
 @click.option("--dry-run", is_flag=True, help="Do the work and report, but write no module.")
 @click.option("--print-loops", is_flag=True, help="Print the final loops on standard error.")
-@click.option(
-    "-j",
-    "--jobs",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Worker processes.  [default: all cores]",
-)
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-@worker_options
+@batch_options
 def command(
     inputs: tuple[str, ...],
     output: str | None,
@@ -58,10 +46,7 @@ def command(
     report: str | None,
     dry_run: bool,
     print_loops: bool,
-    jobs: int | None,
-    scheduler: str | None,
-    no_cache: bool,
-    limits: Limits,
+    batch: Batch,
 ) -> None:
     """Optimize LLVM IR.
 
@@ -74,9 +59,8 @@ def command(
     written = [] if dry_run else work.outputs()
     check_outputs({"--report": report}, work.sources, files_read(options), written)
     make_parent(report or "")
-    template = Job("", b"", options, print_loops=print_loops, limits=limits)
-    runner = Runner(_executor(scheduler, jobs, options), use_cache=not no_cache)
-    with unwinding_on_signals(), closing(runner), progress_bar(len(work.tasks)) as advance:
+    template = Job("", b"", options, print_loops=print_loops, limits=batch.limits)
+    with batch.runner(options) as runner, progress_bar(len(work.tasks)) as advance:
         outcomes = run_plan(work, template, runner, not dry_run, advance)
     files = [
         file_report(task.source, None if dry_run else task.destination, outcome)
@@ -89,14 +73,6 @@ def command(
         write_output(report, report_text(files, options))
     if any(outcome.failed for outcome in outcomes.values()):
         sys.exit(2 if not work.is_batch and files[0]["status"] == "error" else 1)
-
-
-def _executor(scheduler: str | None, jobs: int | None, options: Options) -> Executor:
-    if scheduler is None:
-        return local_executor(jobs or usable_cores())
-    from eqsel.batch.cluster import Cluster
-
-    return Cluster(scheduler, options)
 
 
 def _check_terminal(work: Plan) -> None:

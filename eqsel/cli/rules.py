@@ -11,24 +11,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from eqsel.batch.plan import plan
+from eqsel.batch.plan import module_paths
 from eqsel.batch.settings import files_read
-from eqsel.cli.common import (
-    check_outputs,
-    load_module,
-    optimizer_options,
-    reject_nan,
-    say,
-    warn_if_unmatched,
-)
+from eqsel.cli.batches import Batch, batch_options
+from eqsel.cli.common import check_outputs, optimizer_options, reject_nan, say
 from eqsel.cli.pairs import export_rules, import_pairs
-from eqsel.errors import InputError
 from eqsel.files import STREAM, write_output
 from eqsel.options import Options
 from eqsel.rules.catalog import RuleSet, load_rules, read_rules
 
 if TYPE_CHECKING:
-    from eqsel.ir.text.module import Module
     from eqsel.lab.rules.check import Checked
 
 _TUNING = ("rules", "objective", "effort", "keep_cfg", "function")
@@ -59,14 +51,6 @@ def _load(specs: Sequence[str]) -> RuleSet:
     for note in rules.notes:
         say(note)
     return rules
-
-
-def _modules(inputs: Sequence[str], options: Options) -> list[Module]:
-    if not (tasks := plan(inputs, None, None, dry_run=True).tasks):
-        raise InputError("there are no modules here", inputs[0])
-    modules = [load_module(task.source) for task in tasks]
-    warn_if_unmatched(options, (each.name for module in modules for each in module.functions))
-    return modules
 
 
 def _show(families: Iterable[list[Checked]], as_json: bool) -> list[list[Checked]]:
@@ -118,18 +102,28 @@ def check(sets: tuple[str, ...], as_json: bool) -> None:
 
 @command.command()
 @_inputs_argument
+@click.option(
+    "--places",
+    type=click.IntRange(min=0),
+    metavar="N",
+    default=3,
+    show_default=True,
+    help="How many of the places where a rule fired to list.",
+)
 @optimizer_options("cpu", *_TUNING)
-def stats(inputs: tuple[str, ...], options: Options) -> None:
-    """Show each rule's matches and time, and the gain that is lost without it."""
+@batch_options
+def stats(inputs: tuple[str, ...], places: int, options: Options, batch: Batch) -> None:
+    """Show where each rule fires, its matches and time, and the gain that is lost without it."""
     from eqsel.lab.rules.stats import measure_usage
-    from eqsel.lab.rules.trial import Specimen
     from eqsel.report.rules import usage_lines
 
-    rules = _load(options.rules)
-    specimens = (Specimen(module, options) for module in _modules(inputs, options))
-    click.echo("\n".join(usage_lines(measure_usage(specimens, rules, say))))
-    if "search" in rules.mechanisms:
-        say("the search stands in for many rules; add -search to --rules to measure them alone")
+    rules, paths = _load(options.rules), module_paths(inputs)
+    with batch.studies(options, paths) as studies:
+        if found := studies.ask_of_modules(paths, measure_usage, [options]):
+            by_module = {name: answer for name, (answer,) in found.items()}
+            click.echo("\n".join(usage_lines(rules, by_module, places)))
+        if found and "search" in rules.mechanisms:
+            say("the search stands in for many rules; add -search to --rules to measure them alone")
 
 
 @command.command()
@@ -144,30 +138,31 @@ def stats(inputs: tuple[str, ...], options: Options) -> None:
     "--cpu", "cpus", metavar="NAME,...", multiple=True, help="[default: each function's own]"
 )
 @optimizer_options(*_TUNING)
+@batch_options
 def diff(
-    inputs: tuple[str, ...], against: tuple[str, ...], cpus: tuple[str, ...], options: Options
+    inputs: tuple[str, ...],
+    against: tuple[str, ...],
+    cpus: tuple[str, ...],
+    options: Options,
+    batch: Batch,
 ) -> None:
     """Show the functions that --rules makes better or worse than --against does."""
-    from eqsel.lab.rules.stats import Difference, differences
-    from eqsel.lab.rules.trial import Specimen
+    from eqsel.lab.rules.diff import differences, rewrite_all
     from eqsel.report.rules import difference_lines
-    from eqsel.targets.select import model_for
+    from eqsel.targets.select import load_model
 
-    rules, other, modules = _load(options.rules), _load(_split(against)), _modules(inputs, options)
+    sides = tuple(_split(against)) or Options.rules, options.rules
+    for rules in sides:
+        _load(rules)
     for cpu in _split(cpus):
-        model_for(cpu, "", {})  # refuse a bad name before the work starts
-    choices: list[str | None] = [*_split(cpus)]
-    for chosen in choices or [None]:
-        by_cpu: dict[str, list[Difference]] = {}
-        for module in modules:
-            specimen = Specimen(module, replace(options, cpu=chosen))
-            for function in specimen.functions:
-                by_cpu.setdefault(specimen.model_of(function).name, [])
-            for each in differences(specimen, rules, other):
-                by_cpu[each.cpu].append(each)
-        for name, found in by_cpu.items():
-            click.echo("\n".join(difference_lines(name, found)))
-        if not by_cpu:
+        load_model(cpu)  # refuse a bad name before the work starts
+    choices: list[str | None] = [*dict.fromkeys(_split(cpus))] or [None]
+    settings = [replace(options, cpu=cpu, rules=rules) for cpu in choices for rules in sides]
+    with batch.studies(options, paths := module_paths(inputs)) as studies:
+        found = studies.ask_of_modules(paths, rewrite_all, settings)
+        for name, changes in (by_cpu := differences(found)).items():
+            click.echo("\n".join(difference_lines(name, changes)))
+        if found and not by_cpu:
             say("no function has anything for rules to work on")
 
 
@@ -176,32 +171,36 @@ def diff(
 @click.option("-o", "--output", metavar="FILE", required=True, help="The rule file to write.")
 @_time_limit_option(300)
 @optimizer_options("cpu", *_TUNING)
-def discover(inputs: tuple[str, ...], output: str, time_limit: float, options: Options) -> None:
+@batch_options
+def discover(
+    inputs: tuple[str, ...], output: str, time_limit: float, options: Options, batch: Batch
+) -> None:
     """Find rules that would improve these modules, and write them ranked by gain.
 
     FILE is brought up to date after each find, so an interrupted run keeps them.
     """
     from eqsel.lab.discover.missing import Discovery
-    from eqsel.lab.rules.trial import Specimen
 
-    rules, target = _load(options.rules), Path(output).resolve()
-    discovery = Discovery(rules, time_limit, say)
-    modules = _modules(inputs, options)
-    sources = plan(inputs, None, None, dry_run=True).sources
-    check_outputs({"-o": output}, sources, files_read(options))
-    if output != STREAM and not target.is_file():
-        write_output(output, discovery.text())  # find out now if it cannot be written
-    try:
-        for _ in discovery.run(Specimen(module, options) for module in modules):
-            if target.is_file() and output != STREAM:
+    _load(options.rules)
+    paths, target = module_paths(inputs), Path(output).resolve()
+    check_outputs({"-o": output}, paths, files_read(options))
+    with batch.studies(options, paths) as studies:
+        discovery = Discovery(studies, options, time_limit)
+        if not discovery.harvest(paths) and studies.failures:
+            return
+        if output != STREAM and not target.is_file():
+            write_output(output, discovery.text())  # find out now if it cannot be written
+        try:
+            for _ in discovery.run():
+                if target.is_file() and output != STREAM:
+                    write_output(output, discovery.text())
+        except KeyboardInterrupt:
+            if discovery.finds:
                 write_output(output, discovery.text())
-    except KeyboardInterrupt:
-        if discovery.finds:
-            write_output(output, discovery.text())
+            say(discovery.summary())
+            raise
+        write_output(output, discovery.text())
         say(discovery.summary())
-        raise
-    write_output(output, discovery.text())
-    say(discovery.summary())
 
 
 @command.command()

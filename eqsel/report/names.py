@@ -5,6 +5,10 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from eqsel.lab.places import Place
 
 
 def demangled(symbol: str) -> str:
@@ -46,3 +50,10 @@ def place_text(file: str, line: int | None) -> str:
     with suppress(OSError):
         file = os.path.normpath(file).removeprefix(os.path.join(os.getcwd(), ""))
     return f"{file}:{line}" if line else file
+
+
+def located(module: str, place: Place) -> str:
+    """`a.ll @f %value at a.c:12`, as far as that is known."""
+    function = brief(demangled(place.function), 80)
+    source = place.file and f"at {place_text(place.file, place.line)}"
+    return printable(" ".join(filter(None, [module, f"@{function}", place.value, source])))

@@ -6,15 +6,18 @@ import itertools
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from eqsel.lab.rules.check import Checked, tally
+from eqsel.report.names import located, printable
 from eqsel.rules.advice import refutation
 from eqsel.version import __version__
 
 if TYPE_CHECKING:
-    from eqsel.lab.rules.stats import Difference, Usages
+    from eqsel.lab.rules.diff import Difference
+    from eqsel.lab.rules.stats import Usage, Usages
+    from eqsel.rules.catalog import RuleSet
 
 VERSION = 1
 _STATUSES = ("equality", "refinement", "unproved", "refuted")
@@ -104,27 +107,45 @@ def _entry(checked: Checked) -> dict[str, Any]:
     }
 
 
-def usage_lines(usages: Usages) -> Iterator[str]:
+def usage_lines(rules: RuleSet, modules: Mapping[str, Usages], most_places: int) -> Iterator[str]:
+    sets = {rule.name: rule.set_name for rule in rules.rules}
+    used: dict[str, dict[str, Usage]] = {}
+    for module, usages in modules.items():
+        for name, usage in usages.by_name.items():
+            used.setdefault(name, {})[module] = usage
+    losses = {name: [n for u in used[name].values() for n in u.losses.values()] for name in used}
+    matches = {name: sum(usage.matches for usage in used[name].values()) for name in used}
     row = "{:44} {:>9} {:>8} {:>10} {:>10}".format
     yield row("rule", "matches", "ms", "gain lost", "functions")
-    everything = usages.by_name.values()
-    used = [usage for usage in everything if usage.matches or not usage.is_rule]
-    for usage in sorted(used, key=lambda usage: (-usage.lost, -usage.matches, usage.name)):
-        work = (usage.matches, f"{usage.seconds * 1000:.1f}") if usage.is_rule else ("-", "-")
-        name = f"{usage.set_name}/{usage.name}" if usage.is_rule else usage.name
-        yield row(name, *work, usage.lost, usage.functions)
+    for name in sorted(used, key=lambda name: (-sum(losses[name]), -matches[name], name)):
+        milliseconds = f"{sum(usage.seconds for usage in used[name].values()) * 1000:.1f}"
+        work = (f"{sets[name]}/{name}", matches[name], milliseconds) if name in sets else ()
+        yield row(*(work or (name, "-", "-")), sum(losses[name]), len(losses[name]))
+        yield from _place_lines(used[name], most_places)
     idle: dict[str, list[str]] = {}
-    for usage in everything:
-        if usage.is_rule and not usage.matches:
-            idle.setdefault(usage.set_name, []).append(usage.name)
+    for name in (name for name in sets if name not in used):
+        idle.setdefault(sets[name], []).append(name)
+    gains = [gain for usages in modules.values() for gain in usages.gains]
     yield ""
     for set_name, names in idle.items():
         text = f"never fired in {set_name}: {' '.join(names)}"
         yield textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)
     yield (
-        f"{_count(usages.gain, 'instruction')} saved in {_count(usages.improved, 'function')}; "
-        f"{sum(map(len, idle.values()))} of {sum(u.is_rule for u in everything)} rules never fired"
+        f"{_count(sum(gains), 'instruction')} saved in {_count(len(gains), 'function')}; "
+        f"{sum(map(len, idle.values()))} of {len(sets)} rules never fired"
     )
+
+
+def _place_lines(modules: Mapping[str, Usage], most: int) -> Iterator[str]:
+    """First those in the functions that need the rule."""
+    losses = {
+        located(module, place): usage.losses.get(place.function, 0)
+        for module, usage in modules.items()
+        for place in usage.places
+    }
+    yield from (f"  {text}" for text in sorted(losses, key=lambda text: -losses[text])[:most])
+    if len(losses) > most > 0:
+        yield f"  and {len(losses) - most} more"
 
 
 def difference_lines(cpu: str, differences: Sequence[Difference]) -> Iterator[str]:
@@ -135,4 +156,4 @@ def difference_lines(cpu: str, differences: Sequence[Difference]) -> Iterator[st
     for each in sorted(changed, key=lambda each: each.instructions[1] - each.instructions[0]):
         figures = "{} -> {} ".format(*each.instructions)
         figures += "instructions, {} -> {} cycles".format(*each.cycles) if each.cycles else "in IR"
-        yield f"  {each.verdict:6} {each.module} @{each.function}: {figures}"
+        yield f"  {each.verdict:6} {printable(each.module)} @{each.function}: {figures}"

@@ -11,16 +11,12 @@ from commands import EQSEL, TRIPLE, eqsel, improvable, needs, wait_until, write_
 
 from eqsel.ir import flags as F
 from eqsel.ir.terms import Term, apply, compare, constant, variable
-from eqsel.ir.text.reader import read_module
 from eqsel.ir.types import I1, int_type
 from eqsel.lab.discover.benchmark import module_of, run_benchmark
-from eqsel.lab.discover.missing import Discovery
 from eqsel.lab.discover.programs import min_max_terms
 from eqsel.lab.discover.rules import generalize
 from eqsel.lab.explain import minimal
-from eqsel.lab.rules.trial import Specimen
-from eqsel.options import Options
-from eqsel.rules.catalog import RuleSet, load_rules, parse_text
+from eqsel.rules.catalog import parse_text
 from eqsel.rules.prove import prove_rule
 from eqsel.verify.prover import Prover
 
@@ -158,19 +154,17 @@ def test_a_rewrite_becomes_the_general_rule(before, after, expected):
     assert all(prove_rule(rule, Prover()).holds for rule in parse_text(found.text).rules)
 
 
-def test_discover_ranks_its_finds_and_drops_what_the_rules_derive():
+def test_discover_ranks_its_finds_and_drops_what_the_rules_derive(folder):
     def finds(rules):
-        source = TRIPLE + ABSORB + ABSORB.replace("absorb", "again") + rare
-        discovery = Discovery(rules, 100, lambda _: None)
-        list(discovery.run([Specimen(read_module(source), Options())]))
-        return discovery.text()
+        write_files(folder, {"b.ll": TRIPLE + ABSORB + ABSORB.replace("absorb", "again") + rare})
+        return eqsel("rules", "discover", "b.ll", "--rules", rules, "-o", "-", cwd=folder).out
 
     rare = ABSORB.replace("absorb", "repeat").replace("smin", "smax")
-    text = finds(RuleSet(()))
+    text = finds("none.rules")
     gains = [int(gain) for gain in re.findall(r"; gain (\d+)", text)]
     assert len(gains) == 2 and gains[0] > gains[1] > 0
     assert parse_text(text).rules[0].text == "(smin x (smax x y)) x"
-    assert "(rewrite" not in finds(load_rules(["min-max"]))
+    assert "(rewrite" not in finds("min-max")
 
 
 def test_discover_obeys_its_time_limit_and_keeps_its_finds_when_interrupted(folder):

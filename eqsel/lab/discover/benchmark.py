@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
 from itertools import islice
+from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
+from eqsel.batch.jobs import Limits
+from eqsel.batch.runner import Runner, local_executor
+from eqsel.batch.studies import Studies
+from eqsel.files import write_output
 from eqsel.ir.terms import Term
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import read_module
@@ -80,9 +87,15 @@ def run_benchmark(
     held_out = terms[::3]
     training = module_of([term for term in terms if term not in held_out], "training", triple)
     started = time.monotonic()
-    discovery = Discovery(load_rules(("default", f"-{_TOPIC}")), seconds, progress)
-    for _ in discovery.run([Specimen(training, options)]):
-        pass
+    with (
+        closing(Runner(local_executor(1), use_cache=False)) as runner,
+        NamedTemporaryFile() as file,
+    ):
+        write_output(file.name, training.text())
+        reduced = replace(options, rules=("default", f"-{_TOPIC}"))
+        discovery = Discovery(Studies(runner, Limits(), progress), reduced, seconds)
+        discovery.harvest([file.name])
+        list(discovery.run())
     spent = time.monotonic() - started
     progress(discovery.summary())
     return score(Specimen(module_of(held_out, "test", triple), options), discovery, spent)

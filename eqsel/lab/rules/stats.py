@@ -1,36 +1,32 @@
-"""What each rule costs and earns on some modules, and how two rule sets differ there."""
+"""Where each rule fires in a module, what it costs there, and what it earns."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from eqsel.backend.measure import judge, measure_variants
 from eqsel.ir.text.module import Function
+from eqsel.lab.places import Place, place_of
 from eqsel.lab.rules.trial import Specimen
-from eqsel.rewrite.work import count_instructions
-from eqsel.rules.catalog import RuleSet
+from eqsel.pipeline.run import Run
+from eqsel.rewrite.explore import explore
+from eqsel.rewrite.expressions import attach_sites
+from eqsel.rules.catalog import RuleSet, load_rules
 
 
-@dataclass
-class Usage:
+class Usage(NamedTuple):
     """Of one name that `--rules` can leave out: a family of rules, or a mechanism."""
 
-    name: str
-    set_name: str
-    is_rule: bool = True
-    matches: int = 0
-    seconds: float = 0
-    lost: int = 0  # instructions of gain, when this alone is left out
-    functions: int = 0  # those that lose them
+    matches: int
+    seconds: float
+    losses: dict[str, int]  # by function: instructions of gain, when this alone is left out
+    places: list[Place]
 
 
-@dataclass
-class Usages:
-    by_name: dict[str, Usage] = field(default_factory=dict)
-    gain: int = 0
-    improved: int = 0  # functions
+class Usages(NamedTuple):
+    by_name: dict[str, Usage]  # those that fired
+    gains: list[int]  # of the functions that improved
 
 
 def _without(rules: RuleSet, names: Sequence[str]) -> RuleSet:
@@ -38,74 +34,64 @@ def _without(rules: RuleSet, names: Sequence[str]) -> RuleSet:
     return RuleSet(kept, rules.mechanisms - set(names))
 
 
-def measure_usage(
-    specimens: Iterable[Specimen], rules: RuleSet, progress: Callable[[str], None]
-) -> Usages:
-    usages = Usages({rule.name: Usage(rule.name, rule.set_name) for rule in rules.rules})
-    usages.by_name |= {name: Usage(name, name, False) for name in sorted(rules.mechanisms)}
-    for specimen in specimens:
-        progress(f"{specimen.module.name}: running all rules")
-        tools = specimen.tools(rules)
-        outcomes = specimen.run(tools, specimen.functions)
-        for index, rule in enumerate(rules.rules):
-            usages.by_name[rule.name].matches += tools.statistics.matches[index]
-            usages.by_name[rule.name].seconds += tools.statistics.seconds.get(index, 0)
-        gains = {function: each.gain for function, each in outcomes.items() if each.gain > 0}
-        usages.gain += sum(gains.values())
-        usages.improved += len(gains)
-        # Rules that never matched change nothing, and each would be compiled for every run.
-        fired = rules.only(tools.fired())
-        names = list(dict.fromkeys([*(rule.name for rule in fired.rules), *rules.mechanisms]))
-        progress(f"{specimen.module.name}: leaving out each of {len(names)} that fired")
-        for name, losses in _losses(specimen, fired, names, gains):
-            usages.by_name[name].lost += sum(losses)
-            usages.by_name[name].functions += len(losses)
-    return usages
+def measure_usage(run: Run) -> Usages:
+    specimen, rules = Specimen(run.module, run.options), load_rules(run.options.rules)
+    tools = specimen.tools(rules)
+    outcomes = specimen.run(tools, specimen.functions)
+    gains = {function: each.gain for function, each in outcomes.items() if each.gain > 0}
+    # Rules that never matched change nothing, and each would be compiled for every run.
+    fired = rules.only(tools.fired())
+    names = list(dict.fromkeys([*(rule.name for rule in fired.rules), *sorted(rules.mechanisms)]))
+    losses, places = dict(_losses(specimen, fired, names, gains)), _places(specimen, fired)
+
+    def usage(name: str) -> Usage:
+        members = [index for index, rule in enumerate(rules.rules) if rule.name == name]
+        matches = sum(tools.statistics.matches[index] for index in members)
+        seconds = sum(tools.statistics.seconds.get(index, 0) for index in members)
+        return Usage(matches, seconds, losses.get(name, {}), places[name])
+
+    return Usages({name: usage(name) for name in names}, list(gains.values()))
+
+
+def _places(specimen: Specimen, rules: RuleSet) -> dict[str, list[Place]]:
+    """egglog counts matches for its whole database, so each slice is explored again, alone."""
+    module, tools = specimen.module, specimen.tools(rules)
+    places: dict[str, list[Place]] = defaultdict(list)
+
+    def take_names() -> set[str]:
+        names = {rule.name for rule in tools.fired()}
+        tools.statistics.matches.clear()
+        tools.engine.clear()
+        return names
+
+    works, names_in = list(map(specimen.work, specimen.functions)), {}
+    for exploration in attach_sites(module, works, tools):
+        explore([exploration], tools)
+        names_in[exploration] = take_names()
+    for work in works:
+        for site, exploration in work.sites:
+            place = place_of(module, work.function, [*site.roots, *site.members[::-1]])
+            for name in names_in[exploration]:
+                places[name].append(place)
+    # The others fire only on what an earlier change left, which has no place in the input.
+    if later := {rule.name for rule in rules.rules} - places.keys():
+        for function in specimen.functions:
+            specimen.run(tools, [function])
+            for name in later & take_names():
+                places[name].append(Place(function.name))
+    return places
 
 
 def _losses(
     specimen: Specimen, rules: RuleSet, names: Sequence[str], gains: dict[Function, int]
-) -> Iterator[tuple[str, list[int]]]:
+) -> Iterator[tuple[str, dict[str, int]]]:
     """Bisect: a function that can do without all of `names` is taken to need none of them."""
     if not gains or not names:
         return
     outcomes = specimen.run(specimen.tools(_without(rules, names)), list(gains))
     hurt = {function: gain for function, gain in gains.items() if outcomes[function].gain < gain}
     if len(names) == 1:
-        yield names[0], [gain - outcomes[function].gain for function, gain in hurt.items()]
+        yield names[0], {each.name: gain - outcomes[each].gain for each, gain in hurt.items()}
         return
     for half in (names[: len(names) // 2], names[len(names) // 2 :]):
         yield from _losses(specimen, rules, half, hurt)
-
-
-class Difference(NamedTuple):
-    module: str
-    function: str
-    cpu: str
-    verdict: str  # on the first rule set: "better", "same" or "worse"
-    instructions: tuple[int, int]  # under the rules compared against, then under the first
-    cycles: tuple[int, int] | None  # None where IR instructions are counted
-
-
-def differences(specimen: Specimen, rules: RuleSet, against: RuleSet) -> Iterator[Difference]:
-    """One for each function that the two rule sets leave different."""
-    old, new = (specimen.run(specimen.tools(r), specimen.functions) for r in (against, rules))
-    for function in specimen.functions:
-        pair = [old[function].function, new[function].function]
-        if pair[0].text() == pair[1].text():
-            continue
-        work = specimen.work(function)
-        place = specimen.module.name, function.name, work.model.name
-        before, after = measure_variants(specimen.module, pair, work.model)
-        if before and after:
-            verdict = judge(before, after, work.objective)
-            counts, cycles = (
-                (before.instructions, after.instructions),
-                (before.cycles, after.cycles),
-            )
-            yield Difference(*place, verdict, counts, cycles)
-        else:
-            a, b = map(count_instructions, pair)
-            yield Difference(
-                *place, "better" if b < a else "worse" if b > a else "same", (a, b), None
-            )

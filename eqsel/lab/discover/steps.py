@@ -1,0 +1,169 @@
+"""The steps of a discovery that run on workers. `found` is the text of each rule found so far."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from eqsel.backend.measure import judge, measure_terms
+from eqsel.egraph.rulebook import Rulebook
+from eqsel.extract.greedy import Program
+from eqsel.ir.choices import is_choice
+from eqsel.ir.slices import Slice
+from eqsel.ir.terms import Term, postorder, substitute
+from eqsel.lab.discover.recombine import recombinations
+from eqsel.lab.discover.rules import generalize
+from eqsel.lab.discover.windows import Window
+from eqsel.lab.rules.trial import Specimen, WatchedTools
+from eqsel.options import Options
+from eqsel.pipeline.run import Run
+from eqsel.rewrite.budget import Depth
+from eqsel.rewrite.explore import Exploration, explore
+from eqsel.rewrite.expressions import attach_sites
+from eqsel.rewrite.tools import Tools
+from eqsel.rules.catalog import RuleSet, load_rules, parse_text
+from eqsel.rules.pattern import Rule
+from eqsel.rules.verdicts import classify
+from eqsel.search.improve import improve
+from eqsel.targets.select import model_for
+from eqsel.verify.prover import Prover
+
+_NOTICEABLE = 0.4  # of the model's cost
+
+
+class Subject(NamedTuple):
+    """A slice, with what decides its CPU model."""
+
+    slice: Slice
+    objective: str
+    triple: str
+    attributes: dict[str, str]
+    sites: int
+
+    def exploration(self, run: Run, piece: Slice, depth: Depth = Depth.SEARCH) -> Exploration:
+        model, _ = model_for(run.options.cpu, self.triple, self.attributes)
+        return Exploration(piece, model, self.objective, depth)
+
+
+class Use(NamedTuple):
+    subject: Subject
+    program: Program  # a cheapest form of it
+    window: Window
+
+
+class Improvement(NamedTuple):
+    after: Term
+    gain: float  # at an average site: machine instructions, or IR instructions for `canonical`
+    tidies: float  # IR instructions
+
+
+def harvest(run: Run) -> list[tuple[str, Subject]]:
+    """Each site that has a choice, with the name of its CPU model."""
+    specimen = Specimen(run.module, run.options)
+    module, works = specimen.module, list(map(specimen.work, specimen.functions))
+    attach_sites(module, works, specimen.tools(RuleSet(())))
+    return [
+        (work.model.name, Subject(site.slice, work.objective, module.triple, attributes, 1))
+        for work in works
+        for attributes in [module.attributes(work.function)]
+        for site, _ in work.sites
+        if any(map(is_choice, postorder(site.slice.roots)))
+    ]
+
+
+def cheapest_forms(
+    found: tuple[str, ...], subjects: Sequence[Subject], run: Run
+) -> list[list[Program]]:
+    explorations = [each.exploration(run, each.slice, Depth.QUICK) for each in subjects]
+    explore(explorations, _tools(load_rules(run.options.rules), found))
+    return [
+        list(dict.fromkeys(map(each.best, (each.weights, each.plain_weights))))
+        for each in explorations
+    ]
+
+
+def search(samples: Sequence[Sequence[Use]], run: Run) -> list[Improvement | None]:
+    """For some uses of each window, the term that gains most there."""
+    prover = Prover()
+    return [_search(uses, prover, run) for uses in samples]
+
+
+def rule_for(use: Use, after: Term, found: tuple[str, ...], run: Run) -> str:
+    """The find, old or new, that makes this rewrite. "" if given rules do, or none is proved."""
+    piece, tools = Slice((use.window.term,)), _tools(load_rules(run.options.rules), found)
+    tools.statistics.matches.clear()
+    if _derives(tools, use.subject.exploration(run, piece), (after,)):
+        fired = set(tools.fired())
+        return next((text for text in found[::-1] if fired.intersection(_parsed(text))), "")
+    for rule in generalize(use.window.term, after, Prover()):
+        # A proved rule may still not match, as when a constant is too wide to compute with.
+        alone = WatchedTools(RuleSet(tuple(rule.rules)), tools.shared)
+        if _derives(alone, use.subject.exploration(run, piece), (after,)):
+            return rule.text
+    return ""
+
+
+@lru_cache(maxsize=1024)
+def _parsed(text: str) -> Sequence[Rule]:
+    classify(rules := parse_text(text).rules)
+    return rules
+
+
+@lru_cache(maxsize=1)
+def _tools(given: RuleSet, found: tuple[str, ...]) -> WatchedTools:
+    rules = (*given.rules, *(rule for text in found for rule in _parsed(text)))
+    return WatchedTools(RuleSet(rules), Tools(Rulebook(), Options()))
+
+
+def _search(uses: Sequence[Use], prover: Prover, run: Run) -> Improvement | None:
+    piece = Slice((uses[0].window.term,))
+    judged = uses[0].subject.exploration(run, piece)
+    programs = [*improve(piece, piece.roots, prover), *((t,) for t in recombinations(piece))]
+    programs = [p for p in programs if _is_cheaper(judged, p) and _is_expressible(p[0])]
+    cheapest = sorted(dict.fromkeys(programs), key=judged.weights.order)[:3]
+    best = max((_gains(uses, p[0], run) for p in cheapest), key=lambda e: e[1:], default=None)
+    return best if best and any(best[1:]) else None
+
+
+def _is_expressible(term: Term) -> bool:
+    return all(each.splat is not None for each in postorder([term]) if each.op == "const")
+
+
+def _is_cheaper(judged: Exploration, program: Program) -> bool:
+    views = judged.weights, judged.plain_weights
+    return any(view.total(program) < view.total(judged.slice.roots) - _NOTICEABLE for view in views)
+
+
+def _operators(program: Program) -> Counter[object]:
+    return Counter((term.op, term.type) for term in postorder(program) if term.args)
+
+
+def _derives(tools: Tools, exploration: Exploration, goal: Program) -> bool:
+    """Whether the rules reach a form that is as good as `goal` in every way."""
+    explore([exploration], tools)
+    views = exploration.weights, exploration.plain_weights
+    return any(
+        # Prices vary a little with the order of operands, which no rule can choose.
+        _operators(program) == _operators(goal)
+        or all(view.total(program) < view.total(goal) + _NOTICEABLE / 2 for view in views)
+        for program in exploration.found
+    )
+
+
+def _gains(uses: Sequence[Use], after: Term, run: Run) -> Improvement:
+    machine = tidied = 0
+    for subject, program, window in uses:
+        model = subject.exploration(run, subject.slice).model
+        changed = substitute(program, {window.root: substitute([after], window.cut)[0]})
+        pair = [(*roots, *subject.slice.staying) for roots in (program, changed)]
+        sizes = [sum(bool(term.args) for term in postorder(roots)) for roots in pair]
+        tidied += max(sizes[0] - sizes[1], 0) * subject.sites
+        old, new = measure_terms(pair, model, subject.attributes)
+        if old and new and judge(old, new, subject.objective) == "better":
+            machine += max(old.instructions - new.instructions, 0) * subject.sites
+        elif model.is_canonical:
+            machine = tidied
+    sites = sum(use.subject.sites for use in uses)
+    return Improvement(after, machine / sites, tidied / sites)

@@ -1,0 +1,1 @@
+"""What LLVM misses in some code, as minimal pairs of @src and @tgt."""

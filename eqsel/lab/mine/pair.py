@@ -1,0 +1,92 @@
+"""A rewrite as the text of @src and @tgt, and what it has in common with its variants."""
+
+from __future__ import annotations
+
+from itertools import count, islice, permutations
+from typing import NamedTuple
+
+from eqsel.ir import flags as F
+from eqsel.ir.operators import commuted
+from eqsel.ir.terms import Term, compare, inputs_of, postorder, variable
+from eqsel.ir.text.render import render_body, show
+from eqsel.lab.mine.reduce import Rewrite
+
+_MOST_RENAMINGS = 120
+
+
+class Pair(NamedTuple):
+    source: str
+    target: str
+    layout: str  # a `target datalayout` line, if the byte order is not LLVM's default
+    title: str  # such as `select-of-add`
+    summary: str  # both sides on one line
+    shape: str  # equal for pairs that differ in names, operand order, flags, types or constants
+
+    @property
+    def text(self) -> str:
+        return f"{self.layout}{self.source}\n{self.target}"
+
+
+def pair_of(rewrite: Rewrite, big_endian: bool) -> Pair:
+    letters = {True: iter("cdef"), False: iter("xyzw")}
+    names = {
+        term: variable(
+            f"%{next(letters[term.type.is_bool], f'a{index}')}", term.type, term.detail.noundef
+        )
+        for index, term in enumerate(inputs_of([rewrite.before, *rewrite.facts]))
+    }
+    before, after, facts = rewrite = rewrite.with_terms(names)
+    parameters = ", ".join(
+        f"{t.type}{' noundef' * t.detail.noundef} {t.detail.name}" for t in names.values()
+    )
+
+    def function(name: str, root: Term, assumed: tuple[Term, ...]) -> str:
+        lines, (*conditions, result) = render_body([*assumed, root])
+        # An assumption comes before the rewrite, as the branch that it stands for did.
+        split = len(render_body(assumed)[0])
+        lines[split:split] = [f"call void @llvm.assume(i1 {each})" for each in conditions]
+        body = "".join(f"  {line}\n" for line in [*lines, f"ret {root.type} {result}"])
+        return f"define {root.type} @{name}({parameters}) {{\n{body}}}\n"
+
+    given = f" given {', '.join(map(show, facts))}" if facts else ""
+    operands = [arg.op for arg in before.args[::-1] if arg.args]
+    return Pair(
+        function("src", before, facts),
+        function("tgt", after, ()),
+        'target datalayout = "E"\n\n' * big_endian,
+        "-of-".join([before.op, *operands[:1]]).replace(".", "-"),
+        f"{show(before)} -> {show(after)}{given}",
+        _shape(rewrite),
+    )
+
+
+def _shape(rewrite: Rewrite) -> str:
+    """The least spelling of both sides, over all numberings of the inputs."""
+    inputs = inputs_of([rewrite.before, rewrite.after])
+    return min(
+        " ".join(_spelling(side, dict(zip(order, count()))) for side in rewrite[:2])  # type: ignore[arg-type]
+        for order in islice(permutations(inputs), _MOST_RENAMINGS)
+    )
+
+
+def _spelling(root: Term, numbers: dict[Term, int]) -> str:
+    texts: dict[Term, str] = {}
+
+    def spelled(term: Term) -> str:
+        if not term.args:
+            return str(numbers.get(term, "C"))
+        ways = [term, commuted(term) if len(term.args) == 2 else None]
+        if term.op == "select" and (test := term.args[0]).op in F.PREDICATES:
+            inverse = compare(test.op, F.inverse(test.op, test.detail), *test.args)
+            texts[inverse] = spelled(inverse)
+            ways.append(term.with_args([inverse, term.args[2], term.args[1]]))
+        predicates = (way.detail if way and way.op in F.PREDICATES else "" for way in ways)
+        return min(
+            f"({way.op}{predicate} {' '.join(texts[arg] for arg in way.args)})"
+            for way, predicate in zip(ways, predicates, strict=True)
+            if way
+        )
+
+    for term in postorder([root]):
+        texts[term] = spelled(term)
+    return texts[root]

@@ -1,0 +1,93 @@
+"""Take a true rewrite apart into independent ones, and leave out all that each can do without."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from eqsel.ir.terms import Term, inputs_of, postorder, substitute, variable
+from eqsel.verify.prover import Prover
+
+_EFFORT = 0.1  # of each proof that only makes a pair smaller
+
+
+class Rewrite(NamedTuple):
+    before: Term
+    after: Term
+    facts: tuple[Term, ...] = ()
+
+    @property
+    def terms(self) -> list[Term]:
+        return [self.before, self.after, *self.facts]
+
+    def with_terms(self, replacements: Mapping[Term, Term]) -> Rewrite:
+        before, after, *facts = substitute(self.terms, replacements)
+        return Rewrite(before, after, tuple(facts))
+
+
+class Reducer:
+    """It works on defined inputs. `pays` judges a part of the rewrite, in the slice's own terms."""
+
+    def __init__(self, prover: Prover, pays: Callable[[Term, Term], bool]) -> None:
+        self._prover, self._pays = prover, pays
+        self._cut: dict[Term, Term] = {}  # what each new variable stands for
+
+    def minimal(self, whole: Rewrite) -> Iterator[tuple[Term, Rewrite]]:
+        """Each part that pays, with the value of the slice that it replaces."""
+        defined = {t: variable(t.detail.name, t.type, True) for t in inputs_of(whole.terms)}
+        self._cut = {twin: term for term, twin in defined.items()}
+        if self._holds(whole := whole.with_terms(defined), effort=1):
+            for part in self._parts(whole):
+                if self._is_gain(part):
+                    yield self._as_in_slice(part.before), self._trimmed(part)
+
+    def _holds(self, rewrite: Rewrite, effort: float = _EFFORT) -> bool:
+        before, after, facts = rewrite
+        is_closed = set(inputs_of([after])) <= set(inputs_of([before, *facts]))
+        return is_closed and self._prover.refines(before, after, facts, effort=effort).proved
+
+    def _as_in_slice(self, term: Term) -> Term:
+        return substitute([term], self._cut)[0]
+
+    def _is_gain(self, part: Rewrite) -> bool:
+        return self._pays(self._as_in_slice(part.before), self._as_in_slice(part.after))
+
+    def _parts(self, whole: Rewrite) -> list[Rewrite]:
+        """Cut at an operand that is kept, or dropped, or rewritten without regard to its user."""
+        before, after, facts = whole
+        if before is after:
+            return []
+        new = [term for term in postorder([after]) if term.op != "const" or term is after]
+        for old in (term for term in postorder([before])[-2::-1] if term.args):
+            name = variable(f"%cut{len(self._cut)}", old.type, True)
+            self._cut[name] = self._as_in_slice(old)
+            if self._holds(outer := whole.with_terms({old: name})):
+                return self._parts(outer)
+            for other in (t for t in new[::-1] if t.type is old.type and old not in new):
+                if self._holds(inner := Rewrite(old, other, facts)):
+                    if self._holds(outer := whole.with_terms({old: name, other: name})):
+                        return self._parts(inner) + self._parts(outer)
+                    if self._is_gain(inner):
+                        return self._parts(inner)
+        return [whole]
+
+    def _trimmed(self, rewrite: Rewrite) -> Rewrite:
+        while simpler := next(filter(self._holds, _simplifications(rewrite)), None):
+            rewrite = simpler
+        return rewrite
+
+
+def _simplifications(rewrite: Rewrite) -> Iterator[Rewrite]:
+    """With one thing less: a fact, an operation, a flag or a `noundef`."""
+    before, _, facts = rewrite
+    yield from (rewrite._replace(facts=facts[:n] + facts[n + 1 :]) for n in range(len(facts)))
+    old = postorder([before, *facts])
+    for term in (term for term in old if term.args and term not in (before, *facts)):
+        yield rewrite.with_terms({term: variable(f"%{term.rank}", term.type, True)})
+    for term in reversed(postorder(rewrite.terms)):
+        bits = (1 << bit for bit in range(term.flags.bit_length()) if term.flags >> bit & 1)
+        # A new instruction keeps the flags that shape its machine code.
+        if term in old or term.type.kind == "int":
+            yield from (rewrite.with_terms({term: term.with_flags(term.flags ^ b)}) for b in bits)
+    for term in (term for term in old if term.op == "input" and term.detail.noundef):
+        yield rewrite.with_terms({term: variable(term.detail.name, term.type)})

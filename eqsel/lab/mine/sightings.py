@@ -1,0 +1,119 @@
+"""The places in one module where a cheaper form is proved, each with its minimal pair."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from eqsel.ir.choices import is_choice
+from eqsel.ir.slices import Site
+from eqsel.ir.slicing import sites_in
+from eqsel.ir.terms import Term, postorder
+from eqsel.ir.text.module import Function
+from eqsel.ir.text.reader import read_module
+from eqsel.lab.mine.pair import Pair, pair_of
+from eqsel.lab.mine.reduce import Reducer, Rewrite
+from eqsel.lab.places import Place, place_of
+from eqsel.pipeline.passes import attach_profile
+from eqsel.pipeline.run import Run
+from eqsel.profile.heat import heat_of
+from eqsel.rewrite.budget import TINY_FUNCTION, Depth
+from eqsel.rewrite.explore import Exploration, explore
+from eqsel.rewrite.memory import explore_once
+from eqsel.rewrite.objective import objective_of
+from eqsel.rewrite.repair import with_old_flags
+from eqsel.rewrite.tools import Tools
+from eqsel.rewrite.work import count_instructions
+from eqsel.targets.select import load_model
+from eqsel.verify.functions import verify_functions
+
+_MOST_SEARCHES = 150  # in one module, beyond its smallest functions
+_NOTICEABLE = 0.7  # of the model's cost, in which an instruction is about 1
+_SLICES_AT_A_TIME = 500
+
+
+class Sighting(NamedTuple):
+    pair: Pair
+    place: Place
+    runs: int  # in the profile
+    cpu: str
+
+
+class _Use(NamedTuple):
+    function: Function
+    site: Site
+    runs: int
+
+
+def sightings(run: Run) -> list[Sighting]:
+    """Unlike `eqsel opt`, it leaves the branches as LLVM made them, and looks at all the code."""
+    uses = _explorations(run)
+    tools = Tools(run.rulebook, run.options, run.module.big_endian)
+    explorations, found = list(uses), []
+    for start in range(0, len(explorations), _SLICES_AT_A_TIME):
+        batch = explorations[start : start + _SLICES_AT_A_TIME]
+        explore_once(batch, tools, run.store) if run.store else explore(batch, tools)
+    accepted: dict[Pair, bool] = {}
+    for exploration in explorations:
+        for value, rewrite in _rewrites(exploration, tools):
+            if (pair := pair_of(rewrite, tools.big_endian)) not in accepted:
+                accepted[pair] = _verifies(pair, tools)
+            for function, site, runs in uses[exploration] if accepted[pair] else ():
+                names = [name for name, term in site.terms.items() if term is value]
+                place = place_of(run.module, function, [*names, *site.roots, *site.members])
+                found.append(Sighting(pair, place, runs, exploration.model.name))
+    return found
+
+
+def _explorations(run: Run) -> dict[Exploration, list[_Use]]:
+    attach_profile(run)
+    module, options = run.module, run.options
+    uses: dict[tuple[object, ...], list[_Use]] = {}
+    for index, function in run.open_functions():
+        counts, model = run.counts.get(index), run.model_of(function)
+        if model.is_canonical and not options.cpu:
+            model = load_model("x86-64")  # its explorations look for shorter IR as well
+        runs = heat_of(module, function, function, counts, 1).runs if counts else {}
+        objective = objective_of(module, function, options)
+        for site in sites_in(module, function, [each.name for each in function.blocks], False):
+            use = _Use(function, site, round(runs.get(site.block, 0)))
+            uses.setdefault((site.slice, model, objective), []).append(use)
+    found = {Exploration(*key, Depth.RIVALS): each for key, each in uses.items()}  # type: ignore[arg-type,call-arg]
+    weights: Counter[Exploration] = Counter()
+    for each, its_uses in found.items():
+        terms = [term for term in postorder(each.slice.roots) if term.args]
+        sizes = (count_instructions(use.function) for use in its_uses)
+        if len(terms) > 1 and (options.effort == "high" or min(sizes) <= TINY_FUNCTION):
+            each.depth = Depth.SEARCH
+        elif len(terms) > 1 and any(is_choice(t) for t in terms if t not in each.slice.staying):
+            weights[each] = sum(1 + use.runs for use in its_uses)
+    for each, _ in weights.most_common(_MOST_SEARCHES):
+        each.depth = Depth.SEARCH
+    return found
+
+
+def _rewrites(exploration: Exploration, tools: Tools) -> Iterator[tuple[Term, Rewrite]]:
+    """Those that make up the shortest form of the slice, or else the cheapest."""
+    piece, plain, weights = exploration.slice, exploration.plain_weights, exploration.weights
+
+    def pays(before: Term, after: Term) -> bool:
+        is_shorter = plain.bulk([after])[1] < plain.bulk([before])[1]
+        return is_shorter or weights.cost([after]) < weights.cost([before]) - _NOTICEABLE
+
+    (root,) = piece.roots
+    facts = tuple(fact for fact in piece.facts if not fact.type.lanes)
+    for program in dict.fromkeys(map(exploration.best, (plain, weights))):
+        (after,) = with_old_flags(piece, program)
+        reducer = Reducer(tools.prover, pays)
+        for form in dict.fromkeys([after, *program]) if pays(root, after) else ():
+            if parts := list(reducer.minimal(Rewrite(root, form, facts))):
+                yield from parts
+                return
+
+
+def _verifies(pair: Pair, tools: Tools) -> bool:
+    """As `eqsel verify` will see it, from the text."""
+    module = read_module(pair.text)
+    source, target = module.functions
+    return verify_functions(module, source, module, target, prover=tools.prover).proved

@@ -1,0 +1,1 @@
+"""The folder that `eqsel mine` writes."""
