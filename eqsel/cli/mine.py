@@ -42,8 +42,8 @@ def command(
     """
     from eqsel.lab.mine.findings import mine
     from eqsel.report.mine.folder import earlier_findings, prepare, write_findings
-    from eqsel.report.mine.pages import frequency, savings
-    from eqsel.report.names import printable, shortened
+    from eqsel.report.mine.pages import frequency, savings, summary
+    from eqsel.report.names import printable
     from eqsel.report.summary import count
 
     if output in ("", STREAM):
@@ -64,6 +64,6 @@ def command(
         front, named = write_findings(folder, findings)
         for stem, each in islice(named.items(), _SHOWN):
             click.echo(f"{stem}: {frequency(each)}; instructions: {savings(each)}")
-            click.echo(f"  {shortened(each.pair.summary, 200)}")
+            click.echo(f"  {summary(each)}")
         places = count(sum(len(each.sightings) for each in findings), "place")
         say(f"{count(len(findings), 'finding')} in {places}: see {printable(str(front))}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -43,11 +43,15 @@ def mine(
     measured = _measure(studies, pairs, list(everywhere))
     if pairs and not measured:
         return None
-    missed = {pair for pair, by_cpu in measured.items() if _is_missed(by_cpu, searched)}
+    missed = [pair for pair, by_cpu in measured.items() if _is_missed(by_cpu, searched)]
+    # The search may end in different forms of one source, at different places or for other CPUs.
+    missed.sort(key=lambda pair: _growth(measured[pair].values()), reverse=True)
+    best = {pair.source: pair for pair in missed}
     groups: dict[str, dict[object, tuple[str, Sighting]]] = {}
     for name, each in sorted(seen, key=lambda item: -item[1].runs):
-        if each.pair in missed:
-            groups.setdefault(each.pair.shape, {}).setdefault((name, each.place), (name, each))
+        if pair := best.get(each.pair.source):
+            group = groups.setdefault(pair.shape, {})
+            group.setdefault((name, each.place), (name, each._replace(pair=pair)))
     findings = []
     for group in groups.values():
         weights: Counter[Pair] = Counter()
@@ -84,6 +88,9 @@ def _is_missed(by_cpu: Mapping[str, Gain], searched: Collection[str]) -> bool:
     return any(by_cpu[cpu].is_clear for cpu in searched)
 
 
+def _growth(gains: Iterable[Gain]) -> int:
+    return sum(new - old for gain in gains for old, new in (gain.operations, gain.instructions))
+
+
 def _rank(finding: Finding) -> tuple[object, ...]:
-    growth = sum(gain.instructions[1] - gain.instructions[0] for gain in finding.gains.values())
-    return -finding.runs, -len(finding.sightings), growth, finding.pair
+    return -finding.runs, -len(finding.sightings), _growth(finding.gains.values()), finding.pair

@@ -27,9 +27,10 @@ class Gain(NamedTuple):
 
     @property
     def is_clear(self) -> bool:
-        """Whether the code is better by more than the error in the estimate of cycles."""
+        """Whether it beats the error in cycles, and the move that a lone operation may need."""
+        change = abs(self.instructions[0] - self.instructions[1])
         saves_cycles = self.cycles[0] - self.cycles[1] >= _CLEAR_CYCLES
-        return self.verdict == "better" and (saves_cycles or len(set(self.instructions)) > 1)
+        return self.verdict == "better" and (saves_cycles or change > (self.operations == (1, 1)))
 
 
 def gains(pairs: Sequence[Pair], run: Run) -> list[Gain]:

@@ -9,6 +9,7 @@ from eqsel.ir import flags as F
 from eqsel.ir.operators import commuted
 from eqsel.ir.terms import Term, compare, inputs_of, postorder, variable
 from eqsel.ir.text.render import render_body, show
+from eqsel.ir.types import I1
 from eqsel.lab.mine.reduce import Rewrite
 
 _MOST_RENAMINGS = 120
@@ -20,6 +21,7 @@ class Pair(NamedTuple):
     layout: str  # a `target datalayout` line, if the byte order is not LLVM's default
     title: str  # such as `select-of-add`
     summary: str  # both sides on one line
+    defined: tuple[str, ...]  # the inputs whose `noundef` the proof needs
     shape: str  # equal for pairs that differ in names, operand order, flags, types or constants
 
     @property
@@ -36,9 +38,12 @@ def pair_of(rewrite: Rewrite, big_endian: bool) -> Pair:
         for index, term in enumerate(inputs_of([rewrite.before, *rewrite.facts]))
     }
     before, after, facts = rewrite = rewrite.with_terms(names)
+    # Alive2 often runs out of time on an undef that is wider than a bit.
     parameters = ", ".join(
-        f"{t.type}{' noundef' * t.detail.noundef} {t.detail.name}" for t in names.values()
+        f"{t.type}{' noundef' * (t.detail.noundef or t.type is not I1)} {t.detail.name}"
+        for t in names.values()
     )
+    types = dict.fromkeys(t.type.text for t in postorder([before]) if t.type is not I1)
 
     def function(name: str, root: Term, assumed: tuple[Term, ...]) -> str:
         lines, (*conditions, result) = render_body([*assumed, root])
@@ -55,7 +60,8 @@ def pair_of(rewrite: Rewrite, big_endian: bool) -> Pair:
         function("tgt", after, ()),
         'target datalayout = "E"\n\n' * big_endian,
         "-of-".join([before.op, *operands[:1]]).replace(".", "-"),
-        f"{show(before)} -> {show(after)}{given}",
+        f"{show(before)} -> {show(after)}{given} on {', '.join(types) or I1}",
+        tuple(t.detail.name for t in names.values() if t.detail.noundef),
         _shape(rewrite),
     )
 

@@ -8,8 +8,6 @@ from typing import NamedTuple
 from eqsel.ir.terms import Term, inputs_of, postorder, substitute, variable
 from eqsel.verify.prover import Prover
 
-_EFFORT = 0.1  # of each proof that only makes a pair smaller
-
 
 class Rewrite(NamedTuple):
     before: Term
@@ -36,15 +34,15 @@ class Reducer:
         """Each part that pays, with the value of the slice that it replaces."""
         defined = {t: variable(t.detail.name, t.type, True) for t in inputs_of(whole.terms)}
         self._cut = {twin: term for term, twin in defined.items()}
-        if self._holds(whole := whole.with_terms(defined), effort=1):
+        if self._holds(whole := whole.with_terms(defined)):
             for part in self._parts(whole):
                 if self._is_gain(part):
                     yield self._as_in_slice(part.before), self._trimmed(part)
 
-    def _holds(self, rewrite: Rewrite, effort: float = _EFFORT) -> bool:
+    def _holds(self, rewrite: Rewrite) -> bool:
         before, after, facts = rewrite
         is_closed = set(inputs_of([after])) <= set(inputs_of([before, *facts]))
-        return is_closed and self._prover.refines(before, after, facts, effort=effort).proved
+        return is_closed and self._prover.refines(before, after, facts).proved
 
     def _as_in_slice(self, term: Term) -> Term:
         return substitute([term], self._cut)[0]

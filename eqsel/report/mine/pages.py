@@ -20,6 +20,10 @@ def _code(text: str) -> str:
     return f"{fence}{space}{printable(text)}{space}{fence}"
 
 
+def summary(finding: Finding) -> str:
+    return shortened(finding.pair.summary, 240)
+
+
 def frequency(finding: Finding) -> str:
     occurrences = count(len(finding.sightings), "occurrence")
     return f"{finding.runs:,} runs, {occurrences}" if finding.runs else occurrences
@@ -40,7 +44,7 @@ def _places(finding: Finding) -> list[str]:
 
 
 def pair_file(finding: Finding) -> str:
-    comments = [finding.pair.summary, f"{frequency(finding)}; instructions: {savings(finding)}"]
+    comments = [summary(finding), f"{frequency(finding)}; instructions: {savings(finding)}"]
     places = "".join(f"; {line}\n" for line in _places(finding))
     return "".join(f"; {line}\n" for line in comments) + f"\n{finding.pair.text}\n{places}"
 
@@ -51,12 +55,16 @@ def page(finding: Finding) -> str:
 
 def _paragraphs(finding: Finding) -> Iterator[str]:
     pair, places = finding.pair, _places(finding)
-    yield f"# Missed optimization: {_code(shortened(pair.summary, 200))}"
+    yield f"# Missed optimization: {_code(summary(finding))}"
     yield "`opt -O2` of LLVM 22 does not turn `@src` into `@tgt`:"
     yield f"```llvm\n{pair.text}```"
     yield f"eqsel {__version__} proved with Z3 that `@tgt` refines `@src`."
-    if "noundef" in pair.source:
-        yield "The proof needs each `noundef`. A fold must show that it holds, or add a `freeze`."
+    if pair.defined:
+        needed = " and ".join(map(_code, pair.defined))
+        yield f"The proof needs `noundef` on {needed}: a fold must show that, or add a `freeze`."
+    if pair.source.count("noundef") > len(pair.defined):
+        which = "The other inputs are" if pair.defined else "The inputs are"
+        yield f"{which} `noundef` only to save Alive2 time. The proof does without that."
     if finding.in_ir.is_undone:
         yield "`opt -O2` turns `@tgt` back, so this fold would have to be made in the back end."
     rows = ["| Target | Instructions | Estimated cycles | `@tgt` is |", "|---|---|---|---|"]
@@ -80,7 +88,7 @@ def index(findings: Mapping[str, Finding]) -> str:
     lines = ["# What `opt -O2` misses", "", *["Nothing was found."] * (not findings)]
     for rank, (stem, finding) in enumerate(findings.items(), 1):
         lines.append(
-            f"{rank}. [{stem}]({stem}.md) ([pair]({stem}.ll)): {_code(finding.pair.summary)}. "
+            f"{rank}. [{stem}]({stem}.md) ([pair]({stem}.ll)): {_code(summary(finding))}. "
             f"{frequency(finding)}, such as {_code(_places(finding)[0])}. "
             f"Instructions: {_code(savings(finding))}."
         )
