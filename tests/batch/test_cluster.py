@@ -6,7 +6,17 @@ import socket
 import subprocess
 
 import pytest
-from commands import EQSEL, TOO_DEEP, TRIPLE, eqsel, improvable, read_files, wait_until, write_files
+from commands import (
+    EQSEL,
+    ROOT,
+    TOO_DEEP,
+    TRIPLE,
+    eqsel,
+    improvable,
+    read_files,
+    wait_until,
+    write_files,
+)
 
 from eqsel.batch import cluster
 from eqsel.errors import InputError
@@ -50,6 +60,27 @@ def test_a_cluster_writes_what_local_workers_write_even_when_one_is_killed(clien
     assert process.returncode == 1, said
     assert "13 files, 12 changed, 1 failed" in said
     assert read_files(tmp_path / "out") == expected
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mine -o out --cpu my.toml",
+        "rules diff --rules my.rules --against selects --cpu my.toml",
+        "rules discover --rules my.rules -o -",
+    ],
+)
+def test_the_laboratory_gives_the_same_on_a_cluster(client, tmp_path, command):
+    settings = {
+        "my.rules": "(rewrite same (select c x x) x)",
+        "my.toml": 'version = 1\nextends = "znver3"',
+    }
+    module = (ROOT / "examples" / "demo.ll").read_text() + improvable()
+    write_files(tmp_path, {"a.ll": module, **settings})
+    arguments = [*command.split(), "a.ll", "--no-cache", "--function", "^(f|round_up_to_8)$"]
+    local = eqsel(*arguments, cwd=tmp_path).out
+    assert local.count("\n") > 1
+    assert eqsel(*arguments, "--scheduler", client.scheduler.address, cwd=tmp_path).out == local
 
 
 @pytest.mark.parametrize("scheme", ["tcp", "carrier-pigeon"])

@@ -7,7 +7,7 @@ from itertools import islice
 from xml.etree import ElementTree
 
 import pytest
-from commands import EQSEL, TRIPLE, eqsel, improvable, needs, wait_until, write_files
+from commands import EQSEL, TOO_DEEP, TRIPLE, eqsel, improvable, needs, wait_until, write_files
 
 from eqsel.ir import flags as F
 from eqsel.ir.terms import Term, apply, compare, constant, variable
@@ -51,6 +51,38 @@ def test_stats_tells_needed_from_useless_and_idle_rules(folder):
     assert int(rows["mine/split"][1]) > 0 and int(rows["mine/split"][3]) > 0
     assert int(rows["mine/turn"][1]) > 0 and rows["mine/turn"][3:] == ["0", "0"]
     assert "never fired in mine: idle" in text
+    assert re.search(r"^mine/split .*\n  a.ll @f %r\n", text, re.M) and "@absorb" not in text
+
+
+@pytest.mark.parametrize(
+    ("command", "result"),
+    [
+        ("stats --rules mine.rules", "a.ll @f %r"),
+        ("diff --rules mine.rules --against none.rules", "better ./a.ll @f"),
+        ("discover --rules none.rules -o -", "; from (smin %0 (smax %0 %1)) -> %0"),
+    ],
+)
+def test_a_bad_module_costs_only_itself_and_the_cache_keeps_the_rest(folder, command, result):
+    write_files(folder, {"deep.ll": TOO_DEEP})
+    done = eqsel("rules", *command.split(), ".", "-j", 2, cwd=folder, check=1)
+    assert "deep.ll" in done.err and result in done.out
+    (folder / "deep.ll").unlink()
+    hurried = ["rules", *command.split(), ".", "--timeout", 0.001]
+    assert eqsel(*hurried, cwd=folder).out == done.out
+    assert "left out" in eqsel(*hurried, "--no-cache", cwd=folder, check=1).err
+
+
+@pytest.mark.parametrize("op", ["xor", "mul", "shl"])
+def test_discover_reaches_windows_of_four_inputs(tmp_path, op):
+    module = f"""define i32 @f(i1 %c, i32 %x, i32 %y, i32 %z) {{
+      %a = {op} i32 %x, %y
+      %b = {op} i32 %x, %z
+      %r = select i1 %c, i32 %a, i32 %b
+      ret i32 %r
+    }}"""
+    write_files(tmp_path, {"a.ll": module, "same.rules": "(rewrite same (select c x x) x)"})
+    text = eqsel("rules", "discover", "a.ll", "--rules", "same.rules", "-o", "-", cwd=tmp_path).out
+    assert f"(select c ({op} x y) ({op} x z))" in text and "(select c y z)" in text
 
 
 def test_diff_is_the_other_way_round_when_the_sets_are_exchanged(folder):
