@@ -122,8 +122,10 @@ class Discovery:
             for part in parts
             if not self._is_late()
         )
-        results = [r for p, a in zip(parts, answers, strict=False) for r in a or [None] * len(p)]
-        return results + [None] * (len(items) - len(results))
+        results: list[Result | None] = [None] * len(items)
+        for index, answer in enumerate(answers):
+            results[index * size : index * size + len(answer or ())] = answer or ()
+        return results
 
     def _queue(self, forms: Sequence[list[Program] | None], largest: int) -> deque[list[Use]]:
         """The uses of each new window: small ones first, then those of the commonest outline."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from eqsel.ir import flags as F
 from eqsel.ir.operators import commuted
-from eqsel.ir.terms import Term, compare, inputs_of, postorder, variable
+from eqsel.ir.terms import Term, inputs_of, postorder, variable
 from eqsel.ir.text.render import render_body, show
 from eqsel.ir.types import I1
 from eqsel.lab.mine.reduce import Rewrite
@@ -70,7 +70,7 @@ def _shape(rewrite: Rewrite) -> str:
     """The least spelling of both sides, over all numberings of the inputs."""
     inputs = inputs_of([rewrite.before, rewrite.after])
     return min(
-        " ".join(_spelling(side, dict(zip(order, count()))) for side in rewrite[:2])  # type: ignore[arg-type]
+        " ".join(_spelling(side, dict(zip(order, count()))) for side in rewrite[:2])
         for order in islice(permutations(inputs), _MOST_RENAMINGS)
     )
 
@@ -83,7 +83,7 @@ def _spelling(root: Term, numbers: dict[Term, int]) -> str:
             return str(numbers.get(term, "C"))
         ways = [term, commuted(term) if len(term.args) == 2 else None]
         if term.op == "select" and (test := term.args[0]).op in F.PREDICATES:
-            inverse = compare(test.op, F.inverse(test.op, test.detail), *test.args)
+            inverse = Term(test.op, test.type, test.args, 0, F.inverse(test.op, test.detail))
             texts[inverse] = spelled(inverse)
             ways.append(term.with_args([inverse, term.args[2], term.args[1]]))
         predicates = (way.detail if way and way.op in F.PREDICATES else "" for way in ways)

@@ -60,7 +60,7 @@ def rewrite_all(run: Run) -> Rewritten:
             Body(
                 sha256(function.text().encode()).digest(),
                 count_instructions(function),
-                code and Code(code.assembly, code.instructions, code.cycles, code.divides),
+                Code(code.assembly, code.instructions, code.cycles, code.divides) if code else None,
             )
             for function, code in zip(
                 pair, measure_variants(specimen.module, pair, work.model), strict=True
