@@ -25,7 +25,7 @@ def looks_like(shown, output):
     return re.fullmatch(".*".join(parts), " ".join(output.split()))
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "rule-language.md", "laboratory.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "rule-language.md", "laboratory.md", "mine.md"])
 def test_the_commands_print_what_the_page_shows(tmp_path, page):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     ran = 0
