@@ -38,11 +38,8 @@ def pair_of(rewrite: Rewrite, big_endian: bool) -> Pair:
         for index, term in enumerate(inputs_of([rewrite.before, *rewrite.facts]))
     }
     before, after, facts = rewrite = rewrite.with_terms(names)
-    # Alive2 often runs out of time on an undef that is wider than a bit.
-    parameters = ", ".join(
-        f"{t.type}{' noundef' * (t.detail.noundef or t.type is not I1)} {t.detail.name}"
-        for t in names.values()
-    )
+    # Alive2 often runs out of time on undef.
+    parameters = ", ".join(f"{term.type} noundef {term.detail.name}" for term in names.values())
     types = dict.fromkeys(t.type.text for t in postorder([before]) if t.type is not I1)
 
     def function(name: str, root: Term, assumed: tuple[Term, ...]) -> str:
