@@ -65,5 +65,5 @@ def command(
         for stem, each in islice(named.items(), _SHOWN):
             click.echo(f"{stem}: {frequency(each)}; instructions: {savings(each)}")
             click.echo(f"  {summary(each)}")
-        places = count(sum(len(each.sightings) for each in findings), "place")
+        places = count(sum(len(each.occurrences) for each in findings), "place")
         say(f"{count(len(findings), 'finding')} in {places}: see {printable(str(front))}")

@@ -39,8 +39,19 @@ fail:
   ret i1 false
 }
 """
+SATURATING = """\
+define i8 @llvm_does_this_too(i8 %x, i8 %y) {
+  %both = call { i8, i1 } @llvm.sadd.with.overflow.i8(i8 %x, i8 %y)
+  %sum = extractvalue { i8, i1 } %both, 0
+  %wrapped = extractvalue { i8, i1 } %both, 1
+  %negative = icmp slt i8 %x, 0
+  %end = select i1 %negative, i8 -128, i8 127
+  %r = select i1 %wrapped, i8 %end, i8 %sum
+  ret i8 %r
+}
+"""
 MODULES = {
-    "in/a.ll": TRIPLE + GUARDED + rounding("f") + improvable("llvm_does_this"),
+    "in/a.ll": TRIPLE + GUARDED + rounding("f") + improvable("llvm_does_this") + SATURATING,
     "in/b.ll": TRIPLE + rounding("g", "i64", 15, turned=True) + rounding("h"),
 }
 
@@ -151,3 +162,16 @@ def test_a_bad_module_loses_nothing_of_the_others_whatever_the_workers(mined, tm
     said = eqsel("mine", "in", "-o", "out", "-j", 1, "--no-cache", cwd=tmp_path, check=1).err
     assert "in/deep.ll" in said and "in/c.ll" in said
     assert read_files(tmp_path / "out") == read_files(mined)
+
+
+def test_a_fold_that_llvm_misses_only_for_a_flag_keeps_the_flag(tmp_path):
+    module = """define i1 @f(i1 %ok, i32 %v) {
+      %above = icmp samesign ugt i32 %v, 9
+      %both = and i1 %ok, %above
+      %below = icmp samesign ult i32 %v, 70
+      %r = select i1 %both, i1 %below, i1 false
+      ret i1 %r
+    }"""
+    eqsel("mine", "-", "-o", tmp_path, stdin=module)
+    (text,) = (path.read_text() for path in tmp_path.glob("*.ll"))
+    assert "samesign" in text and "; <stdin> @f %r" in text

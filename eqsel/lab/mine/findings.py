@@ -3,30 +3,39 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from eqsel.batch.studies import Question, Studies
-from eqsel.lab.mine.gains import Gain, gains
+from eqsel.batch.studies import Answer, Question, Studies
+from eqsel.lab.mine.gains import Gain, gains, proofs
 from eqsel.lab.mine.pair import Pair
-from eqsel.lab.mine.sightings import Sighting, sightings
+from eqsel.lab.mine.sightings import sightings
+from eqsel.lab.places import Place
 from eqsel.options import Options
+from eqsel.pipeline.run import Run
 
 USUAL_CPUS = ("x86-64", "znver3", "neoverse-v2", "sifive-p670")
 _PAIRS_IN_A_JOB = 100
+
+
+class Occurrence(NamedTuple):
+    module: str
+    place: Place
+    runs: int  # in the profile
+    pair: Pair
 
 
 class Finding(NamedTuple):
     pair: Pair  # the commonest of its variants, or the hottest
     in_ir: Gain
     gains: dict[str, Gain]  # by CPU
-    sightings: list[tuple[str, Sighting]]  # with their modules
+    occurrences: list[Occurrence]
 
     @property
     def runs(self) -> int:
-        return sum(each.runs for _, each in self.sightings)
+        return sum(each.runs for each in self.occurrences)
 
 
 def mine(
@@ -34,54 +43,76 @@ def mine(
 ) -> list[Finding] | None:
     """The best first. None if failures left nothing to go by."""
     settings = [replace(options, cpu=cpu) for cpu in cpus] or [options]
-    if not (found := studies.ask_of_modules(paths, sightings, settings)):
-        return None
+    found = studies.ask_of_modules(paths, sightings, settings)
     seen = [(name, each) for name, lists in found.items() for some in lists for each in some]
     searched = cpus or sorted({each.cpu for _, each in seen})
-    everywhere = dict.fromkeys(["canonical", *searched, *(() if cpus else USUAL_CPUS)])
-    pairs = list(dict.fromkeys(each.pair for _, each in seen))
-    measured = _measure(studies, pairs, list(everywhere))
-    if pairs and not measured:
-        return None
-    missed = [pair for pair, by_cpu in measured.items() if _is_missed(by_cpu, searched)]
+    everywhere = list(dict.fromkeys(["canonical", *searched, *(() if cpus else USUAL_CPUS)]))
+    measured: dict[Pair, dict[str, Gain]] = {}
+    chosen = {each.pairs: each.pairs[0] for _, each in seen}
+    for turn in range(max(map(len, chosen), default=0)):
+        for pairs, pair in chosen.items():
+            if turn < len(pairs) and _is_made(measured.get(pair, {})):
+                chosen[pairs] = pairs[turn]
+        new = [pair for pair in dict.fromkeys(chosen.values()) if pair not in measured]
+        answers = _ask(studies, gains, new, everywhere)
+        measured |= {pair: answers.get(pair, {}) for pair in new}
+    missed = [pair for pair, by_cpu in measured.items() if by_cpu and _is_missed(by_cpu, searched)]
+    proved = _ask(studies, proofs, missed, ["canonical"])
     # The search may end in different forms of one source, at different places or for other CPUs.
     missed.sort(key=lambda pair: _growth(measured[pair].values()), reverse=True)
-    best = {pair.source: pair for pair in missed}
-    groups: dict[str, dict[object, tuple[str, Sighting]]] = {}
-    for name, each in sorted(seen, key=lambda item: -item[1].runs):
-        if pair := best.get(each.pair.source):
-            group = groups.setdefault(pair.shape, {})
-            group.setdefault((name, each.place), (name, each._replace(pair=pair)))
-    findings = []
-    for group in groups.values():
-        weights: Counter[Pair] = Counter()
-        for _, each in group.values():
-            weights[each.pair] += 1 + each.runs
-        by_cpu = measured[pair := weights.most_common(1)[0][0]]
-        findings.append(Finding(pair, by_cpu.pop("canonical"), by_cpu, list(group.values())))
-    return sorted(findings, key=_rank)
+    best = {pair.source: pair for pair in missed if any(proved.get(pair, {}).values())}
+    occurrences = [
+        Occurrence(name, each.place, each.runs, best[source])
+        for name, each in seen
+        if (source := chosen[each.pairs].source) in best
+    ]
+    if not occurrences and studies.failures and (seen or not found):
+        return None
+    return sorted(_grouped(occurrences, measured), key=_rank)
 
 
-def _measure(
-    studies: Studies, pairs: Sequence[Pair], cpus: Sequence[str]
-) -> dict[Pair, dict[str, Gain]]:
+def _ask(
+    studies: Studies,
+    study: Callable[[Sequence[Pair], Run], list[Answer]],
+    pairs: Sequence[Pair],
+    cpus: Sequence[str],
+) -> dict[Pair, dict[str, Answer]]:
+    """For the pairs that have an answer on every CPU."""
     starts = range(0, len(pairs), _PAIRS_IN_A_JOB)
     jobs = [(pairs[start : start + _PAIRS_IN_A_JOB], cpu) for start in starts for cpu in cpus]
     answers = studies.ask(
-        Question(f"a group of pairs on {cpu}", partial(gains, some), Options(cpu))
+        Question(f"a group of pairs on {cpu}", partial(study, some), Options(cpu))
         for some, cpu in jobs
     )
-    found: dict[Pair, dict[str, Gain]] = {pair: {} for pair in pairs}
-    for (some, cpu), answer in zip(jobs, answers, strict=True):
-        for pair, gain in zip(some, answer or (), strict=False):
-            found[pair][cpu] = gain
+    found: dict[Pair, dict[str, Answer]] = {pair: {} for pair in pairs}
+    for (some, cpu), results in zip(jobs, answers, strict=True):
+        for pair, result in zip(some, results or (), strict=False):
+            found[pair][cpu] = result
     return {pair: by_cpu for pair, by_cpu in found.items() if len(by_cpu) == len(cpus)}
+
+
+def _grouped(
+    occurrences: Sequence[Occurrence], measured: Mapping[Pair, dict[str, Gain]]
+) -> Iterator[Finding]:
+    groups: dict[str, dict[tuple[str, Place], Occurrence]] = {}
+    for each in sorted(occurrences, key=lambda each: -each.runs):
+        groups.setdefault(each.pair.shape, {}).setdefault((each.module, each.place), each)
+    for group in groups.values():
+        weights: Counter[Pair] = Counter()
+        for each in group.values():
+            weights[each.pair] += 1 + each.runs
+        by_cpu = dict(measured[pair := weights.most_common(1)[0][0]])
+        yield Finding(pair, by_cpu.pop("canonical"), by_cpu, list(group.values()))
+
+
+def _is_made(by_cpu: Mapping[str, Gain]) -> bool:
+    return any(gain.is_made for gain in by_cpu.values())
 
 
 def _is_missed(by_cpu: Mapping[str, Gain], searched: Collection[str]) -> bool:
     """Shorter IR must not lose wherever it differs. Other forms must win where they were found."""
     verdicts = {gain.verdict for gain in by_cpu.values()}
-    if any(gain.is_made for gain in by_cpu.values()):
+    if _is_made(by_cpu):
         return False
     if all(gain.operations[1] < gain.operations[0] for gain in by_cpu.values()):
         return "better" in verdicts or "worse" not in verdicts
@@ -93,4 +124,4 @@ def _growth(gains: Iterable[Gain]) -> int:
 
 
 def _rank(finding: Finding) -> tuple[object, ...]:
-    return -finding.runs, -len(finding.sightings), _growth(finding.gains.values()), finding.pair
+    return -finding.runs, -len(finding.occurrences), _growth(finding.gains.values()), finding.pair

@@ -13,6 +13,7 @@ from eqsel.ir.text.reader import read_module
 from eqsel.lab.mine.pair import Pair
 from eqsel.pipeline.run import Run
 from eqsel.targets.select import load_model
+from eqsel.verify.functions import verify_functions
 
 _CLEAR_CYCLES = 3
 
@@ -65,3 +66,9 @@ def _operations(function: Function) -> Counter[str]:
             needed.update(each.uses)
             found[each.operation.op if each.operation else each.opcode] += each.opcode != "freeze"
     return +found
+
+
+def proofs(pairs: Sequence[Pair], run: Run) -> list[bool]:
+    """Whether `eqsel verify` accepts each, from its text."""
+    modules = (read_module(pair.text) for pair in pairs)
+    return [verify_functions(m, m.functions[0], m, m.functions[1]).proved for m in modules]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from itertools import count, islice, permutations
 from typing import NamedTuple
 
 from eqsel.ir import flags as F
 from eqsel.ir.operators import commuted
-from eqsel.ir.terms import Term, inputs_of, postorder, variable
-from eqsel.ir.text.render import render_body, show
+from eqsel.ir.terms import Term, apply, inputs_of, postorder, substitute, variable
+from eqsel.ir.text.render import render_body, show, spell_out
 from eqsel.ir.types import I1
 from eqsel.lab.mine.reduce import Rewrite
 
@@ -28,6 +29,14 @@ class Pair(NamedTuple):
     def text(self) -> str:
         return f"{self.layout}{self.source}\n{self.target}"
 
+    def loosened(self) -> Pair:
+        """With only the `noundef` that the proof needs."""
+        source, target = (
+            re.sub(r" noundef( %\w+)", lambda m: m[m[1][1:] not in self.defined], text)
+            for text in (self.source, self.target)
+        )
+        return self._replace(source=source, target=target)
+
 
 def pair_of(rewrite: Rewrite, big_endian: bool) -> Pair:
     letters = {True: iter("cdef"), False: iter("xyzw")}
@@ -43,9 +52,10 @@ def pair_of(rewrite: Rewrite, big_endian: bool) -> Pair:
     types = dict.fromkeys(t.type.text for t in postorder([before]) if t.type is not I1)
 
     def function(name: str, root: Term, assumed: tuple[Term, ...]) -> str:
-        lines, (*conditions, result) = render_body([*assumed, root])
+        *tests, value = _with_checked_results([*assumed, root])
+        lines, (*conditions, result) = render_body([*tests, value])
         # An assumption comes before the rewrite, as the branch that it stands for did.
-        split = len(render_body(assumed)[0])
+        split = len(render_body(tests)[0])
         lines[split:split] = [f"call void @llvm.assume(i1 {each})" for each in conditions]
         body = "".join(f"  {line}\n" for line in [*lines, f"ret {root.type} {result}"])
         return f"define {root.type} @{name}({parameters}) {{\n{body}}}\n"
@@ -61,6 +71,17 @@ def pair_of(rewrite: Rewrite, big_endian: bool) -> Pair:
         tuple(t.detail.name for t in names.values() if t.detail.noundef),
         _shape(rewrite),
     )
+
+
+def _with_checked_results(roots: list[Term]) -> list[Term]:
+    """A slice reads the result of a `with.overflow` call as plain arithmetic. LLVM does not."""
+    roots = spell_out(roots)
+    fields = {
+        apply(call.op[1:4], *call.args): Term("extractvalue", call.args[0].type, (call,), 0, (0,))
+        for call in postorder(roots)
+        if call.op.endswith(".with.overflow")
+    }
+    return substitute(roots, fields)
 
 
 def _shape(rewrite: Rewrite) -> str:

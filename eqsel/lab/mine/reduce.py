@@ -30,14 +30,17 @@ class Reducer:
         self._prover, self._pays = prover, pays
         self._cut: dict[Term, Term] = {}  # what each new variable stands for
 
-    def minimal(self, whole: Rewrite) -> Iterator[tuple[Term, Rewrite]]:
-        """Each part that pays, with the value of the slice that it replaces."""
+    def minimal(self, whole: Rewrite) -> Iterator[tuple[Term, list[Rewrite]]]:
+        """Each part that pays: the value that it replaces, and it without and with its flags."""
         defined = {t: variable(t.detail.name, t.type, True) for t in inputs_of(whole.terms)}
         self._cut = {twin: term for term, twin in defined.items()}
         if self._holds(whole := whole.with_terms(defined)):
             for part in self._parts(whole):
                 if self._is_gain(part):
-                    yield self._as_in_slice(part.before), self._trimmed(part)
+                    flagged = self._trimmed(part, _without_context)
+                    forms = [self._trimmed(flagged, _without_a_flag), flagged]
+                    forms = [self._trimmed(form, _without_a_noundef) for form in forms]
+                    yield self._as_in_slice(part.before), forms
 
     def _holds(self, rewrite: Rewrite) -> bool:
         before, after, facts = rewrite
@@ -69,23 +72,30 @@ class Reducer:
                         return self._parts(inner)
         return [whole]
 
-    def _trimmed(self, rewrite: Rewrite) -> Rewrite:
-        while simpler := next(filter(self._holds, _simplifications(rewrite)), None):
+    def _trimmed(self, rewrite: Rewrite, step: Callable[[Rewrite], Iterator[Rewrite]]) -> Rewrite:
+        while simpler := next(filter(self._holds, step(rewrite)), None):
             rewrite = simpler
         return rewrite
 
 
-def _simplifications(rewrite: Rewrite) -> Iterator[Rewrite]:
-    """With one thing less: a fact, an operation, a flag or a `noundef`."""
+def _without_context(rewrite: Rewrite) -> Iterator[Rewrite]:
+    """With a fact or an operation less."""
     before, _, facts = rewrite
     yield from (rewrite._replace(facts=facts[:n] + facts[n + 1 :]) for n in range(len(facts)))
-    old = postorder([before, *facts])
-    for term in (term for term in old if term.args and term not in (before, *facts)):
-        yield rewrite.with_terms({term: variable(f"%{term.rank}", term.type, True)})
+    for term in postorder([before, *facts]):
+        if term.args and term not in (before, *facts):
+            yield rewrite.with_terms({term: variable(f"%{term.rank}", term.type, True)})
+
+
+def _without_a_flag(rewrite: Rewrite) -> Iterator[Rewrite]:
+    """New operations on floats keep theirs, which shape the machine code."""
+    old = postorder([rewrite.before, *rewrite.facts])
     for term in reversed(postorder(rewrite.terms)):
         bits = (1 << bit for bit in range(term.flags.bit_length()) if term.flags >> bit & 1)
-        # A new instruction keeps the flags that shape its machine code.
         if term in old or term.type.kind == "int":
             yield from (rewrite.with_terms({term: term.with_flags(term.flags ^ b)}) for b in bits)
-    for term in (term for term in old if term.op == "input" and term.detail.noundef):
+
+
+def _without_a_noundef(rewrite: Rewrite) -> Iterator[Rewrite]:
+    for term in (term for term in inputs_of(rewrite.terms) if term.detail.noundef):
         yield rewrite.with_terms({term: variable(term.detail.name, term.type)})

@@ -11,7 +11,6 @@ from eqsel.ir.slices import Site
 from eqsel.ir.slicing import sites_in
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.module import Function
-from eqsel.ir.text.reader import read_module
 from eqsel.lab.mine.pair import Pair, pair_of
 from eqsel.lab.mine.reduce import Reducer, Rewrite
 from eqsel.lab.places import Place, place_of
@@ -26,7 +25,6 @@ from eqsel.rewrite.repair import with_old_flags
 from eqsel.rewrite.tools import Tools
 from eqsel.rewrite.work import count_instructions
 from eqsel.targets.select import load_model
-from eqsel.verify.functions import verify_functions
 
 _MOST_SEARCHES = 150  # in one module, beyond its smallest functions
 _NOTICEABLE = 0.7  # of the model's cost, in which an instruction is about 1
@@ -34,7 +32,8 @@ _SLICES_AT_A_TIME = 500
 
 
 class Sighting(NamedTuple):
-    pair: Pair
+    # The simplest first. A flag, or an input that may be poison, can be what stops LLVM.
+    pairs: tuple[Pair, ...]
     place: Place
     runs: int  # in the profile
     cpu: str
@@ -54,15 +53,14 @@ def sightings(run: Run) -> list[Sighting]:
     for start in range(0, len(explorations), _SLICES_AT_A_TIME):
         batch = explorations[start : start + _SLICES_AT_A_TIME]
         explore_once(batch, tools, run.store) if run.store else explore(batch, tools)
-    accepted: dict[Pair, bool] = {}
     for exploration in explorations:
-        for value, rewrite in _rewrites(exploration, tools):
-            if (pair := pair_of(rewrite, tools.big_endian)) not in accepted:
-                accepted[pair] = _verifies(pair, tools)
-            for function, site, runs in uses[exploration] if accepted[pair] else ():
+        for value, forms in _rewrites(exploration, tools):
+            written = [pair_of(form, tools.big_endian) for form in forms]
+            pairs = tuple(dict.fromkeys(p for pair in written for p in (pair, pair.loosened())))
+            for function, site, runs in uses[exploration]:
                 names = [name for name, term in site.terms.items() if term is value]
                 place = place_of(run.module, function, [*names, *site.roots, *site.members])
-                found.append(Sighting(pair, place, runs, exploration.model.name))
+                found.append(Sighting(pairs, place, runs, exploration.model.name))
     return found
 
 
@@ -93,7 +91,7 @@ def _explorations(run: Run) -> dict[Exploration, list[_Use]]:
     return found
 
 
-def _rewrites(exploration: Exploration, tools: Tools) -> Iterator[tuple[Term, Rewrite]]:
+def _rewrites(exploration: Exploration, tools: Tools) -> Iterator[tuple[Term, list[Rewrite]]]:
     """Those that make up the shortest form of the slice, or else the cheapest."""
     piece, plain, weights = exploration.slice, exploration.plain_weights, exploration.weights
 
@@ -110,10 +108,3 @@ def _rewrites(exploration: Exploration, tools: Tools) -> Iterator[tuple[Term, Re
             if parts := list(reducer.minimal(Rewrite(root, form, facts))):
                 yield from parts
                 return
-
-
-def _verifies(pair: Pair, tools: Tools) -> bool:
-    """As `eqsel verify` will see it, from the text."""
-    module = read_module(pair.text)
-    source, target = module.functions
-    return verify_functions(module, source, module, target, prover=tools.prover).proved

@@ -25,7 +25,7 @@ def summary(finding: Finding) -> str:
 
 
 def frequency(finding: Finding) -> str:
-    occurrences = count(len(finding.sightings), "occurrence")
+    occurrences = count(len(finding.occurrences), "occurrence")
     return f"{finding.runs:,} runs, {occurrences}" if finding.runs else occurrences
 
 
@@ -38,8 +38,8 @@ def savings(finding: Finding) -> str:
 
 def _places(finding: Finding) -> list[str]:
     return [
-        located(module, each.place) + f", {each.runs:,} runs" * bool(each.runs)
-        for module, each in finding.sightings
+        located(each.module, each.place) + f", {each.runs:,} runs" * bool(each.runs)
+        for each in finding.occurrences
     ]
 
 
@@ -75,7 +75,7 @@ def _paragraphs(finding: Finding) -> Iterator[str]:
         rows.append(f"| {name} | {cells if gain.verdict else '| | not compiled'} |")
     yield "From `@src` after `opt -O2` to `@tgt` as it stands, each compiled alone by `llc -O2`:"
     yield "\n".join(rows)
-    variants = len({each.pair for _, each in finding.sightings})
+    variants = len({each.pair for each in finding.occurrences})
     kinds = f", in {variants} variants of type, constants or operand order" * (variants > 1)
     yield f"{frequency(finding)}{kinds}:"
     more = len(places) - _MOST_PLACES_ON_A_PAGE
