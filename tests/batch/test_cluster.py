@@ -66,7 +66,7 @@ def test_a_cluster_writes_what_local_workers_write_even_when_one_is_killed(clien
     "command",
     [
         "mine -o out --cpu my.toml",
-        "rules diff --rules my.rules --against selects --cpu my.toml",
+        "rules diff --rules my.rules --against search --cpu my.toml",
         "rules discover --rules my.rules -o -",
     ],
 )

@@ -95,7 +95,7 @@ def _grouped(
     occurrences: Sequence[Occurrence], measured: Mapping[Pair, dict[str, Gain]]
 ) -> Iterator[Finding]:
     groups: dict[str, dict[tuple[str, Place], Occurrence]] = {}
-    for each in sorted(occurrences, key=lambda each: -each.runs):
+    for each in sorted(occurrences, key=lambda each: (-each.runs, not each.place.line)):
         groups.setdefault(each.pair.shape, {}).setdefault((each.module, each.place), each)
     for group in groups.values():
         weights: Counter[Pair] = Counter()
