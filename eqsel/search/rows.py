@@ -141,7 +141,7 @@ class Rows:
             return a if condition else b
         return np.where(condition, a, b)
 
-    def choose(self, bits: int) -> Any:
+    def choose(self, bits: int, part: object = None) -> Any:
         if self._random is None:
             return U64(0)
         return self._random.integers(0, 1 << bits, self._shape, dtype=U64)

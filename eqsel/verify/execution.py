@@ -48,20 +48,20 @@ class Execution(Symbolic):
         self._term: Term
         self._position = self._settling = self._repeated = 0
 
-    def new_choice(self, term: Term, position: Any, bits: int) -> Node:
+    def new_choice(self, term: Term, position: Any, bits: int, part: Any = None) -> Node:
         node = self.formulas.variable(bits)
         settled = self._settling > 0 or term.op == "freeze"
-        self.choices.append(FreeValue(node, term, position, settled))
+        self.choices.append(FreeValue(node, term, position, settled, part))
         return node
 
-    def choose(self, bits: int) -> Node:
+    def choose(self, bits: int, part: object = None) -> Node:
         key = term, position = self._term, self._position
         self._position += 1
         if term.op == "const":
             return self.new_choice(term, position, bits)
         owner = self.target if self.target and term in self.pinned else self
         if key not in owner._made:
-            owner._made[key] = owner.new_choice(term, position, bits)
+            owner._made[key] = owner.new_choice(term, position, bits, part)
         return owner._made[key]
 
     def relax(self, flags: int, type: Type, a: Node) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
 from typing import Any, Protocol
 
@@ -33,6 +34,9 @@ class Inputs:
     def __init__(self, formulas: Formulas, undef: Collection[Term], partly: bool) -> None:
         self.formulas, self.undef, self.partly = formulas, undef, partly
         self.bound: dict[Term, Value] = {}  # overrides, while an assumption is instantiated
+        # The choices by which the source's uses see what the target's saw, one after another.
+        self.in_turn: dict[Node, Node] = {}
+        self._turns: Counter[tuple[Term, int]] = Counter()
         self._plain: dict[Term, Value] = {}
         self._seen: dict[Term, list[Value]] = {}
         self._is_undef: dict[Term, list[Node]] = {}
@@ -79,8 +83,12 @@ class Inputs:
         if not side.target:
             return side.new_choice(term, lane, word.bits)
         word, *others = [value[lane].word for value in self.seen(term)]
+        turn = self._turns[term, lane] % (1 + len(others))
+        self._turns[term, lane] += 1
         for number, other in enumerate(others, 1):
-            word = side.pick(side.new_choice(term, ("use", number), 0), other, word)
+            coin = side.new_choice(term, ("use", number), 0)
+            self.in_turn[coin] = self.formulas.const(0, number == turn)
+            word = side.pick(coin, other, word)
         return word
 
     def constant(self, term: Term, model: Model) -> Term:

@@ -8,11 +8,12 @@ from dataclasses import replace
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import Term, constant, postorder, substitute
 from eqsel.verify.lanes import lane_input, single_lanes
+from eqsel.verify.miniature import in_miniature
 from eqsel.verify.pointers import as_integers, with_pointers
 from eqsel.verify.programs import Claim, Side, undef_sensitive_inputs, unfolded_size
 from eqsel.verify.refinement import decide
 from eqsel.verify.regrouping import only_regroups
-from eqsel.verify.sharing import generalize
+from eqsel.verify.sharing import differing_parts, generalize
 from eqsel.verify.smt.solver import Smt
 from eqsel.verify.verdict import PROVED, Verdict
 
@@ -74,6 +75,12 @@ class Prover:
     def _settle(self, claim: Claim, undef: bool, effort: float) -> Verdict:
         if self._only_adds_freezes(claim):
             return PROVED
+        parts = differing_parts(claim.source.result, claim.target.result)
+        if parts and all(
+            self._settle(replace(claim, source=Side(a), target=Side(b)), undef, effort / 4).proved
+            for a, b in parts
+        ):
+            return PROVED
         if general := generalize(claim):
             verdict = self._prove(general.claim, undef, effort, general.steady)
             self._note(claim, verdict)
@@ -115,7 +122,8 @@ class Prover:
         if not verdict.proved or not undef:
             return verdict
         sensitive = [term for term in undef_sensitive_inputs(claim) if term not in steady]
-        verdict = self._with_undef(claim, sensitive, min(effort, 2) / 4) if sensitive else PROVED
+        most = 6 if any(term.type.kind == "float" for term in sensitive) else 2
+        verdict = self._with_undef(claim, sensitive, min(effort, most) / 4) if sensitive else PROVED
         if verdict.proved:
             return verdict
         harmless: list[Term] = []
@@ -150,7 +158,7 @@ class Prover:
         lanes = single_lanes(claim, undef)
         lane_undef = [lane_input(term) for term in undef]
         for lane in lanes:
-            verdict = decide(self._smt, lane, self.big_endian, lane_undef, partly, thorough)
+            verdict = self._decide(lane, lane_undef, partly, thorough)
             if verdict.proved:
                 continue
             if len(lanes) == 1 and len(lanes[0].poison_implies) == len(claim.poison_implies):
@@ -159,6 +167,14 @@ class Prover:
         else:
             if lanes:
                 return PROVED
+        return self._decide(claim, undef, partly, thorough)
+
+    def _decide(self, claim: Claim, undef: Sequence[Term], partly: bool, thorough: bool) -> Verdict:
+        if (partly or not undef) and (tiny := in_miniature(claim, undef)):
+            budget = self._smt.budget
+            if decide(self._smt, tiny[0], self.big_endian, tiny[1], partly, thorough).proved:
+                return PROVED
+            self._smt.budget = max(self._smt.budget, budget // 4)
         return decide(self._smt, claim, self.big_endian, undef, partly, thorough)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice, product
 
 from eqsel.ir.meaning.evaluate import lane_refines
@@ -15,6 +16,7 @@ from eqsel.verify.inputs import Inputs
 from eqsel.verify.programs import Claim, Side, varying_terms
 from eqsel.verify.smt.choices import Guess, by_cases, defeat, imitate
 from eqsel.verify.smt.formulas import Formulas, Model, Node, reachable, run
+from eqsel.verify.smt.nans import aim_at
 from eqsel.verify.smt.satisfy import satisfy
 from eqsel.verify.smt.solver import Smt
 from eqsel.verify.verdict import IF_SIGNALLING_WINS, PROVED, Undecided, Verdict
@@ -155,7 +157,7 @@ class _Comparison:
         failure = self._failure(2)
         if self._holds_by_cases(smt, failure, guess):
             failure = self.formulas.false
-        model = defeat(smt, failure, guess, hints, thorough)
+        model = defeat(smt, failure, guess, hints, thorough, partial(self._aimed, guess))
         if model is not None:
             return self._refutation(model, guess)
         if self.unfreezes and self.claim.source.result in self.source.varying:
@@ -167,6 +169,10 @@ class _Comparison:
                     return PROVED
             raise Undecided("a freeze in the source has no counterpart in the target")
         return PROVED
+
+    def _aimed(self, guess: Guess) -> Guess:
+        goal, source = self.target_results[0][0].word, self.claim.source.result
+        return aim_at(goal, source, self.source.choices, guess | self.inputs.in_turn)
 
     def _holds_by_cases(self, smt: Smt, failure: Node, guess: Guess) -> bool:
         """A quick try for float operations that have moved across selects."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from eqsel.ir.operators import can_make_poison, can_trap
-from eqsel.ir.terms import Term, inputs_of, substitute, variable
-from eqsel.verify.programs import Claim, Side, varying_terms
+from eqsel.ir.operators import OPERATORS, can_make_poison, can_trap
+from eqsel.ir.terms import Term, inputs_of, postorder, substitute, variable
+from eqsel.verify.programs import Claim, Side, makes_choices, varying_terms
 
 # What these say of their operands is usually the point of a rewrite.
 _TELLING = ("icmp", "fcmp", "zext", "sext")
@@ -24,6 +24,29 @@ class General:
         """The original's inputs that can make these undef."""
         below = inputs_of(self.hidden.get(term, term) for term in inputs)
         return tuple(term for term in below if not term.detail.noundef)
+
+
+def differing_parts(source: Term, target: Term) -> list[tuple[Term, Term]]:
+    """The pairs in which two terms differ, if a multiply or a divide above them is the same.
+
+    An operation refines itself when its operands do, so it is enough to prove those.
+    """
+    if any(map(makes_choices, postorder([source, target]))):
+        return []  # two uses of one choice would have to be proved together
+    pairs, parts, is_hard = [(source, target)], [], False
+    for a, b in pairs:
+        if (
+            not a.args
+            or [t.type for t in a.args] != [t.type for t in b.args]
+            or a.with_args(b.args) is not b
+        ):
+            parts.append((a, b))
+            continue
+        is_hard |= a.op == "mul" or OPERATORS[a.op].traps
+        pairs += [
+            p for p in zip(a.args, b.args, strict=True) if p[0] is not p[1] and p not in pairs
+        ]
+    return parts if is_hard else []
 
 
 def generalize(claim: Claim) -> General | None:

@@ -128,6 +128,7 @@ def test_formulas_and_z3_agree_with_folding(op):
         operands = [values.get(a) or step(d, a, [values[b] for b in a.args]) for a in term.args]
         lanes = step(d, term, operands)
         order = reachable(node for lane in lanes for node in lane)
+        truths = list(lemmas([node for node in order if node.args], ()))
         for arguments in samples(term, 6):
             given = {
                 lane.word: word
@@ -137,7 +138,7 @@ def test_formulas_and_z3_agree_with_folding(op):
             found = run(order, given)
             words = ["poison" if found[lane.poison] else found[lane.word] for lane in lanes]
             assert run_term(term, arguments) in (None, constant_lanes(term.type, words))
-            for truth in (lemma for node in order if node.args for lemma in lemmas(node)):
+            for truth in truths:
                 assert run(reachable([truth]), given)[truth], (term, arguments)
             if all(map(has_encoding, order)):
                 assert values_in_z3(smt, order, found) == found, (term, term.type, arguments)

@@ -206,7 +206,7 @@ class Choosing(Concrete):
         super().__init__()
         self.random = Random(seed)
 
-    def choose(self, bits):
+    def choose(self, bits, part=None):
         return self.random.getrandbits(bits)
 
 

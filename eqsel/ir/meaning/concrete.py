@@ -106,7 +106,7 @@ class Concrete:
     def pick(self, condition: bool, a: Any, b: Any) -> Any:
         return a if condition else b
 
-    def choose(self, bits: int) -> int:
+    def choose(self, bits: int, part: object = None) -> int:
         return 0
 
     def relax(self, flags: int, type: Type, a: int) -> int:

@@ -7,7 +7,7 @@ one lane. A *truth* is the result of a test; truths combine with `&`, `|` and `^
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from eqsel.ir.types import Type
 
@@ -21,6 +21,13 @@ PROVENANCE_BITS = 16
 class Lane(NamedTuple):
     word: Word
     poison: Truth
+
+
+class NanPart(NamedTuple):
+    """What a free choice settles of a NaN result, so that a proof can aim it."""
+
+    name: Literal["payload", "signalling", "sign"]
+    fraction: Word = None  # the payload on offer
 
 
 class Words(Protocol):
@@ -63,7 +70,7 @@ class Domain(Protocol):
     def pick(self, condition: Truth, a: Any, b: Any) -> Any:
         """`a if condition else b`, for two words or two truths."""
 
-    def choose(self, bits: int) -> Word:
+    def choose(self, bits: int, part: NanPart | None = None) -> Word:
         """A word that the implementation is free to pick. Zero is the usual pick."""
 
     def relax(self, flags: int, type: Type, a: Word) -> Word:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from eqsel.ir import flags as F
-from eqsel.ir.meaning.domain import Domain, Truth, Word, any_of
+from eqsel.ir.meaning.domain import Domain, NanPart, Truth, Word, any_of
 from eqsel.ir.meaning.integers import Meaning, Outcome, as_bit, is_negative, operand_words
 from eqsel.ir.terms import Term
 from eqsel.ir.types import Type
@@ -23,6 +23,10 @@ class Floats:
 
     def __init__(self, d: Domain, type: Type) -> None:
         self.d, self.type, self.n = d, type.scalar, d.words(type.bits)
+
+    @property
+    def one(self) -> Word:
+        return self.n.const(self.type.infinity >> 1 & self.type.infinity)
 
     def magnitude(self, a: Word) -> Word:
         return self.n.and_(a, self.n.const(self.type.sign_bit - 1))
@@ -60,8 +64,8 @@ class Floats:
         same_sign = self.d.not_(is_negative(self.n, a) ^ is_negative(self.n, b))
         return self.n.eq(self.magnitude(a), self.magnitude(b)) & (same_sign | self.is_zero(a))
 
-    def coin(self) -> Truth:
-        return self.d.words(1).eq(self.d.choose(1), self.d.words(1).const(1))
+    def coin(self, part: NanPart | None = None) -> Truth:
+        return self.d.words(1).eq(self.d.choose(1, part), self.d.words(1).const(1))
 
     def any_zero(self, a: Word) -> Word:
         return self.d.pick(self.is_zero(a) & self.coin(), self.negate(a), a)
@@ -70,26 +74,29 @@ class Floats:
         nans = [self.is_nan(word) for word in words] if flags & F.NNAN else []
         return nans + ([self.is_infinite(word) for word in words] if flags & F.NINF else [])
 
+    def payload(self, source: Floats, a: Word) -> Word:
+        """The fraction of `a`, or its leading bits, in this format."""
+        n, grow = self.n, self.type.fraction_bits - source.type.fraction_bits
+        fraction = source.n.and_(a, source.n.const(2 * source.type.quiet_bit - 1))
+        fraction = source.n.lshr(fraction, source.n.const(max(-grow, 0)))
+        return n.shl(source.n.resize(fraction, n.bits), n.const(max(grow, 0)))
+
     def any_nan(self, result: Word, source: Floats, operands: Sequence[Word], quiet: bool) -> Word:
         d, n, type = self.d, self.n, self.type
         preferred = payload = n.const(type.quiet_bit)
-        grow = type.fraction_bits - source.type.fraction_bits
-        offers = []
-        for operand in operands:
-            fraction = source.n.and_(operand, source.n.const(2 * source.type.quiet_bit - 1))
-            fraction = source.n.lshr(fraction, source.n.const(max(-grow, 0)))
-            fraction = n.shl(source.n.resize(fraction, n.bits), n.const(max(grow, 0)))
-            offers.append(d.pick(source.is_nan(operand), fraction, preferred))
+        offers = [d.pick(source.is_nan(a), self.payload(source, a), preferred) for a in operands]
         if len(offers) > 1:  # so that the same choices give the same NaN when operands commute
             a, b = offers[:2]
             offers[:2] = d.pick(n.ult(a, b), a, b), d.pick(n.ult(a, b), b, a)
         for offer in offers:
-            payload = d.pick(self.coin(), offer, payload)
+            payload = d.pick(self.coin(NanPart("payload", offer)), offer, payload)
         quieted = n.or_(payload, preferred)
         if not quiet:
-            quieted = d.pick(self.coin() & d.not_(n.eq(payload, n.const(0))), payload, quieted)
+            stays = self.coin(NanPart("signalling")) & d.not_(n.eq(payload, n.const(0)))
+            quieted = d.pick(stays, payload, quieted)
         nan = n.or_(quieted, n.const(type.infinity))
-        return d.pick(self.is_nan(result), d.pick(self.coin(), self.negate(nan), nan), result)
+        nan = d.pick(self.coin(NanPart("sign")), self.negate(nan), nan)
+        return d.pick(self.is_nan(result), nan, result)
 
 
 def _with_flags(compute: Callable[..., Word], makes_nans: bool) -> Meaning:

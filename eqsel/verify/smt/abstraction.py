@@ -13,7 +13,7 @@ from eqsel.verify.smt.lemmas import lemmas
 from eqsel.verify.verdict import Undecided
 
 _ORDER_ONLY = ("const", "var", "pick", "eq", "ult", "slt")
-_NARROW_ENOUGH = 5
+_NARROW_ENOUGH = 7
 _MOST_PAIRS = 1000
 
 
@@ -100,10 +100,12 @@ class Abstraction:
         return restored
 
 
-def by_functions(claim: Node, hard: Sequence[Node]) -> Abstraction:
-    """Keep all but the `hard` operations, and a few facts about those."""
-    known = claim.formulas.all(lemma for node in hard for lemma in lemmas(node))
-    return Abstraction(reachable([claim & known]), set(hard))
+def by_functions(order: Sequence[Node], hard: Sequence[Node], informed: bool) -> Abstraction:
+    """Keep all but the `hard` operations, and if `informed`, the lemmas about those."""
+    if informed:
+        claim, constants = order[-1], [node for node in order if node.op == "const"]
+        order = reachable([claim & claim.formulas.all(lemmas(hard, constants))])
+    return Abstraction(order, set(filter(is_hard, order)))
 
 
 def by_order(order: Sequence[Node]) -> Abstraction | None:

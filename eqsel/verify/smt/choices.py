@@ -6,10 +6,11 @@ the choice that would have saved the source becomes one more guess.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from eqsel.ir.meaning.domain import NanPart
 from eqsel.ir.terms import Term
 from eqsel.verify.smt.formulas import Model, Node, reachable, run
 from eqsel.verify.smt.satisfy import satisfy
@@ -30,6 +31,7 @@ class FreeValue:
     term: Term  # the operation that makes it, or the input or constant that is undef
     position: Any  # which of that term's choices
     settled: bool  # made once, where an undef in the result is chosen anew at each use
+    part: NanPart | None = None
 
 
 def imitate(source: Sequence[FreeValue], target: Sequence[FreeValue]) -> Guess:
@@ -76,11 +78,17 @@ def by_cases(
 
 
 def defeat(
-    smt: Smt, failure: Node, guess: Guess, hints: Sequence[Node], quantify: bool
+    smt: Smt,
+    failure: Node,
+    guess: Guess,
+    hints: Sequence[Node],
+    quantify: bool,
+    second: Callable[[], Guess] | None = None,
 ) -> Model | None:
     """A model in which `failure` holds for all values of the variables that `guess` replaces.
 
     `hints` are the words, free of those variables, that a choice is likely to have to equal.
+    `second` makes another guess, to try once the first is beaten.
     """
     if not guess:
         return satisfy(smt, failure)
@@ -94,6 +102,9 @@ def defeat(
         model = satisfy(smt, beaten)
         if model is None or not free:
             return model
+        if not attempt and second and (other := second()) != guess:
+            guess = first = {node: other[node] for node in free}
+            continue
         known = {node: formulas.const(node.bits, model.get(node, 0)) for node in fixed}
         guess = _rescue(smt, ~formulas.rebuild(order, known), first, hints, model)
         if not guess:

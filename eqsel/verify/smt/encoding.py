@@ -22,7 +22,7 @@ _PLAIN = {
         for op in ("add", "sub", "mul", "and_", "or_", "xor", "shl", "lshr", "ashr", "ult", "slt")
     },
 }
-_ROUNDING = {"floor": "rtn", "ceil": "rtp", "trunc": "rtz", "round": "rna", "roundeven": "rne"}
+_ROUNDING = {"floor": "rtn", "ceil": "rtp", "round": "rna", "roundeven": "rne"}
 
 
 class Encoder:
@@ -109,11 +109,10 @@ class Encoder:
         if node.op in ("float_to_int", "float_fits"):
             return self._to_integer(node, args[0])
         if node.op == "int_to_float":
-            name = "fpa_to_fp_signed" if node.detail[1] else "fpa_to_fp_unsigned"
             # Z3 mishandles the narrowest integers.
             bits = node.args[0].bits
-            wide = self._resize(args[0], bits, max(bits + 1, 4), node.detail[1])
-            result = make(name, nearest, wide, self._float_sort(type))
+            wide = self._resize(args[0], bits, max(bits + 1, 4))
+            result = make("fpa_to_fp_unsigned", nearest, wide, self._float_sort(type))
         elif node.op == "float_to_float":
             value = self._as_float(node.detail[0], args[0])
             result = make("fpa_to_fp_float", nearest, value, self._float_sort(type))

@@ -292,4 +292,6 @@ def is_hard(node: Node) -> bool:
         return factor.bits > 4 and not simple
     if node.op in DIVISIONS or node.op == "count_ones":
         return node.bits > 4
+    if node.op in ("shl", "lshr", "ashr"):
+        return node.bits > 64 and node.args[1].op != "const"
     return "float" in node.op or node.op == "relax"

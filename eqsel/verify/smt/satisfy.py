@@ -56,14 +56,14 @@ def _attempts(
     )
     if hard and splits and (condition := _condition_under(order, hard)):
         yield _split(smt, order, condition, splits - 1)
-    if hard:
+    for informed in (False, True) if hard else ():
         with suppress(Undecided):
-            yield _solve_weaker(smt, by_functions(order[-1], hard))
+            yield _solve_weaker(smt, by_functions(order, hard, informed), 0.7 if informed else 0.25)
     yield smt.solve(order[-1])
 
 
-def _solve_weaker(smt: Smt, weaker: Abstraction) -> Model | None:
-    model = smt.solve(weaker.claim, share=0.4)
+def _solve_weaker(smt: Smt, weaker: Abstraction, share: float = 0.4) -> Model | None:
+    model = smt.solve(weaker.claim, share=share)
     return None if model is None else weaker.restore(model)
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import z3
 
 from eqsel.verify.smt.encoding import Ast, Encoder, gate_estimate, has_encoding
 from eqsel.verify.smt.formulas import Model, Node, reachable
+from eqsel.verify.smt.linear import LinearEncoder, suits_integers
 from eqsel.verify.smt.operations import FLOAT_OPS
 from eqsel.verify.verdict import Undecided
 
@@ -17,6 +19,7 @@ OUT_OF_BUDGET = "the solver reached its resource limit"
 _QUESTIONS_PER_CONTEXT = 200  # a context frees nothing until it is closed
 _UNITS_PER_GATE = 10
 _UNITS_PER_NODE = 20
+_SHARE_FOR_INTEGERS = 0.3
 _MOST_GATES = 1_000_000
 
 
@@ -63,6 +66,9 @@ class Smt:
         order = reachable([claim])
         if not all(map(has_encoding, order)):
             raise Undecided("the result depends on frem, or on what a fast-math flag allows")
+        if not for_all and suits_integers(order):
+            with suppress(Undecided):
+                return self._solve_in_integers(order, share * _SHARE_FOR_INTEGERS)
         gates = sum(map(gate_estimate, order))
         if gates > _MOST_GATES or gates * _UNITS_PER_GATE > self.budget:
             raise Undecided("the arithmetic is too wide for the solver's resource limit")
@@ -89,6 +95,17 @@ class Smt:
         words = "QF_BV" if sum(node.bits for node in order if node.bits > 8) > 300 else "QF_FD"
         logic = "" if bound else "QF_FPBV" if floats else words
         return self._check(encoder, logic, ast, wanted, int(self.budget * share) + 1)
+
+    def _solve_in_integers(self, order: Sequence[Node], share: float) -> Model | None:
+        self.spend(len(order) * _UNITS_PER_NODE)
+        encoder = self._open()
+        linear = LinearEncoder(encoder)
+        asts: dict[Node, Ast] = {}
+        for node in order:
+            asts[node] = linear.operation(node, [asts[arg] for arg in node.args])
+        wanted = {node: asts[node] for node in order if node.op == "var"}
+        claim = encoder.all([asts[order[-1]], *linear.bounds])
+        return self._check(encoder, "QF_UFLIA", claim, wanted, int(self.budget * share) + 1)
 
     def _check(
         self, encoder: Encoder, logic: str, claim: Ast, wanted: dict[Node, Ast], limit: int

@@ -5,8 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from eqsel.ir.meaning.floats import Floats
+from eqsel.ir.meaning.integers import is_negative
 from eqsel.ir.types import Type
 from eqsel.verify.smt.formulas import Formulas, Node
+
+ROUNDINGS = ("floor", "ceil", "round", "roundeven")
+# What becomes of the magnitude of a positive number, and of a negative one.
+_ON_EACH_SIDE = {"floor": ("floor", "ceil"), "ceil": ("ceil", "floor"), "trunc": ("floor", "floor")}
 
 
 def _binary(op: str, is_test: bool = False) -> Callable[[SymbolicWords, Node, Node], Node]:
@@ -56,7 +61,7 @@ class Symbolic:
     def pick(self, condition: Node, a: Node, b: Node) -> Node:
         return self.formulas.pick(condition, a, b)
 
-    def choose(self, bits: int) -> Node:
+    def choose(self, bits: int, part: object = None) -> Node:
         return self.formulas.variable(bits)
 
     def relax(self, flags: int, type: Type, a: Node) -> Node:
@@ -64,33 +69,53 @@ class Symbolic:
 
     def float_op(self, name: str, type: Type, *operands: Node) -> Node:
         """Signs are taken out of the operation, so that moving one needs no float reasoning."""
+        f = Floats(self, type)
         n = self.words(type.bits)
         sign = n.const(type.sign_bit)
+
+        def on(name: str, *args: Node) -> Node:
+            return self.formulas.apply("float_op", type.bits, args, (name, type))
+
         if name == "sub":
-            name, operands = "add", (operands[0], n.xor(operands[1], sign))
-        if name == "add" and sign in operands:
-            return operands[operands[0] is sign]
-        if name in ("mul", "div"):
-            a, b = (n.and_(operand, n.const(type.sign_bit - 1)) for operand in operands)
-            one = n.const(type.infinity >> 1 & type.infinity)
-            size = a if b is one else self.formulas.apply("float_op", n.bits, (a, b), (name, type))
-            return n.xor(size, n.and_(n.xor(*operands), sign))
-        if name == "rem":
-            f = Floats(self, type)
-            a, b = map(f.magnitude, operands)
-            size = self.formulas.apply("float_op", n.bits, (a, b), (name, type))
-            invalid = ~n.ult(a, n.const(type.infinity)) | f.is_nan(b) | f.is_zero(b)
-            size = self.pick(invalid, n.const(type.sign_bit - 1), self.pick(n.ult(a, b), a, size))
-            return n.xor(size, n.and_(operands[0], sign))
+            name, operands = "add", (operands[0], f.negate(operands[1]))
+        if name == "add":
+            return operands[operands[0] is sign] if sign in operands else on(name, *operands)
         if name == "fma":
-            operands = (*sorted(operands[:2], key=lambda node: node.index), operands[2])
-        return self.formulas.apply("float_op", type.bits, operands, (name, type))
+            return on(name, *sorted(operands[:2], key=lambda node: node.index), operands[2])
+        first, nan = operands[0], n.const(type.sign_bit - 1)
+        a, b = f.magnitude(first), f.magnitude(operands[-1])
+        if name in ("mul", "div"):
+            size = a if b is f.one else f.magnitude(on(name, a, b))
+            return n.xor(size, f.sign(n.xor(*operands)))
+        if name == "rem":
+            invalid = ~n.ult(a, n.const(type.infinity)) | f.is_nan(b) | f.is_zero(b)
+            size = self.pick(invalid, nan, self.pick(n.ult(a, b), a, on(name, a, b)))
+        elif name == "sqrt":
+            size = self.pick(is_negative(n, first) & ~f.is_zero(a), nan, on(name, a))
+        else:
+            upward, downward = (on(each, a) for each in _ON_EACH_SIDE.get(name, (name, name)))
+            size = self.pick(is_negative(n, first), downward, upward)
+        return n.xor(f.magnitude(size), f.sign(first))
 
     def float_to_float(self, source: Type, target: Type, a: Node) -> Node:
-        return self.formulas.apply("float_to_float", target.bits, (a,), (source, target))
+        if source is target:
+            return a
+        f = Floats(self, source)
+        detail = (source, target)
+        size = self.formulas.apply("float_to_float", target.bits, (f.magnitude(a),), detail)
+        return self._signed(target, size, is_negative(f.n, a))
 
     def int_to_float(self, bits: int, signed: bool, target: Type, a: Node) -> Node:
-        return self.formulas.apply("int_to_float", target.bits, (a,), (bits, signed, target))
+        n = self.words(bits)
+        negative = is_negative(n, a) if signed else self.formulas.false
+        whole = self.pick(negative, n.sub(n.const(0), a), a)
+        size = self.formulas.apply("int_to_float", target.bits, (whole,), (bits, False, target))
+        return self._signed(target, size, negative)
+
+    def _signed(self, type: Type, size: Node, negative: Node) -> Node:
+        f, n = Floats(self, type), self.words(type.bits)
+        sign = self.pick(negative, n.const(type.sign_bit), n.const(0))
+        return n.xor(f.magnitude(size), sign)
 
     def float_to_int(self, source: Type, bits: int, signed: bool, a: Node) -> tuple[Node, Node]:
         detail = (source, bits, signed)
