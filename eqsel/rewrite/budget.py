@@ -9,6 +9,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING
 
 from eqsel.ir.choices import is_choice
+from eqsel.ir.operators import can_trap
 from eqsel.ir.slices import Site, Slice
 from eqsel.ir.slicing import SMALL_FUNCTION, Scope
 from eqsel.ir.terms import Term, postorder
@@ -24,7 +25,6 @@ LARGE_FUNCTION = 400
 MOST_LINES = 40_000
 MOST_SLICES = 400  # distinct ones, in one function
 _ARITHMETIC = re.compile(r"mul|[suf](div|rem)|f(add|sub|mul|ma|muladd)|sqrt|fp.*|.itofp")
-_FLOAT_EXTREMES = {"minnum", "maxnum", "minimum", "maximum"}
 _INSTRUCTIONS_PER_GAIN = 250
 # In one hot function: the slices that are looked at, and the hottest, which are searched.
 _MOST_HOT_SLICES, _MOST_SEARCHES = 32, 8
@@ -91,6 +91,8 @@ def depth_of(site: Site, size: int, blocks: int, effort: str, scope: Scope) -> D
     if _is_bare(site.slice):
         return None
     chooses = any(map(is_choice, postorder(site.slice.roots)))
+    # What is known of a divide's operands may leave it only a few results to choose from.
+    chooses |= bool(site.slice.facts) and any(map(can_trap, site.slice.roots))
     if effort == "high" or (size <= TINY_FUNCTION and (chooses or blocks == 1)):
         return Depth.SEARCH
     if size <= TINY_FUNCTION or (size <= SMALL_FUNCTION and chooses):
@@ -126,9 +128,13 @@ def proof_efforts(piece: Slice, deep: bool, is_tie: bool, effort: str) -> Sequen
     if not deep:
         return (0.2, 0.2)
     operations = [term for term in postorder(piece.roots) if term.args]
-    names = {term.op for term in operations}
-    if len(operations) <= 4 and names & _FLOAT_EXTREMES and "fpext" not in names:
-        return (20, 0.4)  # every way in which a NaN can get through has to be matched
+    if len(operations) <= 10 and all(term.args[-1].type.kind == "float" for term in operations):
+        return (
+            20 if len(operations) <= 4 else 6,
+            2,
+            0.4,
+            0.4,
+        )  # every way in which a NaN can get through has to be matched
     is_hard = any(_ARITHMETIC.fullmatch(term.op) for term in operations)
     return (4 if len(operations) <= (5 if is_hard else 30) else 0.6, 0.4, 0.4, 0.4)
 

@@ -5,6 +5,7 @@ A replacement that is proved as IR is proved again under each of these readings 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from eqsel.ir import flags as F
@@ -14,6 +15,7 @@ from eqsel.targets.model import architecture_of
 Terms = Sequence[Term]
 
 _ORDERED_ZEROS = {"minnum": "minimumnum", "maxnum": "maximumnum"}
+_QUIETING = (*_ORDERED_ZEROS, "fpext", "fptrunc")
 
 
 def selects_become_minnum(*triples: str) -> bool:
@@ -21,15 +23,22 @@ def selects_become_minnum(*triples: str) -> bool:
     return not {"", "x86_64", "riscv64"}.issuperset(map(architecture_of, triples))
 
 
+def passes_over_signalling(triple: str, listing: str) -> bool:
+    """Whether each minnum in this code gives the other operand for a signalling NaN."""
+    is_inline = not re.search(r"\bf(min|max)[fl]?\b(?!\.)", listing)  # libraries differ
+    return is_inline and architecture_of(triple) in ("x86_64", "riscv64")
+
+
 def machine_readings(
-    old: Terms, new: Terms, staying: Terms, fuses_selects: bool
+    old: Terms, new: Terms, staying: Terms, fuses_selects: bool, minds_signalling: bool
 ) -> Iterator[list[Terms]]:
     """`old`, `new` and `staying` under each reading that could tell the first two apart."""
     sides = old, new, staying
     extremes = sum(term.op in _ORDERED_ZEROS for term in postorder(old))
     if extremes:  # machines differ on whether minnum puts -0 below +0
         yield [transform(side, _ordered) for side in sides]
-    if extremes > 1:  # LLVM lets a signalling NaN through one minnum to the next; no machine does
+    # LLVM lets a signalling NaN through a minnum or a conversion to the next; no machine does.
+    if minds_signalling and extremes and sum(term.op in _QUIETING for term in postorder(old)) > 1:
         yield [_quieted(side) for side in sides]
     if fuses_selects and (fused := _fused(new, staying)) != list(new):
         yield [_fused(old, staying), fused, staying]
@@ -40,12 +49,12 @@ def _ordered(term: Term) -> Term:
 
 
 def _quieted(roots: Terms) -> Terms:
-    """With each minnum's result quiet, and each root's too, so that only the numbers can differ."""
+    """With those results quiet, and each root's too, so that only the numbers can differ."""
 
     def quiet(term: Term) -> Term:
         return apply("canonicalize", term) if term.type.kind == "float" else term
 
-    inner = transform(roots, lambda term: quiet(term) if term.op in _ORDERED_ZEROS else term)
+    inner = transform(roots, lambda term: quiet(term) if term.op in _QUIETING else term)
     return [root if root.op == "canonicalize" else quiet(root) for root in inner]
 
 

@@ -18,7 +18,9 @@ def varied(programs: Iterable[Program]) -> Iterator[Program]:
     """Only the first few of those that are made of the same operations."""
     looks: Counter[object] = Counter()
     for program in programs:
-        look = frozenset(Counter((t.op, t.type) for t in postorder(program) if t.args).items())
+        # Whether a machine has one instruction for a choice of floats depends on the predicate.
+        kinds = ((t.op, t.type, t.op == "fcmp" and t.detail) for t in postorder(program) if t.args)
+        look = frozenset(Counter(kinds).items())
         looks[look] += 1
         if looks[look] <= _WITH_THE_SAME_OPERATIONS:
             yield program

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from eqsel.verify.prover import Prover, Verdict
 
 _MOST_FREEZE_ROUNDS = 5
-_MOST_FLAG_PROOFS, _FLAG_EFFORT = 4, 0.25
+_MOST_FLAG_PROOFS, _FLAG_EFFORT, _FLOAT_FLAG_EFFORT = 4, 0.25, 3
 _SHAPING_FLAGS = F.NNAN | F.NINF | F.NSZ | F.EDGE  # those that change the machine code
 
 
@@ -115,9 +115,14 @@ def _packed(terms: Sequence[Term]) -> Term:
 
 class Repairer:
     def __init__(
-        self, prover: Prover, piece: Slice, effort: float = 1, fuses_selects: bool = False
+        self,
+        prover: Prover,
+        piece: Slice,
+        effort: float = 1,
+        fuses_selects: bool = False,
+        minds_signalling: bool = True,
     ) -> None:
-        self._fuses_selects = fuses_selects
+        self._machine = fuses_selects, minds_signalling
         self.prover, self.piece, self.effort = prover, piece, effort
         self.gave_up = False  # whether the solver ran out of its allowance
         kept = [*piece.roots, *piece.staying]
@@ -131,7 +136,7 @@ class Repairer:
         old = self.piece.roots
         sides = old, program, self.piece.staying
         verdict = self._refines(*sides)
-        for reading in machine_readings(*sides, self._fuses_selects):
+        for reading in machine_readings(*sides, *self._machine):
             verdict = self._refines(*reading) if verdict.proved else verdict
         return verdict
 
@@ -163,6 +168,9 @@ class Repairer:
                 return self.with_flags_that_hold(program, _SHAPING_FLAGS)
             if verdict.undef_inputs:
                 return self._freeze(program)
+            is_relaxed = any(term.flags & F.RELAXED for term in postorder(program))
+            if is_relaxed and program != candidate:
+                continue  # what those flags allow is not modelled
             self.gave_up = verdict.status == "undecided"
             if self.gave_up or self._is_wrong(verdict, program == candidate):
                 return None
@@ -205,7 +213,8 @@ class Repairer:
     def with_flags_that_hold(self, program: Program, among: int = ~F.RELAXED) -> Program:
         """A proved program with as many of the slice's flags as can be proved too."""
         guesses = _flag_guesses(self.piece, program, among)
-        self.effort = min(self.effort, _FLAG_EFFORT)
+        shapes_floats = among == _SHAPING_FLAGS and any(f & F.FAST for f in guesses.values())
+        self.effort = min(self.effort, _FLOAT_FLAG_EFFORT if shapes_floats else _FLAG_EFFORT)
         if guesses and self.check(hopeful := _add_flags(program, guesses)).proved:
             return hopeful
         singles = [

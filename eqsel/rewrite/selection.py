@@ -20,7 +20,7 @@ from eqsel.rewrite.budget import (
 )
 from eqsel.rewrite.constant_time import might_gain, selects_between_loads
 from eqsel.rewrite.explore import Exploration
-from eqsel.rewrite.extremes import selects_become_minnum
+from eqsel.rewrite.extremes import passes_over_signalling, selects_become_minnum
 from eqsel.rewrite.loops import burdens_loop, chain_saved, promise
 from eqsel.rewrite.repair import Repairer, at_its_best, with_old_flags
 from eqsel.rewrite.tools import Tools
@@ -60,7 +60,7 @@ class Selector:
         self.contests: list[Contest] = []
         self._undecided: set[Slice] = set()
         self.bench = Bench(module, tools.options.backend_check)
-        self._proved: dict[tuple[Slice, Program, bool], Program | None] = {}
+        self._proved: dict[tuple[Slice, Program, object], Program | None] = {}
 
     def winners(self, works: Sequence[Work]) -> dict[Work, list[Edit]]:
         """For each site, the best candidate that is proved and no worse by itself."""
@@ -165,10 +165,15 @@ class Selector:
         return self.repairer(contest).with_flags_that_hold(contest.candidates[0])
 
     def repairer(self, contest: Contest, effort: float = 1) -> Repairer:
-        return Repairer(self.tools.prover, contest.site.slice, effort, self._fuses(contest))
+        return Repairer(self.tools.prover, contest.site.slice, effort, *self._machine(contest))
 
-    def _fuses(self, contest: Contest) -> bool:
-        return selects_become_minnum(self.module.triple, contest.work.model.triple)
+    def _machine(self, contest: Contest) -> tuple[bool, bool]:
+        """Whether selects may become minnum there, and whether that may mind a signalling NaN."""
+        fuses = selects_become_minnum(self.module.triple, contest.work.model.triple)
+        code = self.bench.code(contest.trial(contest.site.slice.roots))
+        if fuses or not code or contest.work.size > TINY_FUNCTION:
+            return fuses, True
+        return fuses, not passes_over_signalling(self.module.triple, code.listing)
 
     @staticmethod
     def _looked_cheaper(contest: Contest) -> bool:
@@ -185,7 +190,7 @@ class Selector:
         )
         effort = self.tools.options.effort
         efforts = proof_efforts(piece, is_deep, is_tie, effort)
-        key = (piece, candidate, self._fuses(contest))
+        key = (piece, candidate, self._machine(contest))
         if key not in self._proved:
             repairer = self.repairer(contest, efforts[min(attempt, len(efforts) - 1)])
             self._proved[key] = repairer.prove(candidate)

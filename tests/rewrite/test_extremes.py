@@ -73,3 +73,30 @@ def test_aarch64_code_gains_no_fminnm(options):
     for text in (module, optimized):
         code = run(*clang, "-Xclang", "-disable-llvm-passes", "-xir", "-", stdin=text, check=0).out
         assert "fminnm" not in code and "fmaxnm" not in code
+
+
+def test_a_conversion_that_quiets_a_nan_for_minnum_is_kept():
+    wide = (Term("fpext", parse_type("float"), (each,)) for each in (X, ONE))
+    source = Term("fptrunc", HALF, (apply("minnum", *wide),))
+    narrow = (apply("minnum", X, ONE),)
+    assert Repairer(Prover(), Slice((source,)), 20).check(narrow).status == "refuted"
+    assert Repairer(Prover(), Slice((source,)), 20, minds_signalling=False).check(narrow).proved
+
+
+TWICE = """
+target triple = "{}"
+define {type} @f({type} %x, {type} %y) {{
+  %inner = call {type} @llvm.minnum({type} %x, {type} %y)
+  %outer = call {type} @llvm.minnum({type} %inner, {type} %x)
+  ret {type} %outer
+}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("triple", "type", "left"),
+    [("x86_64-linux-gnu", "float", 1), ("x86_64-linux-gnu", "fp128", 2), ("aarch64", "float", 2)],
+)
+def test_a_repeated_minnum_goes_only_where_a_signalling_nan_is_passed_over(triple, type, left):
+    output = eqsel("opt", "-", stdin=TWICE.format(triple, type=type)).out
+    assert output.count("= call") == left
