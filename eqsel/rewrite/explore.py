@@ -21,6 +21,8 @@ from eqsel.rewrite.splitting.lanes import lane_slices, respellings, zip_lanes
 from eqsel.rewrite.splitting.narrowing import NARROW, narrowed, resized, wide_width
 from eqsel.rewrite.tools import Tools
 from eqsel.search.balancing import balanced
+from eqsel.search.shuffles import with_lanes_traced
+from eqsel.search.special_cases import without_special_cases
 from eqsel.targets.model import CANONICAL, CpuModel
 
 _PROGRESS = 0.01  # the least gain that is worth another round: one IR instruction
@@ -132,6 +134,11 @@ def _explore(explorations: Sequence[Exploration], tools: Tools) -> None:
     pending = {each: [each.slice.roots, *respellings(each.slice)] for each in explorations}
     for each in explorations:
         each.add(pending[each], "input")
+        if "search" in tools.rulebook.mechanisms:
+            roots = each.slice.roots
+            shortcuts = [*without_special_cases(roots), *with_lanes_traced(roots)]
+            each.add(shortcuts, "search")
+            pending[each] += shortcuts
         if each.objective == "latency" and "search" in tools.rulebook.mechanisms:
             each.add([balanced(each.slice.roots, each.slice.staying, each.model)], "search")
     finished = 0

@@ -13,7 +13,7 @@ from eqsel.ir.meaning.concrete import fold
 from eqsel.ir.meaning.domain import Lane
 from eqsel.ir.meaning.evaluate import step
 from eqsel.ir.operators import OPERATORS
-from eqsel.ir.terms import Term, apply, constant, postorder, variable
+from eqsel.ir.terms import Term, apply, constant, constant_lanes, postorder, variable
 from eqsel.ir.types import Type, int_type, signed
 from eqsel.search.rows import ROWS, U64, Words
 from eqsel.search.simulation import Simulation, fits_rows, is_simulated
@@ -264,6 +264,13 @@ def _constants(type: Type, present: Sequence[Term]) -> list[Term]:
         constant(type, signed(value, each.type.bits))
         for each in present
         if family(each.type) == "int" and (value := each.splat) is not None
+    ]
+    resized += [
+        constant_lanes(type, [signed(lane, each.type.bits) & type.mask for lane in each.detail])
+        for each in present
+        if family(each.type) == "int"
+        and each.type.lanes == type.lanes
+        and all(isinstance(lane, int) for lane in each.detail)
     ]
     relatives = [
         fold(apply(op, each, constant(type, value)))

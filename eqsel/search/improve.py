@@ -18,6 +18,7 @@ from eqsel.search.bank import Bank
 from eqsel.search.goals import Goal
 from eqsel.search.simulation import Simulation, is_simulated, observed
 from eqsel.search.solver import MOST_OPERATIONS, Solver
+from eqsel.search.special_cases import unguarded
 
 if TYPE_CHECKING:
     from eqsel.verify.prover import Prover
@@ -49,6 +50,7 @@ class _Improver:
     def run(self) -> list[Program]:
         if self.simulation.count < _LEAST_ROWS:
             return []
+        self._drop_special_case()
         self.bank = Bank(self.simulation, [*self.program, *self.piece.staying, *self.piece.facts])
         done: set[Term] = set()
         while len(done) < _MOST_TARGETS + len(self.program) and self.proofs < _MOST_PROOFS:
@@ -61,6 +63,21 @@ class _Improver:
             done.add(target)
             self._replace(target, done)
         return [self.program, *self.found]
+
+    def _drop_special_case(self) -> None:
+        """Only an arm that had to change is tried here, since any other is a block."""
+        for select, arm, option in unguarded(self.program):
+            is_new = arm not in select.args and all(map(is_simulated, (select, arm)))
+            if (
+                is_new
+                and self.simulation.covers(option)
+                and self.simulation.agrees(option)
+                and self._holds(option)
+            ):
+                self.found.append(option)
+                if self._size(option) < self._size(self.program):
+                    self.program = option
+                return
 
     def _size(self, program: Sequence[Term]) -> tuple[int, int]:
         """Operations to pay for, then how much each root depends on."""

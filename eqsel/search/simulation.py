@@ -118,7 +118,8 @@ class Simulation:
         if (value := term.splat) is not None:
             return Lane(U64(value), np.False_)
         which = self._lanes % len(term.detail)
-        words = np.array([lane if isinstance(lane, int) else 0 for lane in term.detail], U64)
+        usual = next((lane for lane in term.detail if isinstance(lane, int)), 0)
+        words = np.array([lane if isinstance(lane, int) else usual for lane in term.detail], U64)
         return Lane(words[which], np.array([lane == "poison" for lane in term.detail])[which])
 
     @property
@@ -189,6 +190,10 @@ class Simulation:
         bits, first = U64(1) << np.arange(type.bits, dtype=U64), slice(_FLIPPED_ROWS)
         seen = self._matters(slack, target, word[first] ^ bits[:, None], first).any(1)
         return rows, int(np.bitwise_or.reduce(bits[seen])) or type.mask
+
+    def covers(self, program: Sequence[Term]) -> bool:
+        """Whether it has rows for all that the program needs."""
+        return not any(map(self._is_opaque, program))
 
     def agrees(self, program: Sequence[Term]) -> bool:
         """Whether no row tells it from the slice. The prover settles what this leaves open."""
