@@ -15,6 +15,7 @@ from eqsel.ir.terms import Term, postorder
 from eqsel.ir.types import signed
 
 NUMERIC_DETAILS = ("icmp", "fcmp", "is.fpclass")
+_CLASSES = {F.UNORDERED: 0b11, F.LESS: 0b111 << 2, F.GREATER: 0b111 << 7}  # in is.fpclass's mask
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,12 @@ def _is_defined(term: Term, defined: set[Term]) -> bool:
 
 def _bounds(fact: Term, names: dict[Term, str]) -> list[str]:
     """What a comparison with a constant says of the value compared."""
+    if fact.op in ("fcmp", "is.fpclass"):
+        value = fact.args[0]
+        return [
+            f"(set ({bound} {names[value]}) {stored_bound(bound, str(signed(w, value.type.bits)))})"
+            for bound, w in (_float_bounds(fact) if value.type.bits <= 64 else {}).items()
+        ]
     if fact.op != "icmp" or fact.flags or fact.args[0].type.kind != "int":
         return []
     value, limit = fact.args
@@ -146,6 +153,23 @@ def _bounds(fact: Term, names: dict[Term, str]) -> list[str]:
         f"(set ({bound} {names[term]}) {stored_bound(bound, str(signed(each & mask, bits)))})"
         for (term, bound), each in bounds.items()
     ]
+
+
+def _float_bounds(fact: Term) -> dict[str, int]:
+    type, limit = fact.args[0].type, fact.args[-1].splat
+    if fact.op == "is.fpclass":  # as a comparison with zero would see the classes that it allows
+        outcomes = sum(outcome for outcome, classes in _CLASSES.items() if fact.detail & classes)
+        limit = 0
+    elif limit is None or limit & ~type.sign_bit > type.infinity:
+        return {}
+    else:
+        outcomes = fact.detail
+    bounds = {
+        F.LESS: ("float-min", limit),
+        F.GREATER: ("float-max", limit),
+        F.UNORDERED: ("float-magnitude", type.infinity),
+    }
+    return dict(bound for outcome, bound in bounds.items() if not outcomes & outcome)
 
 
 def _poison_sources(terms: list[Term], names: dict[Term, str]) -> list[str]:

@@ -25,6 +25,10 @@ _MOST_SLICES = 2000  # in the database at one time
 _MOST_RETIRED = 15_000  # nodes; what is left of them slows every later iteration a little
 _SETTLE = "(repeat 12 {0}) (repeat 3 (run infer-rules))"
 _ANSWER = "(repeat 10 (run answer) (repeat 4 {0}))"
+# Nothing but these, and what rules make of them, asks for the bounds of a float.
+_FLOAT_TESTS = {
+    f"op.{op}" for op in ["fcmp", "is.fpclass", "fabs", "minnum", "maxnum", "minimum", "maximum"]
+}
 # Facts join `true` late, once rules have found the other ways of saying them.
 _ASSUME_IN = 2
 
@@ -110,6 +114,8 @@ class Engine:
 
     def _is_fed(self, rule: CompiledRule) -> bool:
         is_wanted = self._asks if rule.infers == HOLDS else bool(rule.infers)
+        if rule.infers.startswith("float"):
+            is_wanted = not _FLOAT_TESTS.isdisjoint(self._tables)
         return is_wanted and all(table_named(name).name in self._tables for name in rule.reads)
 
     def _combined(self, rulesets: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from eqsel.egraph.arithmetic import MIN, Arithmetic, Query, swapped
+from eqsel.egraph.arithmetic import MAX, MIN, Arithmetic, Query, swapped
 from eqsel.egraph.packing import LANES_MASK, LANES_SHIFT, WIDTH_MASK, WIDTH_SHIFT
 from eqsel.ir.operators import OPERATORS
 from eqsel.rules.expressions import COMPUTABLE, WITH_DETAIL
@@ -25,6 +25,9 @@ BOUND_MERGES = {
     "unsigned-max": "min",
     "signed-min": "max",
     "signed-max": "min",
+    "float-min": "max",
+    "float-max": "min",
+    "float-magnitude": "min",
 }
 
 # `poison` holds two bit sets of this many sources, and one bit for all others: above, those that
@@ -88,6 +91,8 @@ class CompiledRule(NamedTuple):
 
 
 def stored_bound(bound: str, value: str) -> str:
+    if bound.startswith("float"):  # negative floats run backwards
+        return f"(^ {value} (& (>> {value} 63) {MAX}))"
     return f"(^ {value} {MIN})" if bound.startswith("unsigned") else value
 
 

@@ -85,6 +85,11 @@ def literal_value(name: str, type: Type) -> int:
 
 def bound_holds(bound: str, value: Term, limit: Term) -> Term:
     """The test that `limit` is a true `bound` of `value`."""
+    if bound == "float-magnitude":
+        return compare("fcmp", F.FCMP["ole"], apply("fabs", value), limit)
+    if bound.startswith("float"):
+        holds = compare("fcmp", F.FCMP["ule" if "max" in bound else "uge"], value, limit)
+        return apply("and", holds, compare("fcmp", F.FCMP["ord"], limit, limit))
     if bound.startswith("known"):
         expected = limit if bound == "known-ones" else constant(limit.type, 0)
         return compare("icmp", F.ICMP["eq"], apply("and", value, limit), expected)
@@ -158,7 +163,9 @@ def instantiate(
     if rule.infers in BOUNDS:
         # The bound must hold wherever the term is not poison.
         source, target = (
-            compare("icmp", F.ICMP["eq"], source, source),
+            compare("fcmp", F.FCMP["true"], source, source)
+            if source.type.kind == "float"
+            else compare("icmp", F.ICMP["eq"], source, source),
             bound_holds(rule.infers, source, target),
         )
     # The matcher gives up on a computed constant that would be poison.

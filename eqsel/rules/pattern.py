@@ -16,6 +16,9 @@ BOUNDS = (
     "unsigned-max",
     "signed-min",
     "signed-max",
+    "float-min",  # these two say nothing of a NaN
+    "float-max",
+    "float-magnitude",  # at most; known only of what is never a NaN
 )
 HOLDS = "holds"  # what an `infer` rule gives when it shows that a guard on values is true
 # Guards that are not tests, and how many terms each takes.

@@ -112,7 +112,7 @@ class _Inference:
             shape = self.fresh(kind, 1 if node.name in ("true", "false") else None)
         elif node.kind == "query":
             shape = self.fresh("int") if node.name == "width" else args[0]
-            self.require(shape, "int", node)
+            self.require(shape, "float" if node.name.startswith("float") else "int", node)
         elif node.kind == "property":
             shape = self.property(node, args)
         elif node.meaning:
@@ -230,6 +230,8 @@ def infer_types(rule: Rule) -> Typing:
     typing = inference.typing
     inference.relations = typing.needed
     inference.same(left, inference.visit(rule.right), rule.right)
+    if rule.infers:
+        inference.require(left, "float" if rule.infers.startswith("float") else "int", rule.left)
     for guard in rule.guards:
         shape = inference.visit(guard)
         if guard.kind != "property":
