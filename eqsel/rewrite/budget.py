@@ -129,12 +129,8 @@ def proof_efforts(piece: Slice, deep: bool, is_tie: bool, effort: str) -> Sequen
         return (0.2, 0.2)
     operations = [term for term in postorder(piece.roots) if term.args]
     if len(operations) <= 10 and all(term.args[-1].type.kind == "float" for term in operations):
-        return (
-            20 if len(operations) <= 4 else 6,
-            2,
-            0.4,
-            0.4,
-        )  # every way in which a NaN can get through has to be matched
+        # Every way in which a NaN can get through has to be matched.
+        return (20 if len(operations) <= 4 else 6, 1, 0.4, 0.4)
     is_hard = any(_ARITHMETIC.fullmatch(term.op) for term in operations)
     return (4 if len(operations) <= (5 if is_hard else 30) else 0.6, 0.4, 0.4, 0.4)
 

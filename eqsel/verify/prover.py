@@ -122,7 +122,7 @@ class Prover:
         if not verdict.proved or not undef:
             return verdict
         sensitive = [term for term in undef_sensitive_inputs(claim) if term not in steady]
-        most = 6 if any(term.type.kind == "float" for term in sensitive) else 2
+        most = 3 if any(term.type.kind == "float" for term in sensitive) else 2
         verdict = self._with_undef(claim, sensitive, min(effort, most) / 4) if sensitive else PROVED
         if verdict.proved:
             return verdict
