@@ -66,7 +66,7 @@ class _Improver:
 
     def _drop_special_case(self) -> None:
         """Only an arm that had to change is tried here, since any other is a block."""
-        for select, arm, option in unguarded(self.program):
+        for select, arm, option in unguarded(self.program, postorder(self.program)):
             is_new = arm not in select.args and all(map(is_simulated, (select, arm)))
             if (
                 is_new

@@ -6,7 +6,7 @@ shift by the width. So the arm is first made to have a value there.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from eqsel.ir import flags as F
 from eqsel.ir.meaning.concrete import fold
@@ -28,21 +28,37 @@ def _wrapping(term: Term) -> Term:
     return term.with_args((term.args[0], amount)) if term.type.bits.bit_count() == 1 else term
 
 
-def unguarded(program: Program) -> Iterator[tuple[Term, Term, Program]]:
-    """Each select, an arm made more defined, and the program with that arm in its place."""
-    for select in (term for term in postorder(program) if term.op == "select"):
+def _never_of_zero(term: Term) -> Term:
+    """With a count that takes zero for the value whose only set bit is the last one counted."""
+    if term.op not in ("ctlz", "cttz"):
+        return term
+    last = constant(term.type, 1 if term.op == "ctlz" else term.type.sign_bit)
+    return apply(term.op, apply("or", term.args[0], last), flags=F.EDGE)
+
+
+def _subtracting(term: Term) -> Term:
+    """With `count ^ 31` as `31 - count`, which differs only for the count of zero."""
+    is_position = term.op == "xor" and term.args[0].op in ("ctlz", "cttz")
+    if is_position and term.args[1].splat == term.type.bits - 1 and term.type.bits.bit_count() == 1:
+        return apply("sub", *term.args[::-1])
+    return term
+
+
+def unguarded(program: Program, among: Iterable[Term]) -> Iterator[tuple[Term, Term, Program]]:
+    """Each such select, an arm made more defined, and the program with that arm in its place."""
+    for select in (term for term in among if term.op == "select"):
         for arm in (arm for arm in select.args[1:] if arm.args):
             terms = postorder([arm])
             plain = dict(zip(terms, transform(terms, _unflagged), strict=True))
-            for total in dict.fromkeys([plain[arm], *transform([plain[arm]], _wrapping)]):
+            steps = (_unflagged, _wrapping, _subtracting, _never_of_zero)
+            for total in dict.fromkeys(transform([plain[arm]], step)[0] for step in steps):
                 yield select, total, tuple(substitute(program, plain | {select: total}))
 
 
 def without_special_cases(program: Program) -> list[Program]:
     """Where the case is `x == C`, folding constants settles it with no search."""
-    if not any(map(_pinned, postorder(program))):
-        return []
-    return [new for select, arm, new in unguarded(program) if _agrees(select, arm)][:2]
+    selects = filter(_pinned, postorder(program))
+    return [new for select, arm, new in unguarded(program, selects) if _agrees(select, arm)][:2]
 
 
 def _pinned(select: Term) -> Sequence[Term]:
@@ -53,10 +69,8 @@ def _pinned(select: Term) -> Sequence[Term]:
 
 
 def _agrees(select: Term, arm: Term) -> bool:
-    if not (pinned := _pinned(select)):
-        return False
     special = select.args[1 if select.args[0].detail == F.EQUAL else 2]
-    value, limit = transform(pinned, _unflagged)
+    value, limit = transform(_pinned(select), _unflagged)
     (special,) = transform([special], _unflagged)
     wanted, found = transform(substitute([special, arm], {value: limit}), fold)
     return special is not arm and wanted is found and wanted.splat is not None

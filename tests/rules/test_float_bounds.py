@@ -8,13 +8,13 @@ from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
 
 FUNCTION = """
-define i1 @f(float %x, float nofpclass(nan) %number, float nofpclass(ninf nnorm nsub) %size, i8 %n) {{
+define i1 @f(float %x, float nofpclass(nan) %real, float nofpclass(ninf nnorm nsub) %abs, i8 %n) {{
   {}
   %r = fcmp {}
   ret i1 %r
 }}
 """
-SUM = "%square = fmul float %x, %x\n %v = fadd float %square, %size"
+SUM = "%square = fmul float %x, %x\n %v = fadd float %square, %abs"
 CAPPED = "%v = call float @llvm.{}(float {}, float -2.0)"
 ASSUMED = "%c = fcmp {} float %x, -4.0\n call void @llvm.assume(i1 %c)\n %v = fneg float %x"
 
@@ -26,9 +26,9 @@ ASSUMED = "%c = fcmp {} float %x, -4.0\n call void @llvm.assume(i1 %c)\n %v = fn
         (SUM, "oge float %v, 0.0", None),
         (CAPPED.format("minimum", "%x"), "ule float %v, -1.0", "true"),
         (CAPPED.format("minimum", "%x"), "ule float %v, -3.0", None),
-        (CAPPED.format("minnum", "%number"), "olt float %v, 0.0", "true"),
+        (CAPPED.format("minnum", "%real"), "olt float %v, 0.0", "true"),
         ("%w = sext i8 %n to i32\n %v = sitofp i32 %w to float", "oge float %v, -128.0", "true"),
-        ("%v = uitofp i8 %n to float", "uno float %v, %number", "false"),
+        ("%v = uitofp i8 %n to float", "uno float %v, %real", "false"),
         (ASSUMED.format("olt"), "ogt float %v, 3.0", "true"),
         (ASSUMED.format("ult"), "ogt float %v, 3.0", None),
     ],

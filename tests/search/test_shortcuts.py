@@ -26,14 +26,19 @@ def bytes_needed(flags, for_zero=None):
 
 def test_a_guard_goes_only_if_the_general_case_agrees():
     assert without_special_cases((bytes_needed(EDGE | NUW, 0),)) == [(bytes_needed(0),)]
-    assert without_special_cases((bytes_needed(EDGE | NUW, 1),)) == []
+    assert without_special_cases((bytes_needed(EDGE | NUW, 2),)) == []
+
+
+def test_a_guard_that_treats_zero_as_one_becomes_a_set_bit():
+    ((found,),) = without_special_cases((bytes_needed(EDGE, 1),))
+    assert apply("ctlz", apply("or", X, number(1)), flags=EDGE) in postorder([found])
 
 
 def test_a_guarded_shift_is_offered_with_its_amount_wrapped():
     is_small = compare("icmp", ICMP["ult"], X, number(32))
     guarded = apply("select", is_small, apply("shl", number(1), X), number(1))
     wrapped = apply("shl", number(1), apply("and", X, number(31)))
-    assert (wrapped,) in [program for _, _, program in unguarded((guarded,))]
+    assert (wrapped,) in [program for _, _, program in unguarded((guarded,), [guarded])]
 
 
 def shuffle(a, b, *mask):

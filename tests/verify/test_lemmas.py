@@ -74,6 +74,12 @@ def test_integer_operations(d):
     assert_proved(n.udiv(a, b), n.urem(a, b), n.count_ones(a))
 
 
+@pytest.mark.parametrize("op", ["mul", "udiv", "sdiv"])
+def test_two_numbers_scaled_by_a_third(d, op):
+    scale = d.choose(5)
+    assert_proved(*(getattr(d.words(5), op)(d.choose(5), scale) for _ in range(2)))
+
+
 def test_the_remainder_on_every_input(d):
     """Z3 has no such operation."""
     a, b = d.choose(NARROW.bits), d.choose(NARROW.bits)

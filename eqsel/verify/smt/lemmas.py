@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import permutations
+from itertools import permutations, product
 
 from eqsel.verify.smt import float_lemmas
 from eqsel.verify.smt.formulas import Node
@@ -19,6 +19,23 @@ def lemmas(hard: Sequence[Node], constants: Sequence[Node]) -> Iterator[Node]:
         yield from float_lemmas.of_one(node, constants) if node in floats else _of_integers(node)
     for first, second in permutations(floats[:_MOST_PAIRED], 2):
         yield from float_lemmas.of_two(first, second)
+    scaling = [node for node in hard if node.op in ("mul", "udiv", "sdiv")]
+    for first, second in permutations(scaling[:_MOST_PAIRED], 2):
+        if first.op == second.op:
+            yield from _of_scaling(first, second)
+
+
+def _of_scaling(a: Node, b: Node) -> Iterator[Node]:
+    """Multiplying or dividing two numbers by a third keeps their order, unless it overflows."""
+    n, turns = Symbolic(a.formulas).words(a.bits), (1, -1) if a.op == "mul" else (1,)
+    for (x, scale), (y, other) in product(*([e.args[::turn] for turn in turns] for e in (a, b))):
+        for signed in {"mul": (False, True), "udiv": (False,), "sdiv": (True,)}[a.op]:
+            if scale is other:
+                less = n.slt if signed else n.ult
+                is_plain = less(n.const(0), scale)
+                for each in (x, y) if a.op == "mul" else ():
+                    is_plain &= ~n.mul_overflows(each, scale, signed)
+                yield ~is_plain | less(x, y) | ~less(a, b)
 
 
 def _of_integers(node: Node) -> Iterator[Node]:
