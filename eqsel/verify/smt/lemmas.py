@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations, product
 
 from eqsel.verify.smt import float_lemmas
-from eqsel.verify.smt.formulas import Node
-from eqsel.verify.smt.symbolic import Symbolic
+from eqsel.verify.smt.formulas import Node, reachable
+from eqsel.verify.smt.symbolic import Symbolic, SymbolicWords
 
 _MOST_PAIRED = 12
 
@@ -38,6 +38,15 @@ def _of_scaling(a: Node, b: Node) -> Iterator[Node]:
                 yield ~is_plain | less(x, y) | ~less(a, b)
 
 
+def _of_overflow(n: SymbolicWords, node: Node) -> Iterator[Node]:
+    """With a constant factor, it is a test of range."""
+    a, factor, top = node.args[0], node.args[1].detail, 1 << n.bits - 1
+    if factor and not node.detail:
+        yield ~node ^ n.ult(n.const((2 * top - 1) // factor), a)
+    elif 0 < factor < top:
+        yield ~node ^ (n.slt(n.const((top - 1) // factor), a) | n.slt(a, n.const(-(top // factor))))
+
+
 def _of_integers(node: Node) -> Iterator[Node]:
     d = Symbolic(node.formulas)
     n, a, b = d.words(node.args[0].bits), node.args[0], node.args[-1]
@@ -53,6 +62,14 @@ def _of_integers(node: Node) -> Iterator[Node]:
         yield d.pick(
             n.ult(a, b), n.eq(node, n.const(0)), ~n.ult(n.sub(a, b), b) | n.eq(node, n.const(1))
         )
+    if node.op == "udiv" and any(each.op == "shl" for each in reachable([b])):
+        for place in range(n.bits):
+            yield ~n.eq(b, n.const(1 << place)) | n.eq(node, n.lshr(a, n.const(place)))
+    if node.op == "sdiv":
+        yield ~n.eq(a, b) | n.eq(a, n.const(0)) | n.eq(node, n.const(1))
+        yield ~n.eq(n.add(a, b), n.const(0)) | n.eq(a, b) | n.eq(node, n.const(-1))
+    if node.op == "mul_overflows" and b.op == "const":
+        yield from _of_overflow(n, node)
     if node.op == "count_ones":
         is_zero = n.eq(a, n.const(0))
         yield ~n.ult(n.const(n.bits), node)
