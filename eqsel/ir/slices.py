@@ -19,6 +19,7 @@ class Slice:
     staying: tuple[Term, ...] = ()
     facts: tuple[Term, ...] = ()  # each is true or poison
     only_stored: bool = False  # the roots go to memory, which takes any type of their size
+    runs_to_its_end: bool = False  # so a divide under a later root does not trap for an earlier one
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ nothing to use because they are computed anyway.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -15,7 +15,8 @@ from eqsel.ir.choices import CHOOSING_OPCODES, is_choice
 from eqsel.ir.facts import Condition, Facts
 from eqsel.ir.flow.pointers import ValuesWithPointers
 from eqsel.ir.flow.values import Values
-from eqsel.ir.instructions import Operand, Operation, assumed_by
+from eqsel.ir.instructions import Effects, Operand, Operation, assumed_by, effects_of
+from eqsel.ir.operators import can_trap
 from eqsel.ir.slices import Site, Slice, is_plain_store_of, without_flags
 from eqsel.ir.terms import Term, constant, postorder, variable
 from eqsel.ir.text.constants import leaf, parse_constant
@@ -199,7 +200,9 @@ class _SiteBuilder:
             if not promising or promising.isdisjoint(postorder([term]))
         }
         stored = all(is_plain_store_of(user, name) for name in roots for user in values.users[name])
-        found = Slice(tuple(self.terms[name] for name in roots), tuple(self.staying), facts, stored)
+        terms = tuple(self.terms[name] for name in roots)
+        is_whole = any(map(can_trap, postorder(terms[1:]))) and self._runs_through(roots)
+        found = Slice(terms, tuple(self.staying), facts, stored, is_whole)
         depth = values.loops.depth(region.block)
         outside = (
             name for name in self.terms if not values.same_loop(values.block_of[name], region.block)
@@ -217,6 +220,12 @@ class _SiteBuilder:
         return Site(
             found, region.block, roots, self.operands, reusable, members, depth, hoisted, carried
         )
+
+    def _runs_through(self, roots: Sequence[str]) -> bool:
+        """Whether nothing between the first root and the last can leave the function."""
+        instructions = self.values.blocks[self.region.block].instructions
+        first, last = (instructions.index(self.values.instructions[roots[i]]) for i in (0, -1))
+        return not any(effects_of(e.parsed) & Effects.PINNED for e in instructions[first:last])
 
     def _define(self, name: str, operation: Operation, depth: int) -> Term:
         term = operation.term(tuple([self._term(each, depth) for each in operation.operands]))

@@ -145,7 +145,8 @@ class Repairer:
     ) -> Verdict:
         refines = partial(self.prover.refines, facts=self.piece.facts, effort=self.effort)
         for index, (before, after) in enumerate(zip(old, new, strict=True)):
-            verdict = refines(before, after, executed=old[:index])
+            executed = old if self.piece.runs_to_its_end else old[:index]
+            verdict = refines(before, after, executed=executed)
             if not verdict.proved:
                 return verdict
         if self._must_agree:

@@ -72,6 +72,7 @@ def test_conversions_from_integers(d, signed):
 def test_integer_operations(d):
     n, a, b = d.words(6), d.choose(6), d.choose(6)
     assert_proved(n.udiv(a, b), n.urem(a, b), n.count_ones(a), n.sdiv(a, b), n.udiv(a, n.shl(a, b)))
+    assert_proved(n.mul(a, b))
     assert_proved(
         *(n.mul_overflows(a, n.const(k), s) for k in range(16, 48) for s in (False, True))
     )

@@ -65,6 +65,8 @@ def _of_integers(node: Node) -> Iterator[Node]:
     if node.op == "udiv" and any(each.op == "shl" for each in reachable([b])):
         for place in range(n.bits):
             yield ~n.eq(b, n.const(1 << place)) | n.eq(node, n.lshr(a, n.const(place)))
+    for x, y in ((a, b), (b, a)) if node.op == "mul" and b.op != "const" else ():
+        yield ~n.ult(x, n.const(2)) | n.eq(node, d.pick(n.eq(x, n.const(0)), x, y))
     if node.op == "sdiv":
         yield ~n.eq(a, b) | n.eq(a, n.const(0)) | n.eq(node, n.const(1))
         yield ~n.eq(n.add(a, b), n.const(0)) | n.eq(a, b) | n.eq(node, n.const(-1))

@@ -98,3 +98,26 @@ define i32 @either_bit(i32 %x, i32 %y) {
   %v4 = select i1 %v1, i32 1, i32 %v3
   ret i32 %v4
 }
+
+; The divide that follows would trap if %c were false.
+; CHECK-LABEL: @divisor_is_not_zero(
+; CHECK-NOT: = select
+; CHECK: ret i32
+define i32 @divisor_is_not_zero(i1 %c, i32 %x, i32 %y, ptr %out) {
+  %by = select i1 %c, i32 %y, i32 0
+  store i32 %by, ptr %out
+  %r = udiv i32 %x, %by
+  ret i32 %r
+}
+
+declare void @may_not_return(i32)
+
+; CHECK-LABEL: @divisor_may_be_zero_until_then(
+; CHECK: [[BY:%.*]] = {{select|and}}
+; CHECK: call void @may_not_return(i32 [[BY]])
+define i32 @divisor_may_be_zero_until_then(i1 %c, i32 %x, i32 %y) {
+  %by = select i1 %c, i32 %y, i32 0
+  call void @may_not_return(i32 %by)
+  %r = udiv i32 %x, %by
+  ret i32 %r
+}
