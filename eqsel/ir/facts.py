@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from eqsel.ir import flags as F
-from eqsel.ir.flow.pointers import ValuesWithPointers
+from eqsel.ir.flow.views import SliceValues
 from eqsel.ir.instructions import (
     Attribute,
     Branch,
@@ -54,7 +54,7 @@ def _is_not_null(pointer: Term) -> Term:
 
 
 class Facts:
-    def __init__(self, values: ValuesWithPointers) -> None:
+    def __init__(self, values: SliceValues) -> None:
         self.values = values
         self._on_entry: dict[str, list[Condition]] = {}
         self._null_is_invalid = "null_pointer_is_valid" not in values.module.attributes(

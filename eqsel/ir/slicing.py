@@ -13,8 +13,8 @@ from enum import Enum, auto
 
 from eqsel.ir.choices import CHOOSING_OPCODES, is_choice
 from eqsel.ir.facts import Condition, Facts
-from eqsel.ir.flow.pointers import ValuesWithPointers
 from eqsel.ir.flow.values import Values
+from eqsel.ir.flow.views import SliceValues
 from eqsel.ir.instructions import Effects, Operand, Operation, assumed_by, effects_of
 from eqsel.ir.operators import can_trap
 from eqsel.ir.slices import Site, Slice, is_plain_store_of, without_flags
@@ -52,7 +52,7 @@ def may_have_slices(function: Function) -> bool:
 
 
 def find_sites(module: Module, function: Function, scope: Scope = Scope.ALL) -> list[Site]:
-    values = ValuesWithPointers(module, function)
+    values = SliceValues(module, function)
     # Addresses join slices into larger ones, in which a short exploration finds less.
     values.models_pointers = scope is Scope.ALL or values.size <= SMALL_FUNCTION
     facts = Facts(values)
@@ -78,7 +78,7 @@ def sites_in(
     module: Module, function: Function, blocks: Collection[str], shares: bool
 ) -> list[Site]:
     """Slices that cover every modelled instruction of these blocks. See `_regions`."""
-    values = ValuesWithPointers(module, function)
+    values = SliceValues(module, function)
     facts = Facts(values)
     names = (each.name for block in blocks for each in values.blocks[block].instructions)
     regions = _regions(values, facts, set(filter(values.is_live, names)), shares)
@@ -87,7 +87,7 @@ def sites_in(
 
 def later_views(module: Module, function: Function) -> Iterator[tuple[Site, list[str]]]:
     """Each choice as a later block sees it after a branch, with the blocks that one dominates."""
-    values = ValuesWithPointers(module, function)
+    values = SliceValues(module, function)
     facts = Facts(values)
     for name in (name for name, each in values.instructions.items() if _is_choice(values, each)):
         users = {values.home(user) for user in values.users.get(name, ())}

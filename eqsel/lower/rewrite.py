@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from eqsel.ir.instructions import Address, Load, Operand, Operation, Parsed, Phi, Store
@@ -44,7 +44,7 @@ def rewritten(module: Module, function: Function, edits: Sequence[Edit]) -> Func
             operand = forwarded[name] = forwarded[operand]
     if forwarded:
         function.replace_uses(forwarded)
-    remove_unused(function)
+    remove_unused(function, {name for site, _ in edits for name in site.members})
     return function
 
 
@@ -133,7 +133,7 @@ def _only_writes_to(user: Instruction, pointer: str) -> bool:
     return isinstance(user.parsed, Store) and user.parsed.value[1] != pointer
 
 
-def remove_unused(function: Function) -> None:
+def remove_unused(function: Function, also_pure: Container[str] = ()) -> None:
     """Remove what nothing uses, and stack slots that are no longer read. Debug records stay."""
     users: dict[str, set[Instruction]] = defaultdict(set)
     for each in function.instructions():
@@ -148,7 +148,9 @@ def remove_unused(function: Function) -> None:
         if instruction.opcode == "alloca":
             is_dead = all(_only_writes_to(user, name) for user in users[name])
         else:
-            is_dead = not users[name] and isinstance(instruction.parsed, _PURE)
+            is_dead = not users[name] and (
+                isinstance(instruction.parsed, _PURE) or name in also_pure
+            )
         for each in (instruction, *users[name]) if is_dead else ():
             gone.add(each)
             pending += each.uses

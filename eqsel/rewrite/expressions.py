@@ -24,7 +24,6 @@ from eqsel.rewrite.budget import (
 )
 from eqsel.rewrite.explore import Exploration, explore
 from eqsel.rewrite.later_uses import settle_later_uses
-from eqsel.rewrite.library_calls import use_intrinsics
 from eqsel.rewrite.memory import explore_once
 from eqsel.rewrite.objective import objective_of
 from eqsel.rewrite.phis import fold_into_phis
@@ -106,10 +105,8 @@ def rewrite_expressions(
         limit = tools.options.rewrite_limit
         return limit and max(0, limit - sum(len(work.result.rewrites) for work in works))
 
-    if "library-calls" in tools.rulebook.mechanisms:
-        advance(_edit_each(use_intrinsics, module, works, tools, room(), least_blocks=1))
     if "search" in tools.rulebook.mechanisms:
-        advance(_edit_each(settle_later_uses, module, list(current.values()), tools, room()))
+        advance(_edit_each(settle_later_uses, module, works, tools, room()))
     advance(_rewrite_slices(module, list(current.values()), tools, room()))
     # Some values that share a condition gain only together, but each is searched better alone.
     again = {work: now for work, now in current.items() if now.is_timed and now.shares}
@@ -147,13 +144,12 @@ def _edit_each(
     works: Sequence[Work],
     tools: Tools,
     limit: int | None,
-    least_blocks: int = 2,
 ) -> Changes:
-    """Edits beyond one slice. Those in one function stand or fall together, as one rewrite."""
+    """Edits that span blocks. Those in one function stand or fall together, as one rewrite."""
     changes: Changes = {}
     for work in works:
         function = work.function
-        if len(function.blocks) < least_blocks or len(changes) == limit or work.result.skipped:
+        if len(function.blocks) == 1 or len(changes) == limit or work.result.skipped:
             continue
         if not is_worth_editing_across(work.size, tools.options.effort):
             continue

@@ -17,7 +17,7 @@ from eqsel.rules.scope import matched_nodes
 from eqsel.rules.sexpr import Form, read_forms
 
 FORMAT_VERSION = 1
-MECHANISMS = ("search", "phi-folding", "library-calls")
+MECHANISMS = ("search", "phi-folding")
 _LARGEST_FAMILY = 1000
 _STATEMENTS = ("rewrite", "birewrite", "infer", "define", "view", "table", "enable", "version")
 _NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)

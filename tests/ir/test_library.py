@@ -2,7 +2,7 @@
 
 import pytest
 
-from eqsel.ir.library import library_operations
+from eqsel.ir.flow.library import library_operation
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import normalize
 
@@ -29,8 +29,9 @@ define {type} @{caller}({type} %x) {on_caller} {{
 def operator(**changes):
     parts = PLAIN | changes
     module = Module(normalize(TEXT.replace("DECLARATION", parts["declaration"]).format(**parts)))
-    found = library_operations(module, module.function(parts["caller"]))
-    return found["%r"].op if found else None
+    caller = module.function(parts["caller"])
+    found = library_operation(module, caller, next(caller.instructions()).parsed)
+    return found and found.op
 
 
 def test_the_library_is_recognized():

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from eqsel.ir.instructions import Attribute, Attributes
 from eqsel.ir.text.calls import all_attributes
 from eqsel.ir.text.lexing import split_commas, split_words
+from eqsel.ir.text.structure import split_header
 
 _LINKAGE = re.compile(
     "private|internal|available_externally|linkonce(_odr)?|weak(_odr)?|external|dso_local"
@@ -34,6 +36,19 @@ def parse_header(header: str) -> Signature:
     convention = attributes.pop(0) if attributes and attributes[0].endswith("cc") else ""
     is_variadic = words[end].endswith("...)")
     return Signature(result, all_attributes(attributes), convention, is_variadic, extras)
+
+
+def plain_declaration(texts: Iterable[str], name: str) -> tuple[list[str], str] | None:
+    """The types of the result and the parameters, and the attribute group, of a C function."""
+    pattern = re.compile(rf"^declare (?:!\w+ !\d+ )*(.* {re.escape(name)}\(.*)", re.M)
+    found = next(filter(None, map(pattern.search, texts)), None)
+    if not found or "extern_weak" in found[0]:
+        return None
+    header = f"define {found[1]} {{"
+    signature, (_, parameters, group) = parse_header(header), split_header(header)
+    if signature.convention or signature.is_variadic or signature.extras:
+        return None
+    return [signature.result, *(part.split()[0] for part in split_commas(parameters))], group
 
 
 def parse_group(text: str) -> Attributes:

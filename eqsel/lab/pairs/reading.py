@@ -11,7 +11,7 @@ from typing import NamedTuple
 from eqsel.errors import InputError
 from eqsel.ir import flags as F
 from eqsel.ir.facts import Facts
-from eqsel.ir.flow.pointers import ValuesWithPointers
+from eqsel.ir.flow.views import SliceValues
 from eqsel.ir.instructions import (
     Address,
     Branch,
@@ -87,7 +87,7 @@ class _Reader:
     """What eqsel does not model is an input, named so that both functions agree on it."""
 
     def __init__(self, module: Module, function: Function) -> None:
-        self.values = values = ValuesWithPointers(module, function)
+        self.values = values = SliceValues(module, function)
         place = values.cfg.order.index
         if any(place(to) <= place(b) for b in values.cfg.order for to in self._successors(b)):
             raise NoRule(f"@{function.name} has a loop")

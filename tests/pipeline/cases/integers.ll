@@ -99,25 +99,26 @@ define i32 @either_bit(i32 %x, i32 %y) {
   ret i32 %v4
 }
 
-; The divide that follows would trap if %c were false.
+; The divide that follows would trap if %by were zero.
 ; CHECK-LABEL: @divisor_is_not_zero(
-; CHECK-NOT: = select
-; CHECK: ret i32
-define i32 @divisor_is_not_zero(i1 %c, i32 %x, i32 %y, ptr %out) {
-  %by = select i1 %c, i32 %y, i32 0
-  store i32 %by, ptr %out
-  %r = udiv i32 %x, %by
-  ret i32 %r
+; CHECK-NOT: = icmp
+; CHECK: ret i8
+define i8 @divisor_is_not_zero(i8 %x, i8 %y, ptr %out) {
+  %by = xor i8 %x, %y
+  %none = icmp eq i8 %by, 0
+  store i1 %none, ptr %out
+  %r = udiv i8 %x, %by
+  ret i8 %r
 }
 
-declare void @may_not_return(i32)
+declare void @may_not_return(i1)
 
 ; CHECK-LABEL: @divisor_may_be_zero_until_then(
-; CHECK: [[BY:%.*]] = {{select|and}}
-; CHECK: call void @may_not_return(i32 [[BY]])
-define i32 @divisor_may_be_zero_until_then(i1 %c, i32 %x, i32 %y) {
-  %by = select i1 %c, i32 %y, i32 0
-  call void @may_not_return(i32 %by)
-  %r = udiv i32 %x, %by
-  ret i32 %r
+; CHECK: call void @may_not_return(i1 %
+define i8 @divisor_may_be_zero_until_then(i8 %x, i8 %y) {
+  %by = xor i8 %x, %y
+  %none = icmp eq i8 %by, 0
+  call void @may_not_return(i1 %none)
+  %r = udiv i8 %x, %by
+  ret i8 %r
 }

@@ -1,4 +1,7 @@
-"""Address arithmetic and loads beside a select of pointers, as operations that slices can hold."""
+"""Addresses, loads and library calls, as operations that slices can hold.
+
+A load or a call is a bitcast of the value that it is known to give, so a rule can do without it.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from eqsel.ir.flow.addresses import Addresses
+from eqsel.ir.flow.library import library_operation
 from eqsel.ir.flow.values import Values
-from eqsel.ir.instructions import Address, Effects, Load, Operand, Operation, Store, effects_of
+from eqsel.ir.instructions import (
+    Address,
+    Call,
+    Effects,
+    Load,
+    Operand,
+    Operation,
+    Store,
+    effects_of,
+)
 from eqsel.ir.terms import Term, apply, constant
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.types import Type, int_type
@@ -40,13 +53,19 @@ def _scaled(index: Term, stride: int) -> Term:
 
 @dataclass(frozen=True)
 class _Reload(Operation):
-    """A load of one of two known values. Storing a value and loading it is a bitcast."""
+    """A load of one of two known values."""
 
     def term(self, args: tuple[Term, ...]) -> Term:
         return Term("bitcast", self.type, (Term("select", args[1].type, args),))
 
 
-class ValuesWithPointers(Values):
+@dataclass(frozen=True)
+class _LibraryCall(Operation):
+    def term(self, args: tuple[Term, ...]) -> Term:
+        return Term("bitcast", self.type, (super().term(args),))
+
+
+class SliceValues(Values):
     models_pointers = True
 
     @cached_property
@@ -54,12 +73,19 @@ class ValuesWithPointers(Values):
         return Addresses(self.module, self.function, self.instructions.get)
 
     def is_annotated(self, name: str) -> bool:
-        """A term has neither `inbounds` nor a load's promises."""
+        """A term has neither `inbounds` nor the promises of a load or a call."""
         parsed = self.instructions[name].parsed
-        is_promise = isinstance(parsed, Load) or (isinstance(parsed, Address) and parsed.flags)
+        is_promise = isinstance(parsed, Load | Call) or (
+            isinstance(parsed, Address) and parsed.flags
+        )
         return bool(is_promise) or super().is_annotated(name)
 
     def _model(self, instruction: Instruction) -> Operation | None:
+        call = instruction.opcode == "call" and instruction.parsed
+        if isinstance(call, Call) and (
+            known := library_operation(self.module, self.function, call)
+        ):
+            return _LibraryCall(known.op, known.type, known.operands, known.flags)
         if not self.models_pointers:
             return super()._model(instruction)
         if instruction.opcode == "getelementptr" and self._is_beside_select(instruction):

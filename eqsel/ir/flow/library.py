@@ -8,10 +8,8 @@ from eqsel.ir import flags as F
 from eqsel.ir.flow.values import has_ieee_floats
 from eqsel.ir.instructions import Attributes, Call, Operation
 from eqsel.ir.operators import OPERATORS
-from eqsel.ir.text.headers import memory_access, parse_group, parse_header
-from eqsel.ir.text.lexing import split_commas
+from eqsel.ir.text.headers import memory_access, parse_group, plain_declaration
 from eqsel.ir.text.module import Function, Module
-from eqsel.ir.text.structure import split_header
 
 _SAME_NAME = ("fabs", "copysign", "floor", "ceil", "round", "roundeven", "rint", "nearbyint")
 # These may set errno, or treat a signalling NaN in their own way. Once they are known to touch no
@@ -26,30 +24,19 @@ _LIBRARY: dict[str, tuple[str, tuple[str, ...]]] = {
     "labs": ("abs", ("i32", "i64")),
     "llabs": ("abs", ("i64",)),
 }
-_MENTION = re.compile(rf"@(?:{'|'.join(_LIBRARY)})\(")
 _HARMLESS = {"noundef", "signext"}
 _NO_LIBRARY = re.compile("amdgcn|r600|nvptx|bpf|spir|dxil")
 
 
-def library_operations(module: Module, function: Function) -> dict[str, Operation]:
-    """By the name of its result, what each call of such a function computes."""
-    if not _MENTION.search(function.source) or _NO_LIBRARY.match(module.triple):
-        return {}
-    if function.name in _LIBRARY:  # an intrinsic might be compiled to a call of this very function
-        return {}
-    calls = ((each.name, each.parsed) for each in function.instructions() if each.name)
-    return {
-        name: operation
-        for name, call in calls
-        if isinstance(call, Call) and (operation := _operation(module, function, call))
-    }
-
-
-def _operation(module: Module, caller: Function, call: Call) -> Operation | None:
+def library_operation(module: Module, caller: Function, call: Call) -> Operation | None:
+    """It needs no proof: LLVM defines each of these intrinsics as the library's function."""
     name = call.callee[1:]
     op, types = _LIBRARY.get(name, ("", ())) if call.callee[0] == "@" else ("", ())
     operands = tuple(argument.value for argument in call.arguments)
     if call.type.text not in types or [t for t, _ in operands] != [call.type] * OPERATORS[op].arity:
+        return None
+    # In the library itself, an intrinsic might be compiled to a call of this very function.
+    if caller.name in _LIBRARY or _NO_LIBRARY.match(module.triple):
         return None
     if call.tail == "musttail" or call.convention or call.signature or call.bundles or call.targets:
         return None
@@ -82,12 +69,7 @@ def _touches_nothing(memory: str) -> bool:
 
 def _declared_group(module: Module, call: Call) -> str | None:
     """The callee's attribute group, if it is only declared, and with the type of the call."""
-    pattern = re.compile(rf"^declare .* {call.callee}\(.*", re.M)
-    found = next(filter(None, map(pattern.search, module.gaps)), None)
-    if not found or "extern_weak" in found[0]:
+    if not (declared := plain_declaration(module.gaps, call.callee)):
         return None
-    header = re.sub(r"^declare (!\w+ !\d+ )*", "define ", found[0]) + " {"
-    signature, (_, parameters, group) = parse_header(header), split_header(header)
-    declared = [signature.result, *(part.split()[0] for part in split_commas(parameters))]
-    is_plain = not (signature.convention or signature.is_variadic or signature.extras)
-    return group if is_plain and declared == [call.type.text] * (1 + len(call.arguments)) else None
+    types, group = declared
+    return group if types == [call.type.text] * (1 + len(call.arguments)) else None
