@@ -28,7 +28,11 @@ def explore_once(explorations: Sequence[Exploration], tools: Tools, store: Store
     new: dict[Exploration, bytes] = {}
     for each in explorations:
         piece = each.slice
-        shape = _flatten([piece.roots, piece.staying, piece.facts]), piece.only_stored
+        shape = (
+            _flatten([piece.roots, piece.staying, piece.facts]),
+            piece.only_stored,
+            piece.runs_to_its_end,
+        )
         setting = _described(each.model), each.objective, each.depth.name, tools.big_endian
         if stored := store.get(key := json.dumps([shape, setting]).encode()):
             origins, *flat = json.loads(stored)

@@ -124,8 +124,9 @@ class _Improver:
             if option[index] is self.program[index]:
                 continue
             self.proofs += 1
+            executed = terms[: count if self.piece.runs_to_its_end else index]
             verdict = self.prover.refines(
-                old, new, terms[2 * count :], executed=terms[:index], effort=0.15
+                old, new, terms[2 * count :], executed=executed, effort=0.15
             )
             if found := verdict.counterexample:
                 self.simulation.learn(
