@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -69,11 +69,17 @@ class Exposure:
     divides: int = 0
 
 
-def gain_in_exposure(before: Exposure, after: Exposure, branches: int, respelled: int) -> str:
+def gain_in_exposure(
+    before: Exposure,
+    after: Exposure,
+    branches: int,
+    respelled: int,
+    jump_alike: Callable[[], bool] = bool,
+) -> str:
     """What `after` has that `before` lacks, or "".
 
     The IR has this many conditional `branches`; `respelled` of them test what they did before, but
-    compute it in a new way.
+    compute it in a new way. `jump_alike` tries to prove that of every jump, which takes longer.
     """
     if after.divides > before.divides:
         return "a divide"
@@ -88,7 +94,7 @@ def gain_in_exposure(before: Exposure, after: Exposure, branches: int, respelled
         return "a conditional jump"
     # A jump that the back end made must make an old jump's test, after no new operation.
     others = _unmatched(*([jump.data | jump.steps for jump in each] for each in (found, lost)))
-    if len(after.jumps) > branches and others > respelled:
+    if len(after.jumps) > branches and others > respelled and not jump_alike():
         return "a jump on another condition"
     lookups = [sum(bool(each & _TABLES) for each in code.addresses) for code in (before, after)]
     known = {each | decided for each in before.addresses}

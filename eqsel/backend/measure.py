@@ -40,7 +40,8 @@ class Measurement:
         self.assembly: list[str] = _INSTRUCTION.findall(listing)  # without labels or directives
         self.instructions = len(self.assembly)
         self.function = function  # None for a program that was compiled alone
-        self.listing, self._model = listing, model
+        self.listing, self.model = listing, model
+        self.module: Module | None = None  # that the function was compiled in
         self.running: Running | None = None  # set where a profile says how often its parts run
 
     def __repr__(self) -> str:
@@ -49,7 +50,7 @@ class Measurement:
     @cached_property
     def cycles(self) -> int:
         """An estimate of the cycles for one pass through all the instructions."""
-        return estimate_cycles(self.assembly, self._model)
+        return estimate_cycles(self.assembly, self.model)
 
     @cached_property
     def branches(self) -> int:
@@ -62,7 +63,7 @@ class Measurement:
 
     @cached_property
     def exposure(self) -> Exposure:
-        return exposure_of(self.listing, self._model.architecture)
+        return exposure_of(self.listing, self.model.architecture)
 
 
 def judge(before: Measurement, after: Measurement, objective: str = "speed") -> Verdict:
@@ -92,7 +93,10 @@ def measure_variants(
         return [None] * len(variants)
     excerpts = excerpts_of(module, model)
     bodies = [excerpts.body(variant, _NAME) for variant in variants]
-    return _measure(bodies, excerpts.module, excerpts.machine(model), model, variants)
+    measured = _measure(bodies, excerpts.module, excerpts.machine(model), model, variants)
+    for code in filter(None, measured):
+        code.module = module
+    return measured
 
 
 def assembly_of(module_text: str, machine: Machine) -> str | None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from eqsel.ir.choices import HIDDEN_SELECTS
@@ -15,6 +16,8 @@ from eqsel.ir.slices import Site, without_flags
 from eqsel.ir.terms import Term, inputs_of, postorder
 from eqsel.ir.text.module import Function
 from eqsel.lower.hints import question_of
+from eqsel.rewrite.budget import TINY_FUNCTION
+from eqsel.rewrite.work import count_instructions
 
 if TYPE_CHECKING:
     from eqsel.backend.measure import Measurement
@@ -45,7 +48,18 @@ def gain_in_code(before: Measurement, after: Measurement) -> str:
             tests += isinstance(parsed, Branch) and parsed.condition is not None
             branches += tests
             respelled += 0 if changed.isdisjoint(block.terminator.uses) else tests
-    return gain_in_exposure(before.exposure, after.exposure, branches, respelled)
+    alike = partial(_jump_alike, before, after)
+    return gain_in_exposure(before.exposure, after.exposure, branches, respelled, alike)
+
+
+@lru_cache(maxsize=64)
+def _jump_alike(before: Measurement, after: Measurement) -> bool:
+    old, new = before.function, after.function
+    if not (before.module and old and new) or count_instructions(old) > TINY_FUNCTION:
+        return False
+    from eqsel.rewrite.questions import jump_alike
+
+    return jump_alike(before.module, before.model, old, new)
 
 
 def _changed_values(before: Function, after: Function) -> set[str]:

@@ -9,6 +9,7 @@ from eqsel.backend.measure import measure_variants
 from eqsel.ir.text.reader import normalize, read_module
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
+from eqsel.rewrite.constant_time import gain_in_code
 from eqsel.targets.select import load_model
 
 X86, ARM, RISCV = (f"{name}-unknown-linux-gnu" for name in ("x86_64", "aarch64", "riscv64"))
@@ -146,3 +147,26 @@ def test_what_counts_as_a_gain(architecture, before, after, gain):
     old, new = (exposure_of(listing(each), architecture) for each in (before, after))
     found = gain_in_exposure(old, new, branches=0, respelled=0)
     assert gain in found and bool(found) == bool(gain)
+
+
+@pytest.mark.parametrize(
+    ("test", "is_same"),
+    [("icmp eq i64 %bit, 0", True), ("icmp eq i64 %k, 8", False)],
+)
+def test_a_jump_may_be_respelled_only_if_it_is_proved_to_test_the_same(test, is_same):
+    def function(name, condition):
+        return f"""define i64 @{name}(i64 %k, i64 %a, i64 %b) {{
+  %bit = and i64 %k, 8
+  %low = trunc i64 %k to i4
+  %c = {condition}
+  %r = select i1 %c, i64 %a, i64 %b
+  ret i64 %r
+}}
+"""
+
+    bodies = function("old", "icmp slt i4 %low, 0") + function("new", test)
+    module = read_module(f'target triple = "{RISCV}"\n{bodies}')
+    before, after = measure_variants(module, module.functions, load_model("sifive-p670"))
+    assert before.branches == after.branches == 1
+    assert gain_in_exposure(before.exposure, after.exposure, 0, 0) == "a jump on another condition"
+    assert (not gain_in_code(before, after)) == is_same
