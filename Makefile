@@ -11,7 +11,7 @@ demo: $(VENV)/.has-demo
 	@$(BIN)/python examples/show_report.py build/demo.json
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n auto -ra $(TESTS)
+	$(BIN)/pytest -n auto --dist worksteal -ra $(TESTS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

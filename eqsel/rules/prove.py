@@ -50,8 +50,11 @@ class RuleProof:
         return self.status in ("equality", "refinement")
 
 
-def prove_rule(rule: Rule, prover: Prover) -> RuleProof:
-    """A rule is proved when no typing refutes it and the first at which it applies is settled."""
+def prove_rule(rule: Rule, prover: Prover, effort_backwards: float = 1) -> RuleProof:
+    """A rule is proved when no typing refutes it and the first at which it applies is settled.
+
+    It is an equality if `effort_backwards` is enough to prove the other direction there too.
+    """
     if rule.converts:
         from eqsel.rules.conversion_proof import WIDTH, prove_conversion
 
@@ -69,7 +72,7 @@ def prove_rule(rule: Rule, prover: Prover) -> RuleProof:
         tried = details if is_early else details[index % stride :: stride]
         group = [each for d in tried if (each := instantiate(rule, typing, types, d))]
         if any(_applies(instance, prover) for instance in group):
-            _prove_group(group, prover, proof)
+            _prove_group(group, prover, proof, effort_backwards)
         if not proof.holds:
             return proof
     if not proof.proved_at and not proof.open_at:
@@ -78,7 +81,9 @@ def prove_rule(rule: Rule, prover: Prover) -> RuleProof:
     return proof
 
 
-def _prove_group(group: Sequence[Instance], prover: Prover, proof: RuleProof) -> None:
+def _prove_group(
+    group: Sequence[Instance], prover: Prover, proof: RuleProof, effort_backwards: float
+) -> None:
     """Add one typing's outcome to `proof`."""
     label = ",".join(map(_compact, group[0].types))
     is_first = not proof.proved_at and not proof.open_at
@@ -96,7 +101,8 @@ def _prove_group(group: Sequence[Instance], prover: Prover, proof: RuleProof) ->
             if is_first:
                 proof.status, proof.reason = "unproved", verdict.reason
         elif proof.status == "equality":
-            back = _refines(prover, instance, target, source, instance.executed[1:], min(effort, 1))
+            allowed = effort_backwards if is_first else effort
+            back = _refines(prover, instance, target, source, instance.executed[1:], allowed)
             if back.status == "refuted" or (is_first and not back.proved):
                 proof.status = "refinement"
     labels = proof.proved_at if settled else proof.open_at
