@@ -11,6 +11,7 @@ from eqsel.ir.flow.views import SliceValues
 from eqsel.ir.instructions import (
     Attribute,
     Branch,
+    Call,
     Effects,
     Load,
     Operand,
@@ -28,6 +29,7 @@ from eqsel.ir.types import I1, int_type
 
 _FARTHEST = 24  # dominators to look through
 _MOST_SLOTS = 4
+_NEVER_NEGATIVE = ("exp", "exp2", "exp10")  # intrinsics that are not modelled
 _DEEPEST = 4  # levels of and/or to take apart
 
 
@@ -53,6 +55,11 @@ def _is_not_null(pointer: Term) -> Term:
     return compare("icmp", F.ICMP["ne"], pointer, constant(pointer.type, 0))
 
 
+def _is_none_of(value: Term, classes: str) -> Term:
+    mask = ALL_CLASSES & ~class_mask(classes)
+    return Term("is.fpclass", int_type(1, value.type.lanes), (value,), 0, mask)
+
+
 class Facts:
     def __init__(self, values: SliceValues) -> None:
         self.values = values
@@ -68,6 +75,9 @@ class Facts:
         instruction = self.values.instructions.get(name)
         if instruction and (node := instruction.attachments.get("range")):
             attributes += (range_attribute(self.values.module.metadata[node]),)
+        call = instruction and term.type.kind == "float" and instruction.parsed
+        if isinstance(call, Call) and call.intrinsic.partition(".")[0] in _NEVER_NEGATIVE:
+            yield _is_none_of(term, "ninf nnorm nsub")
         bounds = argument_of(attributes, "range")
         if bounds and term.type.kind == "int" and len(spans := intervals(bounds)) == 1:
             low, high = spans[0]
@@ -80,8 +90,7 @@ class Facts:
         if term.type.text == "ptr" and (is_memory or Attribute("nonnull") in attributes):
             yield _is_not_null(term)
         if (excluded := argument_of(attributes, "nofpclass")) and term.type.kind == "float":
-            mask = ALL_CLASSES & ~class_mask(excluded)
-            yield Term("is.fpclass", int_type(1, term.type.lanes), (term,), 0, mask)
+            yield _is_none_of(term, excluded)
 
     def between(self, operands: Mapping[Term, str]) -> Iterator[Term]:
         """Two stack slots have different addresses."""

@@ -16,10 +16,11 @@ from eqsel.ir.facts import Condition, Facts
 from eqsel.ir.flow.values import Values
 from eqsel.ir.flow.views import SliceValues
 from eqsel.ir.instructions import Effects, Operand, Operation, assumed_by, effects_of
+from eqsel.ir.meaning.concrete import fold
 from eqsel.ir.operators import can_trap
 from eqsel.ir.slices import Site, Slice, is_plain_store_of, without_flags
 from eqsel.ir.terms import Term, constant, postorder, variable
-from eqsel.ir.text.constants import leaf, parse_constant
+from eqsel.ir.text.constants import leaf, parse_constant, parse_constant_cast
 from eqsel.ir.text.glance import instruction_count, may_have_choices
 from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.ir.types import parse_type
@@ -236,6 +237,8 @@ class _SiteBuilder:
         if term := self.known.get(operand) or parse_constant(*operand):
             return term
         type, text = operand
+        if cast := parse_constant_cast(type, text):
+            return fold(cast, self.values.module.big_endian)
         operation = depth and self.values.operation(text)
         if operation and not self.values.is_annotated(text) and len(self.staying) < MOST_MEMBERS:
             self.staying.append(self._define(text, operation, depth - 1))

@@ -90,6 +90,8 @@ class Exploration:
         for view in self.views:
             costs = {program: view.total(program) for program in fresh}
             limit = min([view.total(piece.roots), *costs.values()]) + _RIVAL_MARGIN
+            if view is not weights:  # the very shortest may rest on an operation that the CPU lacks
+                limit = max(limit, view.total(piece.roots) - 1)
             rankings.append(sorted((p for p in fresh if costs[p] <= limit), key=view.order))
         chosen = dict.fromkeys(p for p in self.favourites if p in fresh)
         for ranking in rankings:

@@ -40,3 +40,14 @@ def test_opt_and_verify_follow_it(tmp_path):
         folded = write("folded.ll", "powerpc64", f"define i32 @f() {{ ret i32 {value} }}")
         eqsel("verify", source, folded, check=status)
     eqsel("verify", source, write("other.ll", "powerpc64le", PACKED), check=3)
+
+
+@pytest.mark.parametrize(("triple", "value"), [("powerpc64", BIG), ("powerpc64le", LITTLE)])
+def test_a_constant_expression_follows_it(tmp_path, triple, value):
+    source = tmp_path / "source.ll"
+    source.write_text(f"""target triple = "{triple}"
+define i32 @f() {{
+  %r = add i32 bitcast (<2 x i16> <i16 5, i16 6> to i32), 1
+  ret i32 %r
+}}""")
+    assert f"ret i32 {value + 1}" in eqsel("opt", source).out

@@ -24,6 +24,9 @@ ASSUMED = "%c = fcmp {} float %x, -4.0\n call void @llvm.assume(i1 %c)\n %v = fn
     [
         (SUM, "olt float %v, -1.0", "false"),
         (SUM, "oge float %v, 0.0", None),
+        ("%v = call float @llvm.exp2(float %x)", "olt float %v, 0.0", "false"),
+        ("%v = call float @llvm.exp2(float %x)", "ogt float %v, 0.0", None),
+        ("%v = call float @llvm.log2(float %x)", "olt float %v, 0.0", None),
         (CAPPED.format("minimum", "%x"), "ule float %v, -1.0", "true"),
         (CAPPED.format("minimum", "%x"), "ule float %v, -3.0", None),
         (CAPPED.format("minnum", "%real"), "olt float %v, 0.0", "true"),

@@ -56,6 +56,16 @@ def parse_constant(type: Type, text: str) -> Term | None:
     return constant(type, _parse_float(type, text) if type.kind == "float" else int(text))
 
 
+def parse_constant_cast(type: Type, text: str) -> Term | None:
+    """`bitcast (... to ...)` of a constant, which LLVM leaves unfolded until it knows byte order."""
+    if not text.startswith("bitcast (") or not text.endswith(ending := f" to {type})"):
+        return None
+    source, value = split_typed(text[len("bitcast (") : -len(ending)])
+    is_numeric = {source.kind, type.kind} <= {"int", "float"}
+    found = parse_constant(source, value) if is_numeric else None
+    return Term("bitcast", type, (found,)) if found and "undef" not in found.detail else None
+
+
 def _parse_float(type: Type, text: str) -> int:
     if text.startswith("0xL"):
         return int(text[19:] + text[3:19], 16)
