@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS, commuted
 from eqsel.ir.slices import Slice, sheds_its_cast, without_flags
-from eqsel.ir.terms import Term, postorder
+from eqsel.ir.terms import Term, inputs_of, postorder
 from eqsel.targets.model import CANONICAL, CpuModel
 
 # Tie-breaks, each too small to outweigh the one before: fewer IR instructions, canonical forms,
@@ -43,6 +43,7 @@ class Weights:
             for term in self.existing
             if term.args and (turned := commuted(term)) and turned not in self.existing
         }
+        self._places = {term: place for place, term in enumerate(inputs_of(piece.roots))}
         self._guesses: dict[tuple[Term, ...], float] = {}
         self._totals: dict[tuple[Term, ...], float] = {}
         self._weights: dict[Term, float] = dict.fromkeys(self.free, 0.0)
@@ -51,6 +52,10 @@ class Weights:
         """With operands in the order that the program has, or else with a constant last."""
         if term in self._spellings or len(term.args) != 2 or term in self.existing:
             return self._spellings.get(term, term)
+        # Which operand comes first decides which register is overwritten, and which is tested.
+        places = [self._places.get(arg) for arg in term.args]
+        if places[0] is not None and places[1] is not None:
+            return (commuted(term) or term) if places[0] > places[1] else term
         first, second = ((arg.op == "const", arg.rank) for arg in term.args)
         return (commuted(term) or term) if first > second else term
 

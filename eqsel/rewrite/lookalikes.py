@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from eqsel.extract.greedy import Program
 from eqsel.ir import flags as F
 from eqsel.ir.operators import commuted
 from eqsel.ir.slices import without_flags
-from eqsel.ir.terms import Term, compare, postorder, transform
+from eqsel.ir.terms import Term, compare, postorder, substitute, transform
 
 _WITH_THE_SAME_OPERATIONS = 2
 
@@ -34,9 +34,21 @@ def without_mirror_images(original: Program, programs: Iterable[Program]) -> lis
     return list(first.values())[1:]
 
 
-def _upright(term: Term) -> Term:
-    mirrored = commuted(term) if len(term.args) == 2 else None
+def mirror_images(program: Program, fixed: Collection[Term]) -> list[Program]:
+    """Each has the operands or arms of one operation exchanged, which can save a move."""
+    turned = ((term, _mirrored(term)) for term in postorder(program) if term not in fixed)
+    return [tuple(substitute(program, {term: image})) for term, image in turned if image]
+
+
+def _mirrored(term: Term) -> Term | None:
     if term.op == "select" and (test := term.args[0]).op in F.PREDICATES:
         inverse = compare(test.op, F.inverse(test.op, test.detail), test.args[0], test.args[1])
-        mirrored = term.with_args([_upright(inverse), term.args[2], term.args[1]])
+        return term.with_args([inverse, term.args[2], term.args[1]])
+    return commuted(term) if len(term.args) == 2 and term.args[1].op != "const" else None
+
+
+def _upright(term: Term) -> Term:
+    mirrored = commuted(term) if len(term.args) == 2 else None
+    if term.op == "select" and (mirrored := _mirrored(term)):
+        mirrored = mirrored.with_args([_upright(mirrored.args[0]), *mirrored.args[1:]])
     return mirrored if mirrored and mirrored.rank < term.rank else term

@@ -83,7 +83,7 @@ def _orders_zeros(instruction: Instruction) -> bool:
 
 
 def _sign(value: Term) -> Term:
-    """Or its opposite. Machines keep the sign of a NaN through these, which LLVM does not promise."""
+    """Or its opposite. Machines keep even a NaN's sign through these, though LLVM need not."""
     while value.op in ("fneg", "fpext", "fptrunc"):
         value = value.args[0]
     bits = Term("bitcast", int_type(value.type.bits), (value,))

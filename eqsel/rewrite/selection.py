@@ -21,12 +21,14 @@ from eqsel.rewrite.budget import (
 from eqsel.rewrite.constant_time import might_gain, selects_between_loads
 from eqsel.rewrite.explore import Exploration
 from eqsel.rewrite.extremes import passes_over_signalling, selects_become_minnum
+from eqsel.rewrite.lookalikes import mirror_images
 from eqsel.rewrite.loops import burdens_loop, chain_saved, promise
 from eqsel.rewrite.repair import Repairer, at_its_best, with_old_flags
 from eqsel.rewrite.tools import Tools
 from eqsel.rewrite.work import Work
 
 _CLEAR_GAIN = 0.7  # in the model's units, about one instruction
+_MOST_IMAGES = 6
 
 
 @dataclass(eq=False)
@@ -42,6 +44,7 @@ class Contest:
     gains: dict[Program, float] = field(default_factory=lambda: defaultdict(float))  # instructions
     twins: list[Site] = field(default_factory=list)  # other sites of a hot function, tried with it
     is_shortlisted: bool = False  # for compiling in place, though its function is not small
+    unmirrored: Program | None = None  # the winner as it was found, if a mirror image beat it
 
     def offer(self, proved: Program) -> None:
         self.proved.add(proved)
@@ -96,6 +99,7 @@ class Selector:
             self._rank(unsettled)
             self._rank([c for c, repair in repairs.items() if repair and self._freeze(c, *repair)])
             attempt += 1
+        self._mirror([each for each in self.contests if each.candidates])
         chosen = {contest: self._settle(contest) for contest in self.contests}
         edits: dict[Work, list[Edit]] = {}
         for work, site, _ in places:
@@ -155,6 +159,25 @@ class Selector:
             or work.heat
             or is_worth_compiling(work.size, gains[work], effort)
         }
+
+    def _mirror(self, contests: Sequence[Contest]) -> None:
+        """In a tiny function, let the back end choose among the winner's mirror images too."""
+        images = {
+            each: mirror_images(each.candidates[0], each.exploration.weights.free)[-_MOST_IMAGES:]
+            for each in contests
+            if each.exploration.is_deep and each.work.size <= TINY_FUNCTION and not each.work.heat
+        }
+        self.bench.measure(each.trial(image) for each in images for image in images[each])
+        for contest, programs in images.items():
+            winner = contest.candidates[0]
+            codes = {p: self.bench.code(contest.trial(p)) for p in (winner, *programs)}
+            lengths = {p: code.instructions for p, code in codes.items() if code}
+            best = min(lengths, key=lengths.__getitem__, default=winner)
+            rank = best != winner and self._rank_of(contest, best)
+            is_better = rank and rank < (self._rank_of(contest, winner) or rank)
+            if is_better and self.repairer(contest).check(best).proved:
+                contest.unmirrored = winner
+                contest.offer(best)
 
     def _settle(self, contest: Contest) -> Program | None:
         if not contest.candidates:

@@ -90,6 +90,7 @@ def sample(inputs: Sequence[Term], constants: Sequence[Term], count: int) -> dic
                 ~other,
                 other + column,
             ]
-            column = np.where(dice < 8, np.choose(dice & 7, related) & U64(type.mask), column)
+            chosen: Words = np.choose(dice & 7, related)
+            column = np.where(dice < 8, chosen & U64(type.mask), column)
         columns[term] = column
     return columns

@@ -57,7 +57,7 @@ def parse_constant(type: Type, text: str) -> Term | None:
 
 
 def parse_constant_cast(type: Type, text: str) -> Term | None:
-    """`bitcast (... to ...)` of a constant, which LLVM leaves unfolded until it knows byte order."""
+    """`bitcast (... to ...)` of a constant, which LLVM's parser does not always fold."""
     if not text.startswith("bitcast (") or not text.endswith(ending := f" to {type})"):
         return None
     source, value = split_typed(text[len("bitcast (") : -len(ending)])
