@@ -30,8 +30,8 @@ class Trial(NamedTuple):
     in_place: bool  # whether the whole function is compiled, or the program alone
 
 
-def verdict_on(work: Work, before: Measurement, after: Measurement, keeps_tie: bool = True) -> str:
-    """One of "better", "same" and "worse". What a tie reveals matters only if it would be kept."""
+def verdict_on(work: Work, before: Measurement, after: Measurement) -> str:
+    """One of "better", "same" and "worse", by cost alone. See also `gain_in_code`."""
     from eqsel.backend.measure import judge
 
     if work.heat and before.running and after.running:
@@ -40,14 +40,12 @@ def verdict_on(work: Work, before: Measurement, after: Measurement, keeps_tie: b
         if after.branches > before.branches:
             return "worse"
         same_jumps = before.branches == after.branches
-        verdict = judge_run(before.running, after.running, same_jumps, work.heat)
-        return "worse" if verdict == "better" and gain_in_code(before, after) else verdict
+        return judge_run(before.running, after.running, same_jumps, work.heat)
     verdict = judge(before, after, work.objective)
     # The cycles are an estimate, so a small difference alone is no reason to change anything.
     if verdict == "better" and after.instructions == before.instructions:
-        verdict = verdict if before.cycles - after.cycles >= max(2, before.cycles / 16) else "same"
-    is_kept = verdict == "better" or (verdict == "same" and keeps_tie)
-    return "worse" if is_kept and gain_in_code(before, after) else verdict
+        return verdict if before.cycles - after.cycles >= max(2, before.cycles / 16) else "same"
+    return verdict
 
 
 def machine_rank(code: Measurement, objective: str) -> tuple[float, ...]:
@@ -187,6 +185,7 @@ class Bench:
             for code, each in measured
             if code
             and all(_gains(work, verdict_on(work, old, code), each[1]) for old in {first, before})
+            and not any(gain_in_code(old, code) for old in {first, before})
         ]
         if not allowed:
             return None

@@ -18,7 +18,7 @@ from eqsel.rewrite.budget import (
     proof_efforts,
     rival_count,
 )
-from eqsel.rewrite.constant_time import might_gain, selects_between_loads
+from eqsel.rewrite.constant_time import gain_in_code, might_gain, selects_between_loads
 from eqsel.rewrite.explore import Exploration
 from eqsel.rewrite.extremes import passes_over_signalling, selects_become_minnum
 from eqsel.rewrite.lookalikes import mirror_images
@@ -174,8 +174,9 @@ class Selector:
             lengths = {p: code.instructions for p, code in codes.items() if code}
             best = min(lengths, key=lengths.__getitem__, default=winner)
             rank = best != winner and self._rank_of(contest, best)
-            is_better = rank and rank < (self._rank_of(contest, winner) or rank)
-            if is_better and self.repairer(contest).check(best).proved:
+            if not rank or rank >= (self._rank_of(contest, winner) or rank):
+                continue
+            if not self._reveals_more(contest, best) and self.repairer(contest).check(best).proved:
                 contest.unmirrored = winner
                 contest.offer(best)
 
@@ -256,6 +257,14 @@ class Selector:
             contest.candidates = sorted(
                 (p for p in ranks if ranks[p]), key=lambda p: ranks[p] or ()
             )
+            # Following data through the assembly is slow, so only the leader is checked.
+            while contest.candidates and self._reveals_more(contest, contest.candidates[0]):
+                contest.verdicts[contest.candidates.pop(0)] = "worse in the back end"
+
+    def _reveals_more(self, contest: Contest, program: Program) -> bool:
+        programs = contest.site.slice.roots, program
+        before, after = (self.bench.code(contest.trial(each)) for each in programs)
+        return bool(before and after and gain_in_code(before, after))
 
     def _slows_loop(self, work: Work, site: Site, program: Program, contest: Contest) -> bool:
         """A guess from the IR, for where the loop itself is not timed."""
@@ -298,7 +307,7 @@ class Selector:
             wins_a_tie |= tidier and work.size <= TINY_FUNCTION
         if before.running and after.running:  # gains too small to keep may still add up
             wins_a_tie = after.running.cycles < before.running.cycles
-        verdict = verdict_on(work, before, after, wins_a_tie)
+        verdict = verdict_on(work, before, after)
         if verdict == "better" or (verdict == "same" and wins_a_tie):
             saved = before.instructions - after.instructions + 4 * (before.divides - after.divides)
             contest.gains[program] = max(saved, 0.3) if verdict == "better" else 0

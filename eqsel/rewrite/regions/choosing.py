@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -62,13 +62,15 @@ def convert_function(
         jumps = compiled(function)
         return likely_jumping(function) if jumps is None else jumping_in(function, jumps)
 
+    if checks and _has_only_weights(function, brief):
+        # Compiling is dear, and a select that already jumps has nothing to gain from weights.
+        hopeful = _converted(module, function, brief, (), sys.maxsize)
+        if not any(decision.changed for decision in hopeful.decisions):
+            return Converted(None, [])
     brief, banned = replace(brief, jumping=jumping), set[str]()
     for tries in range(_MOST_TRIES + 1):
         room = 0 if tries == _MOST_TRIES else sys.maxsize if most is None else most
-        converter = Converter(module, function, brief, banned, room)
-        blocks = converter.editor.cfg.order
-        convert_branches(converter)
-        convert_selects(converter, blocks)
+        converter = _converted(module, function, brief, banned, room)
         if not (new := converter.finish()):
             was_compiled = checks and jumping.cache_info().currsize
             _describe_unchanged(converter, jumping() if was_compiled else None)
@@ -92,6 +94,21 @@ def convert_function(
             return Converted(new, converter.decisions, converter.editor, total)
         banned.update(decision.value for decision in failed)
     return Converted(None, converter.decisions)
+
+
+def _has_only_weights(function: Function, brief: Brief) -> bool:
+    is_marked = any("unpredictable" in each.attachments for each in function.instructions())
+    return not brief.counts and brief.assumed_rate is None and not is_marked
+
+
+def _converted(
+    module: Module, function: Function, brief: Brief, banned: Collection[str], room: int
+) -> Converter:
+    converter = Converter(module, function, brief, banned, room)
+    blocks = converter.editor.cfg.order
+    convert_branches(converter)
+    convert_selects(converter, blocks)
+    return converter
 
 
 def _describe_unchanged(converter: Converter, jumping: set[str] | None) -> None:
