@@ -121,7 +121,7 @@ def _as_found(contest: Contest, rivals: Sequence[Program], repairer: Repairer) -
     """The rival that became the winner, which may have gained flags or been repaired."""
     if not contest.candidates:
         return None
-    winner = contest.unmirrored or contest.candidates[0]
+    winner = contest.candidates[0]
     alike = [p for p in rivals if without_flags(p) == without_flags(winner)]
     repaired = [p for p in rivals if contest.verdicts.get(p) == "repaired"]
     matching = (p for p in repaired if repairer.prove(p) == winner)

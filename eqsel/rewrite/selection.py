@@ -44,7 +44,6 @@ class Contest:
     gains: dict[Program, float] = field(default_factory=lambda: defaultdict(float))  # instructions
     twins: list[Site] = field(default_factory=list)  # other sites of a hot function, tried with it
     is_shortlisted: bool = False  # for compiling in place, though its function is not small
-    unmirrored: Program | None = None  # the winner as it was found, if a mirror image beat it
 
     def offer(self, proved: Program) -> None:
         self.proved.add(proved)
@@ -99,7 +98,6 @@ class Selector:
             self._rank(unsettled)
             self._rank([c for c, repair in repairs.items() if repair and self._freeze(c, *repair)])
             attempt += 1
-        self._mirror([each for each in self.contests if each.candidates])
         chosen = {contest: self._settle(contest) for contest in self.contests}
         edits: dict[Work, list[Edit]] = {}
         for work, site, _ in places:
@@ -160,25 +158,23 @@ class Selector:
             or is_worth_compiling(work.size, gains[work], effort)
         }
 
-    def _mirror(self, contests: Sequence[Contest]) -> None:
-        """In a tiny function, let the back end choose among the winner's mirror images too."""
-        images = {
-            each: mirror_images(each.candidates[0], each.exploration.weights.free)[-_MOST_IMAGES:]
-            for each in contests
-            if each.exploration.is_deep and each.work.size <= TINY_FUNCTION and not each.work.heat
-        }
-        self.bench.measure(each.trial(image) for each in images for image in images[each])
-        for contest, programs in images.items():
-            winner = contest.candidates[0]
-            codes = {p: self.bench.code(contest.trial(p)) for p in (winner, *programs)}
-            lengths = {p: code.instructions for p, code in codes.items() if code}
-            best = min(lengths, key=lengths.__getitem__, default=winner)
-            rank = best != winner and self._rank_of(contest, best)
-            if not rank or rank >= (self._rank_of(contest, winner) or rank):
+    def _mirrored(self, contest: Contest, winner: Program) -> Program:
+        """In a tiny function, the back end chooses among the winner's mirror images too."""
+        work, site = contest.work, contest.site
+        if not contest.exploration.is_deep or work.size > TINY_FUNCTION or work.heat:
+            return winner
+        images = mirror_images(winner, contest.exploration.weights.free)[-_MOST_IMAGES:]
+        trials = [Trial(work, [site], program, True) for program in (winner, *images)]
+        self.bench.measure(trials if images else ())
+        best, code = winner, self.bench.code(trials[0])
+        for trial in trials[1:]:
+            other = self.bench.code(trial)
+            if not code or not other or other.instructions >= code.instructions:
                 continue
-            if not self._reveals_more(contest, best) and self.repairer(contest).check(best).proved:
-                contest.unmirrored = winner
-                contest.offer(best)
+            is_better = verdict_on(work, code, other) == "better" and not gain_in_code(code, other)
+            if is_better and self.repairer(contest).check(trial.program).proved:
+                best, code = trial.program, other
+        return best
 
     def _settle(self, contest: Contest) -> Program | None:
         if not contest.candidates:
@@ -186,7 +182,8 @@ class Selector:
         contest.verdicts[contest.candidates[0]] = "chosen"
         if not contest.exploration.is_deep and not contest.work.model.is_canonical:
             return contest.candidates[0]  # it has the flags that shape the machine code
-        return self.repairer(contest).with_flags_that_hold(contest.candidates[0])
+        winner = self.repairer(contest).with_flags_that_hold(contest.candidates[0])
+        return self._mirrored(contest, winner)
 
     def repairer(self, contest: Contest, effort: float = 1) -> Repairer:
         return Repairer(self.tools.prover, contest.site.slice, effort, *self._machine(contest))

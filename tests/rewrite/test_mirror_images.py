@@ -41,6 +41,6 @@ def test_they_save_moves_and_never_cost_any():
 
     mirrored = lengths()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Selector, "_mirror", lambda *_: None)
+        patch.setattr(Selector, "_mirrored", lambda self, contest, winner: winner)
         plain = lengths()
     assert all(map(int.__le__, mirrored, plain)) and mirrored != plain
