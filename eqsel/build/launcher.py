@@ -9,7 +9,6 @@ first made again from the IR as it was, and is replaced only if that gives the s
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -30,6 +29,7 @@ from eqsel.ir.text.printouts import without_heading, without_module_id
 
 _BUFFER_BYTES = 512  # LLVM writes a multiple of this at a time, until it has printed all
 _FIRST_PAUSE_SECONDS = 0.005
+_NAMING_THE_FOLDER = ("-fdebug-compilation-dir=", "-fcoverage-compilation-dir=")
 _NOT_REPRODUCED = (
     "clang does not make the same output again from its own IR; a flag may be missing from the IR,"
     " or the source may use __TIME__"
@@ -172,7 +172,9 @@ class Improver:
         """The new outputs, or none if they cannot be trusted. A lone object is cached."""
         step, key = rebuild.steps[-1], ""
         if self.cache and step.is_compile and len(step.products()) == 1:
-            setting = repr((step.words, program_stamp(step.words[0]), os.getcwd())).encode()
+            # Where the folder matters, it shows in the compiler's own output.
+            words = [word for word in step.words if not word.startswith(_NAMING_THE_FOLDER)]
+            setting = repr((words, program_stamp(step.words[0]))).encode()
             parts = (setting, Path(step.output).read_bytes(), modules[step], better[step])
             if stored := self.cache.get(key := self.cache.key(Job("", b""), *parts)):
                 return {step.output: stored.output}

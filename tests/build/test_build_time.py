@@ -34,11 +34,11 @@ main()
 def started(tmp_path):
     write_files(tmp_path, SOURCES)
 
-    def compile(*arguments, flags=""):
-        (log := tmp_path / "started").unlink(missing_ok=True)
+    def compile(*arguments, flags="", folder=tmp_path):
+        (log := folder / "started").unlink(missing_ok=True)
         env = {"EQSEL_FLAGS": flags, "EQSEL_CACHE_DIR": tmp_path / "cache"}
         command = [sys.executable, "-c", WATCHED, "cc", "clang-22", "-O2", *arguments]
-        assert not run(*command, cwd=tmp_path, env=env, check=0).err
+        assert not run(*command, cwd=folder, env=env, check=0).err
         return list(map(json.loads, log.read_text().splitlines()))
 
     return compile
@@ -53,6 +53,18 @@ def test_the_front_end_runs_once_and_a_cached_file_needs_no_back_end(started, tm
     # The IR is the same, but the object is not.
     assert "back end" in started("-c", "pad.c", "-ffunction-sections")
     assert b".text.pad" in (tmp_path / "pad.o").read_bytes()
+
+
+@pytest.mark.parametrize("debug", [[], ["-g"]])
+def test_another_folder_gets_the_cached_object_unless_that_names_the_folder(
+    started, tmp_path, debug
+):
+    for folder in (first := tmp_path / "first", second := tmp_path / "second"):
+        write_files(folder, SOURCES)
+        steps = started("-c", "pad.c", *debug, folder=folder)
+    assert ("back end" in steps) == bool(debug)
+    assert (bytes(second) in (second / "pad.o").read_bytes()) == bool(debug)
+    assert bytes(first) not in (second / "pad.o").read_bytes()
 
 
 def test_a_trivial_file_starts_no_worker(started, tmp_path):
