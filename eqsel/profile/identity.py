@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from functools import lru_cache
 
 from eqsel.ir.text.anonymous import PROMOTION, anonymous_text
 from eqsel.ir.text.module import Function, Module
@@ -17,5 +18,11 @@ def profile_name(module: Module, function: Function) -> str:
 
 
 def fingerprint(function: Function) -> int:
+    return _fingerprint(function, function.text())
+
+
+@lru_cache(maxsize=1)
+def _fingerprint(function: Function, _text: str) -> int:
+    """Several questions in a row ask for it. The text tells whether it was edited in between."""
     digest = hashlib.blake2b(anonymous_text(function).encode(), digest_size=8).digest()
     return int.from_bytes(digest)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+from eqsel.ir.choices import CHOOSING_OPCODES
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Switch
 from eqsel.ir.regions.forms import Odds
@@ -14,6 +15,7 @@ from eqsel.profile.counts import FunctionCounts
 
 _ASSUMED_RUNS = 1000.0
 _LEAVES_A_LOOP = 1 / 64
+_MAY_CHOOSE = {"br", "switch", *CHOOSING_OPCODES}
 
 
 class Source(IntEnum):
@@ -36,6 +38,8 @@ class Evidence:
         for index, each in enumerate(values.function.instructions()):
             if counts and index in counts.misses:
                 self.misses[each.name] = counts.misses[index]
+            if each.opcode not in _MAY_CHOOSE:  # and need not be parsed
+                continue
             is_jump = condition_of(each) or isinstance(each.parsed, Switch)
             if not is_jump and not pick_of(each.operation):
                 continue
