@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from eqsel.backend.codegen import Machine, generate, machine_for
 from eqsel.backend.excerpt import excerpts_of
-from eqsel.backend.exposure import CONDITIONAL_JUMP, DIVIDE, Exposure, exposure_of
+from eqsel.backend.exposure import CONDITIONAL_JUMP, DIVIDE, Exposure, exposure_of, machine_blocks
 from eqsel.backend.schedule import estimate_cycles
 from eqsel.backend.worker import BackEndError, isolated
+from eqsel.ir.flow.cfg import BareBlock, Cfg
+from eqsel.ir.flow.dominators import Dominators
+from eqsel.ir.flow.loops import LoopInfo
 from eqsel.ir.terms import Term
 from eqsel.ir.text.glance import wide_types
 from eqsel.ir.text.module import Function, Module
@@ -62,6 +66,18 @@ class Measurement:
         return len(list(filter(DIVIDE.match, self.assembly)))
 
     @cached_property
+    def in_loops(self) -> Counter[int]:
+        """For each loop depth from 1, the instructions that are at least so deep."""
+        if not self.branches:
+            return Counter()
+        blocks, successors = machine_blocks(self.listing, self.model.architecture)
+        cfg = Cfg([BareBlock(str(i), list(map(str, each))) for i, each in enumerate(successors)])
+        loops, counts = LoopInfo(cfg, Dominators(cfg)), Counter[int]()
+        for index, block in enumerate(blocks):
+            counts.update(dict.fromkeys(range(1, loops.depth(str(index)) + 1), len(block)))
+        return counts
+
+    @cached_property
     def exposure(self) -> Exposure:
         return exposure_of(self.listing, self.model.architecture)
 
@@ -77,6 +93,13 @@ def judge(before: Measurement, after: Measurement, objective: str = "speed") -> 
         )
         is_faster = allowed and before.cycles - after.cycles >= max(3, before.cycles / 8)
         return "better" if is_faster else "worse"
+    # What one block saves, register allocation may take back in a loop that runs far more often.
+    if (
+        objective == "speed"
+        and after.divides >= before.divides
+        and after.in_loops - before.in_loops
+    ):
+        return "worse"
     delay = after.cycles - before.cycles
     if delay <= 0:
         return "better" if growth or delay else "same"

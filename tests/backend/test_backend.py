@@ -292,3 +292,19 @@ def test_emit():
 def test_the_instcombine_baseline():
     body = "  %c = icmp slt i8 %x, %y\n  %r = select i1 %c, i8 %x, i8 %y\n  ret i8 %r\n"
     assert "@llvm.smin.i8" in instcombine(f"define i8 @f(i8 %x, i8 %y) {{\n{body}}}\n")
+
+
+def test_a_shorter_function_is_worse_if_a_deeper_loop_grew():
+    def nest(outside, outer, inner):
+        add = "\taddq\t%rdx, %rsi\n"
+        listing = (
+            f"{add * outside}.LBB0_1:\n{add * outer}.LBB0_2:\n{add * inner}"
+            "\tdecq\t%rax\n\tjne\t.LBB0_2\n\tdecq\t%rcx\n\tjne\t.LBB0_1\n\tretq\n"
+        )
+        return Measurement(listing, load_model("x86-64"))
+
+    before = nest(4, 4, 2)
+    assert before.in_loops == {1: 10, 2: 4}
+    assert judge(before, nest(4, 1, 3)) == judge(before, nest(1, 5, 2)) == "worse"
+    assert judge(before, nest(4, 5, 0)) == judge(before, nest(2, 4, 2)) == "better"
+    assert judge(before, nest(4, 1, 3), "size") == "better"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from eqsel.ir.text.module import Function
 
@@ -25,14 +25,18 @@ def reverse_postorder(start: _Node, successors: Callable[[_Node], Iterable[_Node
     return finished[::-1]
 
 
+class BareBlock(NamedTuple):
+    name: str
+    successors: list[str]
+
+
 class Cfg:
     """Every block is a key of both maps, reachable or not. Parallel edges are listed once."""
 
-    def __init__(self, function: Function) -> None:
-        self.entry = function.blocks[0].name
-        self.successors = {
-            block.name: list(dict.fromkeys(block.successors)) for block in function.blocks
-        }
+    def __init__(self, function: Function | list[BareBlock]) -> None:
+        blocks = function if isinstance(function, list) else function.blocks
+        self.entry = blocks[0].name
+        self.successors = {block.name: list(dict.fromkeys(block.successors)) for block in blocks}
         self.predecessors: dict[str, list[str]] = {name: [] for name in self.successors}
         for name, successors in self.successors.items():
             for successor in successors:
