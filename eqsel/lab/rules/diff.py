@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import NamedTuple
@@ -20,6 +21,7 @@ class Code(NamedTuple):
     instructions: int
     cycles: int
     divides: int
+    in_loops: Counter[int]
 
 
 class Body(NamedTuple):
@@ -60,7 +62,7 @@ def rewrite_all(run: Run) -> Rewritten:
             Body(
                 sha256(function.text().encode()).digest(),
                 count_instructions(function),
-                Code(code.assembly, code.instructions, code.cycles, code.divides) if code else None,
+                Code(*(getattr(code, field) for field in Code._fields)) if code else None,
             )
             for function, code in zip(
                 pair, measure_variants(specimen.module, pair, work.model), strict=True
