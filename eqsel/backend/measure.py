@@ -66,16 +66,16 @@ class Measurement:
         return len(list(filter(DIVIDE.match, self.assembly)))
 
     @cached_property
-    def in_loops(self) -> Counter[int]:
+    def in_loops(self) -> dict[int, int]:
         """For each loop depth from 1, the instructions that are at least so deep."""
         if not self.branches:
-            return Counter()
+            return {}
         blocks, successors = machine_blocks(self.listing, self.model.architecture)
         cfg = Cfg([BareBlock(str(i), list(map(str, each))) for i, each in enumerate(successors)])
         loops, counts = LoopInfo(cfg, Dominators(cfg)), Counter[int]()
         for index, block in enumerate(blocks):
             counts.update(dict.fromkeys(range(1, loops.depth(str(index)) + 1), len(block)))
-        return counts
+        return dict(counts)
 
     @cached_property
     def exposure(self) -> Exposure:
@@ -97,7 +97,7 @@ def judge(before: Measurement, after: Measurement, objective: str = "speed") -> 
     if (
         objective == "speed"
         and after.divides >= before.divides
-        and after.in_loops - before.in_loops
+        and Counter(after.in_loops) - Counter(before.in_loops)
     ):
         return "worse"
     delay = after.cycles - before.cycles

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import NamedTuple
@@ -21,7 +20,7 @@ class Code(NamedTuple):
     instructions: int
     cycles: int
     divides: int
-    in_loops: Counter[int]
+    in_loops: dict[int, int]
 
 
 class Body(NamedTuple):
