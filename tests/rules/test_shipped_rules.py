@@ -9,7 +9,7 @@ from eqsel.rules.prove import prove_rule
 from eqsel.rules.verdicts import read_ledger, shipped_ledger
 from eqsel.verify.prover import Prover
 
-# The ledger is written at effort 1, and what a proof costs varies with the build of Z3.
+# The ledger is written at effort 1, where proofs near the limit do not always end alike.
 EFFORT_BACKWARDS = {"equality": 3, "refinement": 1 / 3}
 
 
