@@ -14,10 +14,9 @@ from eqsel.batch.settings import check_options, files_read
 from eqsel.cli.common import check_outputs, load_module, optimizer_options, say, warn_if_unmatched
 from eqsel.errors import InputError
 from eqsel.files import STREAM, display_name, make_parent, write_output
-from eqsel.lab.compare.modules import ModuleComparison, compare_module
+from eqsel.lab.compare import ModuleComparison, compare_module
 from eqsel.options import Options
-from eqsel.report.compare.document import OPTIONS, Json, conclusion, document, file_entry
-from eqsel.report.compare.page import page
+from eqsel.report.compare.document import OPTIONS, Json, conclusion, document, file_entry, page
 from eqsel.report.summary import progress_bar
 from eqsel.rules.catalog import load_rules
 from eqsel.targets.model import CpuModel

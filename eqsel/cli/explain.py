@@ -28,10 +28,10 @@ def command(
 ) -> None:
     """Show what eqsel opt does to each branch and slice of a function, and why."""
     from eqsel.lab.explain import explain
-    from eqsel.lab.rules.trial import Specimen
+    from eqsel.lab.replay import Replay
     from eqsel.pipeline.run import why_skipped
     from eqsel.report.egraph import find_dot, to_dot, to_svg
-    from eqsel.report.explain import story_lines
+    from eqsel.report.explain import explanation_lines
     from eqsel.rules.catalog import load_rules
 
     check_outputs({"--dot": dot, "--svg": svg}, [source], files_read(options))
@@ -49,19 +49,19 @@ def command(
         options = replace(options, function=f"^{re.escape(name)}$")
     if not names:
         say("the module defines no functions")
-    specimen, stories = Specimen(module, options), []
-    for note in specimen.start.result.notes:
+    replay, stories = Replay(module, options), []
+    for note in replay.start.result.notes:
         if note not in rules.notes:
             say(f"note: {note}")
     draws, is_quiet = dot is not None or svg is not None, STREAM in (dot, svg)
-    for function, own_name in zip(specimen.module.functions, names, strict=True):
+    for function, own_name in zip(replay.module.functions, names, strict=True):
         if name not in (None, own_name):
             continue
-        if skipped := why_skipped(specimen.module, function, options):
+        if skipped := why_skipped(replay.module, function, options):
             lines = [f"@{function.name}: left alone ({skipped})"]
         else:
-            stories.append(explain(specimen, function, rules, draws))
-            lines = list(story_lines(stories[-1]))
+            stories.append(explain(replay, function, rules, draws))
+            lines = list(explanation_lines(stories[-1]))
         click.echo("\n".join(lines) + "\n" * (name is None), err=is_quiet)
     if dot is not None:
         write_output(dot, to_dot(stories))

@@ -41,8 +41,14 @@ def command(
     They are ranked by occurrences, or by runs in the --profile.
     """
     from eqsel.lab.mine.findings import mine
-    from eqsel.report.mine.folder import earlier_findings, prepare, write_findings
-    from eqsel.report.mine.pages import frequency, savings, summary
+    from eqsel.report.mine import (
+        earlier_findings,
+        frequency,
+        prepare,
+        savings,
+        summary,
+        write_findings,
+    )
     from eqsel.report.names import printable
     from eqsel.report.summary import count
 

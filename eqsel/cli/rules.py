@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,17 +13,99 @@ from typing import TYPE_CHECKING
 
 import click
 
-from eqsel.batch.plan import module_paths
+from eqsel.batch.plan import module_paths, plan
 from eqsel.batch.settings import files_read
 from eqsel.cli.batches import Batch, batch_options
-from eqsel.cli.common import check_outputs, optimizer_options, reject_nan, say
-from eqsel.cli.pairs import export_rules, import_pairs
-from eqsel.files import STREAM, write_output
+from eqsel.cli.common import check_outputs, load_module, optimizer_options, reject_nan, say
+from eqsel.errors import InputError
+from eqsel.files import STREAM, make_parent, refuse_overwriting, write_output
 from eqsel.options import Options
-from eqsel.rules.catalog import RuleSet, load_rules, read_rules
+from eqsel.rules.catalog import RuleSet, load_rules, read_rules, rule_files
+
+
+@click.command("import")
+@click.argument("inputs", metavar="PAIR.ll...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="FILE", default=STREAM, help="The rule file to write.")
+def import_pairs(inputs: tuple[str, ...], output: str) -> None:
+    """Turn pairs of @src and @tgt into proved, generalized rules.
+
+    Exits 1 if a pair is wrong, or else 3 if one does not become a rule. The others are written.
+    """
+    from eqsel.lab.laws.ir_text import Names
+    from eqsel.lab.pairs.importing import import_pair
+    from eqsel.lab.pairs.reading import find_pairs
+
+    if not (sources := plan(inputs, None, None, dry_run=True).sources):
+        raise InputError("there are no modules here", inputs[0])
+    check_outputs({"-o": output}, sources, [("a rule file", each) for each in rule_files([])])
+    if not os.path.isdir(os.path.dirname(output) or "."):
+        raise InputError("cannot write: No such file or directory", output)
+    pairs = [pair for source in sources for pair in find_pairs(load_module(source))]
+    names, statements = Names("-", "pair"), []
+    counts: Counter[str] = Counter()
+    for pair in pairs:
+        stem = f"{Path(pair.module.name).stem} {pair.source.name.replace('src', '', 1)}"
+        status, lines = import_pair(pair, stem, names)
+        counts[status] += 1
+        if status == "imported":
+            statements += lines
+        else:
+            say(f"{pair.module.name}: @{pair.source.name}: " + "\n".join(lines))
+    if statements:
+        write_output(output, "\n\n".join(statements) + "\n")
+    tally = ", ".join(f"{number} {status}" for status, number in counts.items())
+    say(f"{len(pairs)} pair{'s' * (len(pairs) > 1)}: {tally}")
+    sys.exit(1 if counts["refuted"] else 3 if counts["not imported"] else 0)
+
+
+@click.command("export")
+@click.argument("sets", metavar="SET_OR_FILE...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="FOLDER", required=True, help="Where the files go.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["pair", "lit"]),
+    default="pair",
+    show_default=True,
+    help="@src and @tgt for Alive2, or a test in InstCombine's style.",
+)
+def export_rules(sets: tuple[str, ...], output: str, form: str) -> None:
+    """Write a file of LLVM IR for each rule.
+
+    Exits 1 if a rule is wrong, or else 3 if one could not be written.
+    """
+    from eqsel.lab.laws.ir_text import Names
+    from eqsel.lab.pairs.exporting import pair_text
+    from eqsel.lab.pairs.lit import lit_text
+    from eqsel.rules.verdicts import classify
+
+    if output in ("", STREAM) or (os.path.exists(output) and not os.path.isdir(output)):
+        raise InputError("-o needs the name of a folder", output)
+    specs = [word for text in sets for word in text.split(",") if word]
+    selected, names = read_rules(specs), Names("-", "rule")
+    if not (rules := selected.rules if form == "lit" else selected.every_rule):
+        raise InputError(f"there is no rule{' on values' * (form == 'lit')} to export", sets[0])
+    classify(rules)
+    stems = {rule: names.fresh(rule.label) for rule in rules}
+    paths = {rule: os.path.join(output, f"{stem}.ll") for rule, stem in stems.items()}
+    refuse_overwriting(
+        [(f"the file for {stems[rule]}", path) for rule, path in paths.items()],
+        [("a rule file", each) for each in rule_files(specs)],
+    )
+    make_parent(paths[rules[0]])
+    written = 0
+    for rule, path in paths.items():
+        if text := (lit_text if form == "lit" else pair_text)(rule, stems[rule]):
+            write_output(path, text)
+            written += 1
+        else:
+            say(f"{stems[rule]}: not written: no types or constants were found at which it applies")
+    say(f"wrote {written} file{'s' * (written != 1)} to {output}")
+    sys.exit(3 if written < len(rules) else 0)
+
 
 if TYPE_CHECKING:
-    from eqsel.lab.rules.check import Checked
+    from eqsel.lab.check import Checked
 
 _TUNING = ("rules", "objective", "effort", "keep_cfg", "function")
 
@@ -79,7 +163,7 @@ command.add_command(export_rules)
 @_json_option
 def list_rules(sets: tuple[str, ...], as_json: bool) -> None:
     """Show rules with their remembered verdicts."""
-    from eqsel.lab.rules.check import recall
+    from eqsel.lab.check import recall
 
     _show(recall(read_rules(_split(sets)).every_rule), as_json)
 
@@ -92,7 +176,7 @@ def check(sets: tuple[str, ...], as_json: bool) -> None:
 
     Exits 1 if a rule is wrong, or else 3 if one is not proved.
     """
-    from eqsel.lab.rules import check as rules_check
+    from eqsel.lab import check as rules_check
 
     counts = rules_check.tally(
         _show(rules_check.check(read_rules(_split(sets)).every_rule), as_json)
@@ -114,7 +198,7 @@ def check(sets: tuple[str, ...], as_json: bool) -> None:
 @batch_options
 def stats(inputs: tuple[str, ...], places: int, options: Options, batch: Batch) -> None:
     """Show where each rule fires, its matches and time, and the gain that is lost without it."""
-    from eqsel.lab.rules.stats import measure_usage
+    from eqsel.lab.ablation import measure_usage
     from eqsel.report.rules import usage_lines
 
     rules, paths = _load(options.rules), module_paths(inputs)
@@ -147,7 +231,7 @@ def diff(
     batch: Batch,
 ) -> None:
     """Show the functions that --rules makes better or worse than --against does."""
-    from eqsel.lab.rules.diff import differences, rewrite_all
+    from eqsel.lab.ablation import differences, rewrite_all
     from eqsel.report.rules import difference_lines
     from eqsel.targets.select import load_model
 
@@ -179,14 +263,14 @@ def discover(
 
     FILE is brought up to date after each find, so an interrupted run keeps them.
     """
-    from eqsel.lab.discover.missing import Discovery
+    from eqsel.lab.discover.discovery import Discovery
 
     _load(options.rules)
     paths, target = module_paths(inputs), Path(output).resolve()
     check_outputs({"-o": output}, paths, files_read(options))
     with batch.studies(options, paths) as studies:
         discovery = Discovery(studies, options, time_limit)
-        if not discovery.harvest(paths) and studies.failures:
+        if not discovery.collect_slices(paths) and studies.failures:
             return
         if output != STREAM and not target.is_file():
             write_output(output, discovery.text())  # find out now if it cannot be written

@@ -93,24 +93,21 @@ def benchmark(inputs: tuple[str, ...], cpu: str, seed: int, pairs: int) -> None:
     InstCombine's version of it. Exits 1 if a model agrees on under 90%. Needs llvm-mca.
     """
     from eqsel.errors import InputError
-    from eqsel.lab.ranking import agreement as ranking
-    from eqsel.lab.ranking import pairs as ranking_pairs
+    from eqsel.lab.calibrate import agreement, equivalents
 
     models = [model_for(name or '""', "", {})[0] for name in cpu.split(",")]
     if any(model.is_canonical for model in models):
         raise InputError("canonical stands for no machine, so there is nothing to compare it with")
     if inputs:
-        groups = {
-            "inputs": [p for path in inputs for p in ranking_pairs.combined(load_module(path))]
-        }
+        groups = {"inputs": [p for path in inputs for p in equivalents.combined(load_module(path))]}
     else:
-        groups = ranking_pairs.generated(seed, pairs)
-    click.echo(ranking.HEADING)
+        groups = equivalents.generated(seed, pairs)
+    click.echo(agreement.HEADING)
     met = True
     for model in models:
-        tallies = {name: ranking.tally(group, model) for name, group in groups.items()}
-        total = sum(tallies.values(), ranking.Tally())
+        tallies = {name: agreement.tally(group, model) for name, group in groups.items()}
+        total = sum(tallies.values(), agreement.Tally())
         for name, tally in ({**tallies, "all": total} if len(tallies) > 1 else tallies).items():
-            click.echo(ranking.format_tally(model.name, name, tally))
-        met &= total["ranked"] > 0 and total["agreed"] >= ranking.GOAL * total["ranked"]
+            click.echo(agreement.format_tally(model.name, name, tally))
+        met &= total["ranked"] > 0 and total["agreed"] >= agreement.GOAL * total["ranked"]
     sys.exit(0 if met else 1)

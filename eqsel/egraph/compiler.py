@@ -15,8 +15,7 @@ from eqsel.egraph.schema import (
     table_of,
 )
 from eqsel.ir.flags import PREDICATES
-from eqsel.rules.pattern import HOLDS, Node, Rule
-from eqsel.rules.scope import TESTS, is_computed, is_on_values, matched_nodes
+from eqsel.rules.pattern import HOLDS, TESTS, Node, Rule, is_computed, is_on_values, matched_nodes
 from eqsel.rules.types import Relation, Shape, Slot, infer_types
 
 _EXPONENT_BITS = {16: 5, 32: 8, 64: 11}

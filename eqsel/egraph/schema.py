@@ -15,7 +15,7 @@ from eqsel.egraph.arithmetic import MAX, MIN, Arithmetic, Query, swapped
 from eqsel.egraph.packing import LANES_MASK, LANES_SHIFT, WIDTH_MASK, WIDTH_SHIFT
 from eqsel.ir.operators import OPERATORS
 from eqsel.rules.expressions import COMPUTABLE, WITH_DETAIL
-from eqsel.rules.scope import TESTS
+from eqsel.rules.pattern import TESTS
 
 # Unsigned bounds are stored with the top bit flipped, so that signed min and max merge them.
 BOUND_MERGES = {

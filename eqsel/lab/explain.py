@@ -5,23 +5,58 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from eqsel.egraph.conversions import Conversion
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Program
+from eqsel.ir.regions.forms import outline_of
 from eqsel.ir.slices import Site, without_flags
 from eqsel.ir.text.module import Function
-from eqsel.lab.conversions import ChoiceStory, choice_stories
-from eqsel.lab.minimal import minimal
-from eqsel.lab.rules.trial import Specimen, WatchedTools
+from eqsel.lab.laws.reduce import minimal
+from eqsel.lab.replay import CountingTools, Replay
+from eqsel.pipeline.run import Run
 from eqsel.rewrite.budget import graph_bounds, rival_count
 from eqsel.rewrite.explore import Exploration, explore, problem_of
 from eqsel.rewrite.expressions import attach_sites, rewrite_expressions
+from eqsel.rewrite.regions.decisions import Decision
+from eqsel.rewrite.regions.trials import forms_of
 from eqsel.rewrite.repair import Repairer, with_old_flags
 from eqsel.rewrite.results import FunctionResult, Rewrite
 from eqsel.rewrite.selection import Contest, Selector
 from eqsel.rules.catalog import RuleSet
 from eqsel.rules.pattern import Rule
+
+
+class ChoiceExplanation(NamedTuple):
+    site: dict[str, Any]  # as in a report
+    before: str = ""  # these are empty unless it was changed
+    after: str = ""
+    conversions: tuple[Conversion, ...] = ()
+
+
+def explain_choices(run: Run, index: int) -> list[ChoiceExplanation]:
+    """For one function of a run whose regions have been converted."""
+    decisions = run.converted[index].decisions if index in run.converted else []
+    changed = [(each.report(run.module), each) for each in decisions if each.changed]
+    return [
+        next(
+            (_explain_choice(site, each) for its, each in changed if its == site),
+            ChoiceExplanation(site),
+        )
+        for site in run.result.functions[index].sites
+    ]
+
+
+def _explain_choice(site: dict[str, Any], decision: Decision) -> ChoiceExplanation:
+    region, form = decision.region, decision.form
+    assert region and form
+    needed = minimal(
+        list(decision.conversions),
+        lambda some: form in forms_of(region, some, decision.readable, decision.penalty),
+    )
+    return ChoiceExplanation(site, outline_of(region.code), outline_of(form), tuple(needed))
+
 
 _REFUSALS = {
     "worse in the back end": "its machine code is worse than the input's",
@@ -31,7 +66,7 @@ _REFUSALS = {
 }
 
 
-class Rival(NamedTuple):
+class Alternative(NamedTuple):
     program: Program
     cost: float
     origin: str  # such as "rules" or "search"
@@ -39,7 +74,7 @@ class Rival(NamedTuple):
 
 
 @dataclass
-class SliceStory:
+class SliceExplanation:
     site: Site
     stop: str  # "saturated", or the bound that stopped the graph
     cost: float
@@ -48,22 +83,22 @@ class SliceStory:
     candidate: Program | None = None  # `written` as it was found, before any repair
     rules: list[Rule] = field(default_factory=list)  # needed, in the order they first fired
     needs_search: bool = False
-    rivals: list[Rival] = field(default_factory=list)
+    rivals: list[Alternative] = field(default_factory=list)
     graph: Snapshot | None = None
 
 
-class Story(NamedTuple):
+class Explanation(NamedTuple):
     result: FunctionResult
     objective: str
-    slices: list[SliceStory]
+    slices: list[SliceExplanation]
     later: list[Rewrite]  # what the passes after the first made of the result
-    choices: list[ChoiceStory]  # between branch and select, which come before the slices
+    choices: list[ChoiceExplanation]  # between branch and select, which come before the slices
 
 
-def explain(specimen: Specimen, function: Function, rules: RuleSet, draws: bool) -> Story:
-    work, tools = specimen.work(function), specimen.tools(rules)
-    explore(attach_sites(specimen.module, [work], tools), tools)
-    selector = Selector(specimen.module, tools)
+def explain(replay: Replay, function: Function, rules: RuleSet, draws: bool) -> Explanation:
+    work, tools = replay.work(function), replay.tools(rules)
+    explore(attach_sites(replay.module, [work], tools), tools)
+    selector = Selector(replay.module, tools)
     kept = selector.confirm(selector.winners([work]))
     written = {site.roots: tuple(program) for site, program in (kept[work][0] if kept else ())}
     # Equal slices may share one contest.
@@ -73,29 +108,29 @@ def explain(specimen: Specimen, function: Function, rules: RuleSet, draws: bool)
     stories = []
     for site, exploration in work.sites:
         weights = exploration.weights
-        bounds = graph_bounds(exploration.is_deep, specimen.options.effort)
+        bounds = graph_bounds(exploration.is_deep, replay.options.effort)
         # egglog reports a change for its whole database, so the slice has to be alone in it.
         (alone,) = tools.saturate([problem_of(site.slice, [site.slice.roots], bounds)]).values()
-        story = SliceStory(site, alone.stop, weights.cost(site.slice.roots))
+        story = SliceExplanation(site, alone.stop, weights.cost(site.slice.roots))
         if contest := contests.get(site.roots) or contests.get(exploration):
             story.written = written.get(site.roots)
             _judge_rivals(story, contest, selector.repairer(contest))
         if story.written and story.candidate:
             story.written_cost = weights.cost(story.written)
-            _find_rules(story, specimen, exploration, fired)
+            _find_rules(story, replay, exploration, fired)
         if draws:
             programs = [site.slice.roots, *filter(None, [story.candidate])]
             problem = problem_of(site.slice, programs, bounds)
-            story.graph = specimen.tools(fired).saturate([problem])[problem]
+            story.graph = replay.tools(fired).saturate([problem])[problem]
         stories.append(story)
-    whole = specimen.work(function)
-    rewrite_expressions(specimen.module, [whole], tools)
-    choices = choice_stories(specimen.start, specimen.module.functions.index(function))
+    whole = replay.work(function)
+    rewrite_expressions(replay.module, [whole], tools)
+    choices = explain_choices(replay.start, replay.module.functions.index(function))
     later = whole.result.rewrites[len(written) :]
-    return Story(whole.result, work.objective, stories, later, choices)
+    return Explanation(whole.result, work.objective, stories, later, choices)
 
 
-def _judge_rivals(story: SliceStory, contest: Contest, repairer: Repairer) -> None:
+def _judge_rivals(story: SliceExplanation, contest: Contest, repairer: Repairer) -> None:
     exploration, verdicts = contest.exploration, contest.verdicts
     rivals = exploration.candidates(rival_count(exploration.is_deep, len(contest.work.sites)))
     best = _as_found(contest, rivals, repairer)
@@ -113,7 +148,7 @@ def _judge_rivals(story: SliceStory, contest: Contest, repairer: Repairer) -> No
         else:
             fate = _REFUSALS.get(verdict, verdict)
         cost = exploration.weights.cost(program)
-        story.rivals.append(Rival(program, cost, exploration.found[program], fate))
+        story.rivals.append(Alternative(program, cost, exploration.found[program], fate))
     story.candidate = best if story.written else None
 
 
@@ -128,12 +163,12 @@ def _as_found(contest: Contest, rivals: Sequence[Program], repairer: Repairer) -
     return winner if winner in rivals else next(chain(alike, matching, repaired), None)
 
 
-def _find_rules(story: SliceStory, specimen: Specimen, like: Exploration, fired: RuleSet) -> None:
+def _find_rules(story: SliceExplanation, replay: Replay, like: Exploration, fired: RuleSet) -> None:
     """egglog keeps no proofs, so shrink the rules to a minimal set that still finds the result."""
 
-    def attempt(rules: Sequence[Rule]) -> WatchedTools | None:
+    def attempt(rules: Sequence[Rule]) -> CountingTools | None:
         mechanisms = fired.mechanisms if story.needs_search else frozenset()
-        tools = specimen.tools(RuleSet(tuple(rules), mechanisms))
+        tools = replay.tools(RuleSet(tuple(rules), mechanisms))
         again = Exploration(like.slice, like.model, like.objective, like.depth)
         explore([again], tools)
         return tools if story.candidate in again.found else None
@@ -143,12 +178,12 @@ def _find_rules(story: SliceStory, specimen: Specimen, like: Exploration, fired:
         tools = attempt(fired.rules)
     if tools:
         needed = minimal(tools.fired(), lambda rules: attempt(rules) is not None)
-        story.rules = _by_first_firing(specimen, attempt(needed) or tools)
+        story.rules = _by_first_firing(replay, attempt(needed) or tools)
 
 
-def _by_first_firing(specimen: Specimen, run: WatchedTools) -> list[Rule]:
+def _by_first_firing(replay: Replay, run: CountingTools) -> list[Rule]:
     """Replay the run one iteration longer each time."""
-    tools = specimen.tools(run.rules)
+    tools = replay.tools(run.rules)
     order: dict[Rule, None] = {}
     for problem in run.problems:
         for iterations in range(1, problem.iterations + 1):

@@ -30,7 +30,7 @@ _ROW = "{:14} {:>6} {:>8} {:>7} {:>6} {:>8} {:>12} {:>12}".format
 _HEADING = _ROW("cpu", "slices", "finished", "cheaper", "gap", "largest", "greedy ms", "ilp ms")
 
 
-class Trial(NamedTuple):
+class Extractions(NamedTuple):
     """Both extractors on one saturated slice."""
 
     greedy_cost: float
@@ -55,14 +55,16 @@ def sample_slices(modules: Iterable[Module], most: int) -> list[Slice]:
     return [slices[index * len(slices) // count] for index in range(count)]
 
 
-def run_trials(slices: Sequence[Slice], models: Iterable[CpuModel]) -> Iterator[list[Trial]]:
-    """For each model, a trial on each slice."""
+def extract_both_ways(
+    slices: Sequence[Slice], models: Iterable[CpuModel]
+) -> Iterator[list[Extractions]]:
+    """For each model, the results on each slice."""
     options = Options()
     bounds = graph_bounds(True, options.effort)
     problems = {piece: problem_of(piece, [piece.roots], bounds) for piece in slices}
     snapshots = Tools(load_rulebook(options.rules), options).saturate(problems.values())
     for model in models:
-        trials = []
+        results = []
         for piece, problem in problems.items():
             weights, spellings = Weights(piece, model, "speed"), spellings_of(piece.roots)
             start = process_time()
@@ -71,18 +73,18 @@ def run_trials(slices: Sequence[Slice], models: Iterable[CpuModel]) -> Iterator[
             middle = process_time()
             exact, finished = solve(greedy, spellings, quick)
             costs = weights.guess(quick), weights.guess(exact)
-            trials.append(Trial(*costs, finished, middle - start, process_time() - middle))
-        yield trials
+            results.append(Extractions(*costs, finished, middle - start, process_time() - middle))
+        yield results
 
 
-def format_trials(cpu: str, trials: Sequence[Trial]) -> str:
-    gains = [trial.greedy_cost - trial.exact_cost for trial in trials]
-    total = sum(trial.greedy_cost for trial in trials)
-    times = [t.greedy_seconds for t in trials], [t.exact_seconds for t in trials]
+def format_row(cpu: str, results: Sequence[Extractions]) -> str:
+    gains = [result.greedy_cost - result.exact_cost for result in results]
+    total = sum(result.greedy_cost for result in results)
+    times = [t.greedy_seconds for t in results], [t.exact_seconds for t in results]
     return _ROW(
         cpu,
-        len(trials),
-        sum(trial.finished for trial in trials),
+        len(results),
+        sum(result.finished for result in results),
         sum(gain > _REAL_GAIN for gain in gains),
         f"{sum(gains) / (total or 1):.1%}",
         f"{max(gains):.1f}",
@@ -101,8 +103,8 @@ def main(inputs: tuple[str, ...], cpu: str, most: int) -> None:
         if not (slices := sample_slices(map(read_file, inputs), most)):
             raise InputError("the modules have no slice of more than one operation")
         click.echo(_HEADING)
-        for model, trials in zip(models, run_trials(slices, models), strict=True):
-            click.echo(format_trials(model.name, trials))
+        for model, results in zip(models, extract_both_ways(slices, models), strict=True):
+            click.echo(format_row(model.name, results))
     except InputError as error:
         raise click.UsageError(str(error)) from None
 

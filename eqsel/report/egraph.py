@@ -13,7 +13,7 @@ from eqsel.extract.greedy import Program
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, postorder
-from eqsel.lab.explain import SliceStory, Story
+from eqsel.lab.explain import Explanation, SliceExplanation
 from eqsel.rewrite.explore import spellings_of
 from eqsel.rewrite.expressions import named
 
@@ -26,7 +26,7 @@ _LEGEND = (
 )
 
 
-def to_dot(stories: Sequence[Story]) -> str:
+def to_dot(stories: Sequence[Explanation]) -> str:
     lines = [
         "digraph egraph {",
         f'graph [fontname="Helvetica", label=<{_LEGEND}>, nodesep=0.3, ranksep=0.55]',
@@ -63,7 +63,7 @@ def _key(node: ENode) -> object:
 
 
 class _Drawing:
-    def __init__(self, story: SliceStory, graph: Snapshot, prefix: str) -> None:
+    def __init__(self, story: SliceExplanation, graph: Snapshot, prefix: str) -> None:
         self.story, self.graph, self.prefix = story, graph, prefix
         self.before = story.site.slice.roots
         self.after = story.candidate or self.before

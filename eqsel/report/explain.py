@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from eqsel.lab.conversions import ChoiceStory
-from eqsel.lab.explain import SliceStory, Story
+from eqsel.lab.explain import ChoiceExplanation, Explanation, SliceExplanation
 from eqsel.report.names import printable
 from eqsel.report.sites import Site, advice, costs, verdict, where
 from eqsel.report.summary import count
@@ -13,7 +12,7 @@ from eqsel.rewrite.expressions import named
 from eqsel.rewrite.repair import with_old_flags
 
 
-def story_lines(story: Story) -> Iterator[str]:
+def explanation_lines(story: Explanation) -> Iterator[str]:
     result = story.result
     changed = sum(each.written is not None for each in story.slices)
     line = f"@{result.name} on {result.cpu}, for {story.objective}: "
@@ -37,7 +36,7 @@ def story_lines(story: Story) -> Iterator[str]:
         yield f"  after   {rewrite.after}"
 
 
-def _choice_lines(story: ChoiceStory, sites: Sequence[Site]) -> Iterator[str]:
+def _choice_lines(story: ChoiceExplanation, sites: Sequence[Site]) -> Iterator[str]:
     site = story.site
     yield f"{site['kind']} {site['value']}" + f" at {where(site)}" * bool(site["line"])
     runs = "assumed" if site["count"] is None else count(site["count"], "run")
@@ -60,7 +59,7 @@ def _choice_lines(story: ChoiceStory, sites: Sequence[Site]) -> Iterator[str]:
     yield f"  proof   proved on every path, memory accesses included{held}"
 
 
-def _slice_lines(story: SliceStory) -> Iterator[str]:
+def _slice_lines(story: SliceExplanation) -> Iterator[str]:
     site = story.site
     yield f"slice {', '.join(site.roots)} in {site.block}"
     yield f"  before  {story.cost:5.2f}  {named(site, site.slice.roots)}"
@@ -82,7 +81,7 @@ def _slice_lines(story: SliceStory) -> Iterator[str]:
         yield f"{'':17}from the {rival.origin}; {rival.fate}"
 
 
-def _route_lines(story: SliceStory) -> Iterator[str]:
+def _route_lines(story: SliceExplanation) -> Iterator[str]:
     steps = [f"{rule.label}: {rule.text}" for rule in story.rules]
     if story.needs_search:
         steps.append(f"the search found it{', with the rules above' if steps else ''}")

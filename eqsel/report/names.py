@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from eqsel.lab.places import Place
+    from eqsel.lab.replay import Location
 
 
 def demangled(symbol: str) -> str:
@@ -52,7 +52,7 @@ def place_text(file: str, line: int | None) -> str:
     return f"{file}:{line}" if line else file
 
 
-def located(module: str, place: Place) -> str:
+def located(module: str, place: Location) -> str:
     """`a.ll @f %value at a.c:12`, as far as that is known."""
     function = brief(demangled(place.function), 80)
     source = place.file and f"at {place_text(place.file, place.line)}"

@@ -9,14 +9,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from eqsel.lab.rules.check import Checked, tally
+from eqsel.lab.check import Checked, tally
 from eqsel.report.names import located, printable
 from eqsel.rules.advice import refutation
 from eqsel.version import __version__
 
 if TYPE_CHECKING:
-    from eqsel.lab.rules.diff import Difference
-    from eqsel.lab.rules.stats import Usage, Usages
+    from eqsel.lab.ablation import Difference, Usage, Usages
     from eqsel.rules.catalog import RuleSet
 
 VERSION = 1

@@ -99,8 +99,8 @@ def parse_source(source: Source) -> RuleFile:
     parsed = parse_rules(source.text, source.file, source.set_name, prelude)
     # The tests check the shipped files, which saves every run the time.
     if Path(source.file).parent != shipped_folder():
+        from eqsel.rules.instances import type_assignments
         from eqsel.rules.types import infer_types
-        from eqsel.rules.typings import type_assignments
 
         for rule in parsed.rules:
             next(type_assignments(rule, infer_types(rule)))
@@ -143,7 +143,7 @@ def _refuse_clashing_views(files: Sequence[RuleFile]) -> None:
 
 def with_analyses(selected: RuleSet, excluded: Sequence[str] = ()) -> RuleSet:
     """A guard on values would seldom hold without them."""
-    from eqsel.rules.scope import is_on_values
+    from eqsel.rules.pattern import is_on_values
 
     if not any(is_on_values(guard) for rule in selected.rules for guard in rule.guards):
         return selected

@@ -17,7 +17,7 @@ from eqsel.rules.pattern import (
     Detail,
     Node,
 )
-from eqsel.rules.sexpr import Form
+from eqsel.rules.sexpr import Sexpr
 
 # `reshape` is a bitcast that changes the number of lanes; `bitcast` keeps it.
 ARITY = {name: op.arity for name, op in OPERATORS.items() if "with." not in name} | {"reshape": 1}
@@ -40,7 +40,7 @@ _PINNED = re.compile(r"i[1-9]\d{0,2}|int|half|float|double|floating|ptr", re.ASC
 
 class Definition(NamedTuple):
     parameters: tuple[str, ...]
-    body: Form
+    body: Sexpr
     is_view: bool
 
     @property
@@ -48,14 +48,14 @@ class Definition(NamedTuple):
         return f"({' '.join(self.parameters)}) {self.body}"
 
 
-def expand(form: Form, definitions: Mapping[str, Definition]) -> Form:
+def expand(form: Sexpr, definitions: Mapping[str, Definition]) -> Sexpr:
     """Write out every macro. Bodies are already expanded, so none can call itself."""
     if form.word:
         return form
     items = tuple([expand(item, definitions) for item in form.items])
     macro = definitions.get(form.head)
     if macro is None or macro.is_view:
-        return Form(form.place, "", items)
+        return Sexpr(form.place, "", items)
     _check_count(form, len(items) - 1, len(macro.parameters))
     bindings = dict(zip(macro.parameters, items[1:], strict=True))
     written = macro.body.moved(form.place).substitute(bindings)
@@ -63,14 +63,14 @@ def expand(form: Form, definitions: Mapping[str, Definition]) -> Form:
     return written
 
 
-def _check_count(form: Form, given: int, wanted: int) -> None:
+def _check_count(form: Sexpr, given: int, wanted: int) -> None:
     if given != wanted:
         plural = "s" * (wanted != 1)
         raise form.place.error(f"'{form.head}' takes {wanted} operand{plural}, not {given}")
 
 
 def parse_node(
-    form: Form, definitions: Mapping[str, Definition], bound: Mapping[str, Node] | None = None
+    form: Sexpr, definitions: Mapping[str, Definition], bound: Mapping[str, Node] | None = None
 ) -> Node:
     if form.word:
         return bound[form.word] if bound and form.word in bound else _parse_word(form)
@@ -122,7 +122,7 @@ def parse_node(
     return Node("view", head, form.place, args, meaning=meaning)
 
 
-def _parse_word(form: Form) -> Node:
+def _parse_word(form: Sexpr) -> Node:
     word = form.word
     if _LITERAL.fullmatch(word) and word[-1].isdigit() and not -(1 << 63) <= int(word) < 1 << 63:
         raise form.place.error(f"'{word}' does not fit in 64 signed bits")
@@ -136,7 +136,7 @@ def _parse_word(form: Form) -> Node:
 
 
 def _parse_operator(
-    form: Form, definitions: Mapping[str, Definition], bound: Mapping[str, Node] | None
+    form: Sexpr, definitions: Mapping[str, Definition], bound: Mapping[str, Node] | None
 ) -> Node:
     op, rest = form.head, [item for item in form.items[1:] if item.word != "_"]
     flags, detail = 0, None
@@ -156,7 +156,7 @@ def _parse_operator(
     return Node("operator", op, form.place, args, flags, detail, is_constant=constant)
 
 
-def _parse_detail(op: str, form: Form) -> Detail:
+def _parse_detail(op: str, form: Sexpr) -> Detail:
     names = F.PREDICATES.get(op, {})
     if form.word in names:
         return Detail(names[form.word])

@@ -10,11 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from eqsel.errors import near_names
-from eqsel.rules.conversions import CODE_OPERATORS, parse_conversion
+from eqsel.rules.code import CODE_OPERATORS, parse_conversion
 from eqsel.rules.expressions import ARITY, Definition, expand, parse_node
-from eqsel.rules.pattern import BOUNDS, HOLDS, PROPERTIES, Node, Rule
-from eqsel.rules.scope import matched_nodes
-from eqsel.rules.sexpr import Form, read_forms
+from eqsel.rules.pattern import BOUNDS, HOLDS, PROPERTIES, Node, Rule, matched_nodes
+from eqsel.rules.sexpr import Sexpr, read_sexprs
 
 FORMAT_VERSION = 1
 MECHANISMS = ("search", "phi-folding")
@@ -22,7 +21,7 @@ _LARGEST_FAMILY = 1000
 _STATEMENTS = ("rewrite", "birewrite", "infer", "define", "view", "table", "enable", "version")
 _NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
 
-Table = list[dict[str, Form]]
+Table = list[dict[str, Sexpr]]
 
 
 @dataclass
@@ -41,7 +40,7 @@ def parse_rules(text: str, file: str, set_name: str, prelude: RuleFile | None = 
     parsed = RuleFile(definitions=dict(prelude.definitions), tables=dict(prelude.tables))
     parsed.inherited = frozenset(prelude.definitions)
     names: set[str] = set()
-    for form in read_forms(text, file):
+    for form in read_sexprs(text, file):
         if form.head not in _STATEMENTS:
             hint = near_names(form.head or form.word, _STATEMENTS)
             raise form.place.error(f"expected a statement such as (rewrite ...); {hint}")
@@ -76,12 +75,12 @@ def parse_rules(text: str, file: str, set_name: str, prelude: RuleFile | None = 
     return parsed
 
 
-def _check_name(form: Form) -> None:
+def _check_name(form: Sexpr) -> None:
     if not _NAME.fullmatch(form.word):
         raise form.place.error("a name is a letter, then letters, digits, '-', '_' or '.'")
 
 
-def _define(form: Form, parsed: RuleFile) -> None:
+def _define(form: Sexpr, parsed: RuleFile) -> None:
     signature = form.items[1]
     if len(form.items) != 3 or not signature.items or not all(i.word for i in signature.items):
         raise form.place.error(f"expected ({form.head} (NAME PARAMETER...) BODY)")
@@ -105,7 +104,7 @@ def _define(form: Form, parsed: RuleFile) -> None:
     parsed.definitions[signature.head] = Definition(parameters, body, form.head == "view")
 
 
-def _table(columns: Form, rows: Sequence[Form]) -> Table:
+def _table(columns: Sexpr, rows: Sequence[Sexpr]) -> Table:
     if columns.word:
         return [{columns.word: row} for row in rows]
     if not all(column.word for column in columns.items):
@@ -117,9 +116,9 @@ def _table(columns: Form, rows: Sequence[Form]) -> Table:
     return [dict(zip(names, row.items, strict=True)) for row in rows]
 
 
-def _clauses(forms: Sequence[Form], parsed: RuleFile) -> tuple[list[Form], list[Table]]:
+def _clauses(forms: Sequence[Sexpr], parsed: RuleFile) -> tuple[list[Sexpr], list[Table]]:
     """The guards, and the tables of the `:for` clauses."""
-    clauses: list[tuple[Form, list[Form]]] = []
+    clauses: list[tuple[Sexpr, list[Sexpr]]] = []
     for form in forms:
         if form.word in (":when", ":for"):
             clauses.append((form, []))
@@ -145,7 +144,7 @@ def _clauses(forms: Sequence[Form], parsed: RuleFile) -> tuple[list[Form], list[
     return guards, tables
 
 
-def _family(form: Form, parsed: RuleFile, set_name: str) -> Iterator[Rule]:
+def _family(form: Sexpr, parsed: RuleFile, set_name: str) -> Iterator[Rule]:
     if len(form.items) < 4:
         raise form.place.error(f"expected ({form.head} NAME LEFT RIGHT)")
     guards, tables = _clauses(form.items[4:], parsed)
@@ -172,13 +171,13 @@ def _part_of(left: Node, copy: Node) -> Node:
 
 
 def _rule(
-    form: Form,
+    form: Sexpr,
     parsed: RuleFile,
     set_name: str,
     variant: str,
-    left: Form,
-    right: Form,
-    guards: list[Form],
+    left: Sexpr,
+    right: Sexpr,
+    guards: list[Sexpr],
 ) -> Rule:
     text = f"{left} {right}" + (f" :when {' '.join(map(str, guards))}" if guards else "")
     infers = ""

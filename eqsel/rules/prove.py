@@ -11,10 +11,9 @@ from eqsel.ir.meaning.evaluate import evaluate, step
 from eqsel.ir.terms import Term, constant, constant_lanes, inputs_of
 from eqsel.ir.text.render import show
 from eqsel.ir.types import Type
-from eqsel.rules.instances import Instance, detail_assignments, instantiate
+from eqsel.rules.instances import Instance, detail_assignments, instantiate, type_assignments
 from eqsel.rules.pattern import Rule
 from eqsel.rules.types import infer_types
-from eqsel.rules.typings import type_assignments
 from eqsel.verify.describe import show_value
 from eqsel.verify.prover import Prover, Verdict
 
@@ -56,7 +55,7 @@ def prove_rule(rule: Rule, prover: Prover, effort_backwards: float = 1) -> RuleP
     It is an equality if `effort_backwards` is enough to prove the other direction there too.
     """
     if rule.converts:
-        from eqsel.rules.conversion_proof import WIDTH, prove_conversion
+        from eqsel.rules.code_proof import WIDTH, prove_conversion
 
         verdict = prove_conversion(rule, prover)
         if verdict.proved:

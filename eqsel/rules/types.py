@@ -11,8 +11,7 @@ from typing import Literal, NamedTuple
 
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.types import parse_type
-from eqsel.rules.pattern import FLOAT_LITERALS, Node, Rule
-from eqsel.rules.scope import check_scope, matched_nodes
+from eqsel.rules.pattern import FLOAT_LITERALS, Node, Rule, check_scope, matched_nodes
 
 
 class Slot:

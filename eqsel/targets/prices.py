@@ -10,7 +10,8 @@ from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, compare, variable
 from eqsel.ir.types import Type, int_type
 from eqsel.targets.cost import FREE, Cost
-from eqsel.targets.forms import (
+from eqsel.targets.rows import Row, Signature, look_up, parse_row
+from eqsel.targets.words import (
     ALWAYS_FREE,
     COMPARISONS,
     INTEGER_TESTS,
@@ -19,7 +20,6 @@ from eqsel.targets.forms import (
     operand_words,
     operator_word,
 )
-from eqsel.targets.rows import Row, Signature, look_up, parse_row
 
 _Ranks = tuple[int, ...]  # for each operand, how exact a form's word is; 0 is the most
 

@@ -15,8 +15,8 @@ from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, variable
 from eqsel.ir.types import Type, int_type
 from eqsel.targets.cost import Cost
-from eqsel.targets.forms import COMPARISONS, operand_words
 from eqsel.targets.prices import PriceList
+from eqsel.targets.words import COMPARISONS, operand_words
 
 _TAKE_IMMEDIATES = ("shl", "lshr", "ashr", "fshl", "fshr", "udiv", "sdiv")
 _EXTENSIONS = {"smin": "sext", "smax": "sext", "umin": "zext", "umax": "zext"}

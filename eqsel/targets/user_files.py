@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from eqsel.errors import InputError, near_names
+from eqsel.ir.operators import OPERATORS
 from eqsel.targets.conditional_moves import with_move_latency
-from eqsel.targets.files import SETTINGS, TABLES, VERSION, extend, read_toml
-from eqsel.targets.forms import form_mistake, is_conversion
-from eqsel.targets.idle_entries import idle_entries
+from eqsel.targets.files import (
+    SETTINGS,
+    TABLES,
+    VERSION,
+    extend,
+    read_toml,
+    shipped_model,
+    shipped_names,
+)
 from eqsel.targets.model import CpuModel
-from eqsel.targets.rows import parse_row
+from eqsel.targets.rows import Signature, parse_row, signature_name
 from eqsel.targets.timings import parse_pipes, parse_timing
+from eqsel.targets.words import (
+    COMPARISONS,
+    CONSTANT_WORDS,
+    INTEGER_TESTS,
+    form_mistake,
+    is_conversion,
+)
 
 _ARCHITECTURES = ("x86_64", "aarch64", "riscv64")
 _MOVE_LATENCY = "conditional-move-latency"
@@ -169,3 +183,56 @@ def _check_instructions(timing: str, keys: str, units: Mapping[str, str]) -> Non
     for key in keys.split() or [""]:
         if not _INSTRUCTION_KEY.fullmatch(key):
             raise ValueError(f"`{key}` is not `MNEMONIC:OPERANDS`, such as `imull:r,r`")
+
+
+_FLOAT_WORDS = ("x", "0", "c", "lanes", "computed", "fneg", "select")
+
+
+def idle_entries(data: Mapping[str, Any], model: CpuModel) -> Iterator[str]:
+    """Notes on the entries of a valid file that nothing will ever look up."""
+    for table in ("operations", "overrides"):
+        for form, text in data.get(table, {}).items():
+            for signature in parse_row(text):
+                if cause := _why_never(form, signature):
+                    yield f"`{form}` never applies to {signature_name(signature)}: {cause}"
+    used = {word.partition("*")[0] for timing in model.instructions for word in timing.split()}
+    for unit in data.get("units", {}):
+        if unit not in used:
+            yield f"no instruction uses the unit `{unit}`"
+    if listed := " ".join(data.get("instructions", {}).values()).split():
+        known = _instruction_keys(model.architecture)
+        for key in listed:
+            if key not in known:
+                hint = near_names(key, known)
+                hint = f"; {hint}" if hint.startswith("did you mean") else ""
+                yield f"no {model.architecture} model has `{key}`, so it may never apply{hint}"
+
+
+def _instruction_keys(architecture: str) -> set[str]:
+    models = [m for m in map(shipped_model, shipped_names()) if m.architecture == architecture]
+    return {key for model in models for keys in model.instructions.values() for key in keys.split()}
+
+
+def _why_never(form: str, signature: Signature) -> str:
+    head, *words = form.removeprefix("value.").removeprefix("copy.").split()
+    operator = OPERATORS.get(head) or OPERATORS.get(head.rpartition(".")[0])
+    type = signature[0]
+    if operator is None:
+        return "" if words[0] in CONSTANT_WORDS else "it is priced by a word for a constant"
+    if len(signature) == 2 and words[0] in (*INTEGER_TESTS, "fcmp"):
+        return ""  # it goes by the type that is compared
+    if operator.operand_kind not in ("any", type.kind):
+        return f"`{operator.name}` does not take such operands"
+    if operator.name == "select":
+        words = words[1:]
+    elif operator.shape not in ("same", "test"):
+        return ""
+    for word in words:
+        is_test = word in (*COMPARISONS, "icmps", "fcmps", "carry")
+        if (
+            (word == "lanes" and not type.lanes)
+            or (is_test and type.bits > 1)
+            or (type.kind == "float" and word not in _FLOAT_WORDS)
+        ):
+            return f"no operand of that type is `{word}`"
+    return ""

@@ -7,10 +7,9 @@ from commands import eqsel, needs
 from random_ir import agrees, expected_lanes, random_constant, run_term
 
 from eqsel.ir.terms import inputs_of
+from eqsel.lab.calibrate import agreement, equivalents
 from eqsel.lab.calibrate.cpus import TRIPLES, llvm_cpus
-from eqsel.lab.ranking import agreement as ranking
-from eqsel.lab.ranking import pairs as ranking_pairs
-from eqsel.lab.ranking.families import Instance, families
+from eqsel.lab.calibrate.equivalents import FamilyMember, families
 from eqsel.targets.select import known_cpus, load_model
 
 
@@ -18,7 +17,7 @@ def test_the_forms_of_a_family_are_equivalent():
     random = Random(0)
     for forms in families():
         for _ in range(6):
-            first, *others = terms = list(map(Instance(random, forms).term, forms))
+            first, *others = terms = list(map(FamilyMember(random, forms).term, forms))
             for _ in range(5):
                 values = {term: random_constant(random, term.type) for term in inputs_of(terms)}
                 expected = expected_lanes(first, values)
@@ -42,11 +41,11 @@ def test_every_cpu_of_llvm_is_in_the_index():
 
 @needs("llvm-mca-22")
 def test_the_benchmark_tells_a_good_model_from_a_poor_one():
-    pairs, model = ranking_pairs.from_families(Random(0), 200), load_model("neoverse-v2")
-    good = ranking.tally(pairs, model)
+    pairs, model = equivalents.from_families(Random(0), 200), load_model("neoverse-v2")
+    good = agreement.tally(pairs, model)
     assert good["agreed"] >= 0.9 * good["ranked"] > 50
     assert good["close"] >= 0.95 * 2 * good["total"] and not good["misjudged"]
-    poor = ranking.tally(pairs, replace(model, operations={}))
+    poor = agreement.tally(pairs, replace(model, operations={}))
     assert poor["agreed"] < 0.85 * poor["ranked"]
 
 

@@ -9,10 +9,9 @@ from headless import chromium_tab, needs_chromium
 
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import normalize, read_module
-from eqsel.lab.compare.forms import Form
-from eqsel.lab.compare.modules import compare_module
+from eqsel.lab.compare import FunctionBody, compare_module
 from eqsel.options import Options
-from eqsel.report.compare.page import page
+from eqsel.report.compare.document import page
 from eqsel.rewrite.tools import Tools
 from eqsel.rules.catalog import load_rules
 from eqsel.targets.select import load_model
@@ -151,7 +150,7 @@ def test_what_counts_as_one_form(body, is_same):
     def key(lines):
         lines = lines.format(select="%r = select i1 %c, i8 %s, i8 0")
         module = read_module(f"define i8 @f(i8 %x, i8 %y) {{\n{lines}\nret i8 %r\n}}")
-        return Form(module, module.functions[0]).key
+        return FunctionBody(module, module.functions[0]).key
 
     assert (key(body) == key("%c = icmp slt i8 %x, %y\n%s = add i8 %x, %y\n{select}")) == is_same
 

@@ -12,10 +12,9 @@ from commands import EQSEL, TOO_DEEP, TRIPLE, eqsel, improvable, needs, wait_unt
 from eqsel.ir import flags as F
 from eqsel.ir.terms import Term, apply, compare, constant, variable
 from eqsel.ir.types import I1, int_type
-from eqsel.lab.discover.benchmark import module_of, run_benchmark
-from eqsel.lab.discover.programs import min_max_terms
-from eqsel.lab.discover.rules import generalize
+from eqsel.lab.discover.benchmark import min_max_terms, module_of, run_benchmark
 from eqsel.lab.explain import minimal
+from eqsel.lab.laws.generalize import generalize
 from eqsel.rules.catalog import parse_text
 from eqsel.rules.prove import prove_rule
 from eqsel.verify.prover import Prover

@@ -6,10 +6,10 @@ import pytest
 from commands import eqsel, needs, read_files, run, write_files
 
 from eqsel.ir.text.reader import read_module
+from eqsel.lab.laws.ir_text import Names
 from eqsel.lab.pairs.exporting import pair_text
 from eqsel.lab.pairs.importing import import_pair
 from eqsel.lab.pairs.lit import lit_text
-from eqsel.lab.pairs.naming import Names
 from eqsel.lab.pairs.reading import find_pairs
 from eqsel.rules.catalog import parse_text, read_rules
 from eqsel.verify.functions import verify_functions

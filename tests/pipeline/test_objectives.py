@@ -9,7 +9,7 @@ from eqsel.ir.slices import Slice
 from eqsel.ir.terms import apply, variable
 from eqsel.ir.text.reader import read_module
 from eqsel.ir.types import int_type
-from eqsel.lab.compare.forms import Form
+from eqsel.lab.compare import FunctionBody
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
 from eqsel.targets.select import load_model
@@ -29,7 +29,7 @@ def product(*terms):
 
 
 def reported_cost(module):
-    return Form(module, module.functions[0]).cost(ZEN, "latency")
+    return FunctionBody(module, module.functions[0]).cost(ZEN, "latency")
 
 
 def test_the_optimizer_prices_by_the_critical_path_as_compare_does():

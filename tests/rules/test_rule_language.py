@@ -18,10 +18,9 @@ from eqsel.errors import InputError, WrongRuleError
 from eqsel.rules import verdicts
 from eqsel.rules.advice import suggestions
 from eqsel.rules.catalog import load_rules, parse_text, read_rules
-from eqsel.rules.instances import detail_assignments, instantiate
+from eqsel.rules.instances import detail_assignments, instantiate, type_assignments
 from eqsel.rules.prove import prove_rule
 from eqsel.rules.types import infer_types
-from eqsel.rules.typings import type_assignments
 from eqsel.verify.prover import Prover
 
 FORMAT_1 = ROOT / "tests" / "data" / "format-1.rules"

@@ -13,9 +13,9 @@ from eqsel.ir.terms import Term, apply, compare, constant, negation, postorder, 
 from eqsel.ir.types import I1, int_type, parse_type, struct_type
 from eqsel.targets.cost import Cost
 from eqsel.targets.files import MODELS, format_model, shipped_names
-from eqsel.targets.forms import ALWAYS_FREE
 from eqsel.targets.model import CANONICAL
 from eqsel.targets.select import known_cpus, load_model, model_for
+from eqsel.targets.words import ALWAYS_FREE
 
 X86, ARM, RISCV = "x86_64-pc-linux-gnu", "aarch64-linux-gnu", "riscv64-linux-gnu"
 

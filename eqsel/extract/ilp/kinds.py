@@ -18,7 +18,7 @@ from eqsel.egraph.snapshot import ENode
 from eqsel.extract.greedy import Greedy
 from eqsel.ir.meaning.concrete import fold
 from eqsel.ir.terms import Term, postorder
-from eqsel.targets.forms import COMPARISONS, operand_words
+from eqsel.targets.words import COMPARISONS, operand_words
 
 MOST_TERMS = 20_000
 

@@ -121,7 +121,7 @@ def _compile_telling(outline: CpuModel) -> list[list[str]]:
     return [list(code.assembly) if code else [] for code in measure_terms(programs, outline)]
 
 
-class _Portrait:
+class _CpuTraits:
     """One CPU's pipeline, and the length and cycles of each telling probe that LLVM compiles."""
 
     def __init__(self, outline: CpuModel) -> None:
@@ -136,7 +136,7 @@ class _Portrait:
                 self.in_order = pipeline_shape(outline)[1]
                 self.penalty = 2 * _branch_cost(outline, mispredict_percent=50)
 
-    def distance(self, other: _Portrait) -> tuple[bool, float]:
+    def distance(self, other: _CpuTraits) -> tuple[bool, float]:
         """The kind of pipeline comes first. Having the same instructions matters more than running
         them at the same speed, and the mispredict penalty decides every choice of a branch."""
 
@@ -154,12 +154,12 @@ def cpu_index() -> str:
     modelled = set()
     for architecture, triple in TRIPLES.items():
         shipped = [model for model in map(shipped_model, shipped_names()) if model.triple == triple]
-        portraits = {model.name: _Portrait(model) for model in shipped}
+        traits = {model.name: _CpuTraits(model) for model in shipped}
         groups = {model.name: [model.cpu] for model in shipped}
         for cpu in sorted({*llvm_cpus(architecture)} - {model.cpu for model in shipped}):
-            portrait = _Portrait(CpuModel(cpu, triple, cpu))
-            if portrait.lengths:
-                groups[min(groups, key=lambda name: portrait.distance(portraits[name]))].append(cpu)
+            own = _CpuTraits(CpuModel(cpu, triple, cpu))
+            if own.lengths:
+                groups[min(groups, key=lambda name: own.distance(traits[name]))].append(cpu)
         lines += ["", f"[nearest.{architecture}]"]
         lines += [f"{name} = {_word_list(cpus)}" for name, cpus in groups.items()]
         modelled |= {cpu for cpus in groups.values() for cpu in cpus}

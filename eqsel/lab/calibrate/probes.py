@@ -10,11 +10,11 @@ from eqsel.ir.meaning import softfloat
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, apply, compare, constant, constant_lanes, negation, variable
 from eqsel.ir.types import Type, int_type, parse_type, struct_type
-from eqsel.targets.forms import (
+from eqsel.targets.rows import Signature
+from eqsel.targets.words import (
     CONSTANT_WORDS,
     operand_words,
 )
-from eqsel.targets.rows import Signature
 
 _SAMPLES = {
     **{

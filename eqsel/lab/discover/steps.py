@@ -13,10 +13,9 @@ from eqsel.extract.greedy import Program
 from eqsel.ir.choices import is_choice
 from eqsel.ir.slices import Slice
 from eqsel.ir.terms import Term, postorder, substitute
-from eqsel.lab.discover.recombine import recombinations
-from eqsel.lab.discover.rules import generalize
-from eqsel.lab.discover.windows import Window
-from eqsel.lab.rules.trial import Specimen, WatchedTools
+from eqsel.lab.discover.windows import Window, recombinations
+from eqsel.lab.laws.generalize import generalize
+from eqsel.lab.replay import CountingTools, Replay
 from eqsel.options import Options
 from eqsel.pipeline.run import Run
 from eqsel.rewrite.budget import Depth
@@ -33,7 +32,7 @@ from eqsel.verify.prover import Prover
 _NOTICEABLE = 0.4  # of the model's cost
 
 
-class Subject(NamedTuple):
+class SliceOnCpu(NamedTuple):
     """A slice, with what decides its CPU model."""
 
     slice: Slice
@@ -48,7 +47,7 @@ class Subject(NamedTuple):
 
 
 class Use(NamedTuple):
-    subject: Subject
+    subject: SliceOnCpu
     program: Program  # a cheapest form of it
     window: Window
 
@@ -59,13 +58,13 @@ class Improvement(NamedTuple):
     tidies: float  # IR instructions
 
 
-def harvest(run: Run) -> list[tuple[str, Subject]]:
+def collect_slices(run: Run) -> list[tuple[str, SliceOnCpu]]:
     """Each site that has a choice, with the name of its CPU model."""
-    specimen = Specimen(run.module, run.options)
-    module, works = specimen.module, list(map(specimen.work, specimen.functions))
-    attach_sites(module, works, specimen.tools(RuleSet(())))
+    replay = Replay(run.module, run.options)
+    module, works = replay.module, list(map(replay.work, replay.functions))
+    attach_sites(module, works, replay.tools(RuleSet(())))
     return [
-        (work.model.name, Subject(site.slice, work.objective, module.triple, attributes, 1))
+        (work.model.name, SliceOnCpu(site.slice, work.objective, module.triple, attributes, 1))
         for work in works
         for attributes in [module.attributes(work.function)]
         for site, _ in work.sites
@@ -74,7 +73,7 @@ def harvest(run: Run) -> list[tuple[str, Subject]]:
 
 
 def cheapest_forms(
-    found: tuple[str, ...], subjects: Sequence[Subject], run: Run
+    found: tuple[str, ...], subjects: Sequence[SliceOnCpu], run: Run
 ) -> list[list[Program]]:
     explorations = [each.exploration(run, each.slice, Depth.QUICK) for each in subjects]
     explore(explorations, _tools(load_rules(run.options.rules), found))
@@ -99,7 +98,7 @@ def rule_for(use: Use, after: Term, found: tuple[str, ...], run: Run) -> str:
         return next((text for text in found[::-1] if fired.intersection(_parsed(text))), "")
     for rule in generalize(use.window.term, after, Prover()):
         # A proved rule may still not match, as when a constant is too wide to compute with.
-        alone = WatchedTools(RuleSet(tuple(rule.rules)), tools.shared)
+        alone = CountingTools(RuleSet(tuple(rule.rules)), tools.shared)
         if _derives(alone, use.subject.exploration(run, piece), (after,)):
             return rule.text
     return ""
@@ -112,9 +111,9 @@ def _parsed(text: str) -> Sequence[Rule]:
 
 
 @lru_cache(maxsize=1)
-def _tools(given: RuleSet, found: tuple[str, ...]) -> WatchedTools:
+def _tools(given: RuleSet, found: tuple[str, ...]) -> CountingTools:
     rules = (*given.rules, *(rule for text in found for rule in _parsed(text)))
-    return WatchedTools(RuleSet(rules), Tools(Rulebook(), Options()))
+    return CountingTools(RuleSet(rules), Tools(Rulebook(), Options()))
 
 
 def _search(uses: Sequence[Use], prover: Prover, run: Run) -> Improvement | None:

@@ -11,7 +11,7 @@ from eqsel.ir.operators import commuted
 from eqsel.ir.terms import Term, apply, inputs_of, postorder, substitute, variable
 from eqsel.ir.text.render import render_body, show, spell_out
 from eqsel.ir.types import I1
-from eqsel.lab.mine.reduce import Rewrite
+from eqsel.lab.laws.reduce import Rewrite
 
 _MOST_RENAMINGS = 120
 

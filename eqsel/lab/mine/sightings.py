@@ -11,9 +11,9 @@ from eqsel.ir.slices import Site
 from eqsel.ir.slicing import sites_in
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.module import Function
+from eqsel.lab.laws.reduce import Reducer, Rewrite
 from eqsel.lab.mine.pair import Pair, pair_of
-from eqsel.lab.mine.reduce import Reducer, Rewrite
-from eqsel.lab.places import Place, place_of
+from eqsel.lab.replay import Location, location_of
 from eqsel.pipeline.passes import attach_profile
 from eqsel.pipeline.run import Run
 from eqsel.profile.heat import heat_of
@@ -34,7 +34,7 @@ _SLICES_AT_A_TIME = 500
 class Sighting(NamedTuple):
     # The simplest first. A flag, or an input that may be poison, can be what stops LLVM.
     pairs: tuple[Pair, ...]
-    place: Place
+    place: Location
     runs: int  # in the profile
     cpu: str
 
@@ -59,7 +59,7 @@ def sightings(run: Run) -> list[Sighting]:
             pairs = tuple(dict.fromkeys(p for pair in written for p in (pair, pair.loosened())))
             for function, site, runs in uses[exploration]:
                 names = [name for name, term in site.terms.items() if term is value]
-                place = place_of(run.module, function, [*names, *site.roots, *site.members])
+                place = location_of(run.module, function, [*names, *site.roots, *site.members])
                 found.append(Sighting(pairs, place, runs, exploration.model.name))
     return found
 

@@ -28,13 +28,13 @@ from eqsel.ir.terms import (
     variable,
 )
 from eqsel.ir.text.module import Function, Instruction
-from eqsel.lab.discover.rules import generalize
-from eqsel.lab.pairs.naming import Names
+from eqsel.lab.laws.generalize import generalize
+from eqsel.lab.laws.ir_text import Names
 from eqsel.lab.pairs.reading import NoRule, Pair, Rewrite, check_size, rewrites_of
 from eqsel.lab.pairs.stating import statements, with_named_tests
 from eqsel.rules.catalog import RuleSet, parse_text, with_analyses
 from eqsel.rules.prove import prove_rule
-from eqsel.rules.sexpr import Form, read_forms
+from eqsel.rules.sexpr import Sexpr, read_sexprs
 from eqsel.rules.verdicts import Entry, classify, remember
 from eqsel.search.simulation import is_simulated
 from eqsel.verify.describe import describe
@@ -233,7 +233,7 @@ def _generalized(rewrite: Rewrite, prover: Prover) -> Iterator[_Statement]:
     if facts:
         right = apply("select", reduce(lambda a, b: apply("and", a, b), facts), right, left)
     for found in generalize(left, right, prover):
-        items = read_forms(found.text, "")[0].items
+        items = read_sexprs(found.text, "")[0].items
         end = next((n for n, item in enumerate(items) if item.word == ":for"), len(items))
         before, after, *guards = (item for item in items[2:end] if item.word != ":when")
         if facts:
@@ -245,7 +245,7 @@ def _generalized(rewrite: Rewrite, prover: Prover) -> Iterator[_Statement]:
             yield _Statement(parts, " ".join(map(str, items[end:])))
 
 
-def _tests(form: Form, number: int) -> list[Form]:
+def _tests(form: Sexpr, number: int) -> list[Sexpr]:
     is_joined = number > 1 and form.head == "and"
     return [*_tests(form.items[1], number - 1), form.items[2]] if is_joined else [form]
 

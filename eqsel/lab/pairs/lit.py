@@ -22,8 +22,8 @@ from eqsel.ir.terms import (
     transform,
     variable,
 )
+from eqsel.lab.laws.ir_text import Body, listing, use_function
 from eqsel.lab.pairs.exporting import example_of, safe_for_undef
-from eqsel.lab.pairs.listing import Body, listing, use_function
 from eqsel.lab.pairs.reading import Rewrite
 from eqsel.rules.instances import literal_value
 from eqsel.rules.pattern import Rule

@@ -19,8 +19,8 @@ from eqsel.ir.terms import (
 )
 from eqsel.ir.text.constants import float_value
 from eqsel.ir.types import Type, signed
-from eqsel.lab.discover.constants import landmarks
-from eqsel.lab.discover.writing import float_literal, write
+from eqsel.lab.laws.constants import landmarks
+from eqsel.lab.laws.rule_text import float_literal, write
 from eqsel.lab.pairs.reading import Rewrite
 
 

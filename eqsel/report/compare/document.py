@@ -1,11 +1,16 @@
-"""The JSON document of `eqsel compare`, from which its table and its page are drawn."""
+"""The JSON document of `eqsel compare`, and the page whose script draws it."""
 
 from __future__ import annotations
 
+import json
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from pathlib import Path
+from string import Template
 from typing import Any
 
-from eqsel.lab.compare.modules import FunctionComparison, ModuleComparison, Trial
+from eqsel.lab.compare import FunctionComparison, ModuleComparison, PricedBody
 from eqsel.options import Options
 from eqsel.report.sites import Site, costs, verdict, where, with_figures
 from eqsel.report.summary import count
@@ -61,7 +66,7 @@ def file_entry(comparison: ModuleComparison) -> Json:
 
 def _function_entry(function: FunctionComparison) -> Json:
     first = next(iter(function.columns.values()))
-    forms = [first.input.form.key, *(function.chosen(cpu).form.key for cpu in function.columns)]
+    forms = [first.input.body.key, *(function.chosen(cpu).body.key for cpu in function.columns)]
     numbers = list(dict.fromkeys(forms))
     return {
         "name": function.name,
@@ -73,7 +78,7 @@ def _function_entry(function: FunctionComparison) -> Json:
             cpu: {
                 "objective": column.work.objective,
                 "skipped": column.work.result.skipped or None,
-                "form": numbers.index(function.chosen(cpu).form.key),
+                "form": numbers.index(function.chosen(cpu).body.key),
                 "ir": _ir(function.chosen(cpu)),
                 "input": _with_assembly(column.input),
                 "instcombine": column.instcombine and _with_assembly(column.instcombine),
@@ -124,24 +129,24 @@ def _choice(place: int, kind: str, sites: Sequence[Site]) -> Json:
     }
 
 
-def _ir(trial: Trial) -> str:
+def _ir(priced: PricedBody) -> str:
     """Without debug records, which can outnumber the instructions."""
-    lines = trial.form.function.text().split("\n")
+    lines = priced.body.function.text().split("\n")
     return "\n".join(line for line in lines if not line.startswith("    #dbg_"))
 
 
-def _figures(trial: Trial) -> Json:
-    code = trial.code
+def _figures(priced: PricedBody) -> Json:
+    code = priced.code
     return {
-        "cost": trial.cost,
+        "cost": priced.cost,
         "instructions": code and code.instructions,
         "cycles": code and code.cycles,
     }
 
 
-def _with_assembly(trial: Trial) -> Json:
-    lines = trial.code and [" ".join(line.split("\t")).strip() for line in trial.code.assembly]
-    return _figures(trial) | {"assembly": lines}
+def _with_assembly(priced: PricedBody) -> Json:
+    lines = priced.code and [" ".join(line.split("\t")).strip() for line in priced.code.assembly]
+    return _figures(priced) | {"assembly": lines}
 
 
 def loses_elsewhere(function: Json) -> bool:
@@ -170,3 +175,18 @@ def conclusion(report: Json) -> str:
 
 def functions_of(report: Json) -> list[Json]:
     return [function for file in report["files"] for function in file["functions"]]
+
+
+def page(report: Json) -> str:
+    frame, style, script = (
+        Path(__file__).with_name(f"page.{kind}").read_text("utf-8")
+        for kind in ("html", "css", "js")
+    )
+    return Template(frame).substitute(
+        style=style,
+        script=script,
+        script_digest=b64encode(sha256(script.encode()).digest()).decode(),
+        conclusion=conclusion(report).removeprefix("the"),
+        # With no `<`, a name cannot end the element that holds it.
+        report=json.dumps(report, separators=(",", ":")).replace("<", "\\u003c"),
+    )

@@ -10,8 +10,8 @@ from eqsel.backend.measure import Measurement, judge, measure_variants
 from eqsel.ir.terms import Term, inputs_of
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.render import render_body
+from eqsel.lab.calibrate.equivalents import Equivalents
 from eqsel.lab.calibrate.mca import total_cycles
-from eqsel.lab.ranking.pairs import Pair
 from eqsel.targets.model import CpuModel
 
 GOAL = 0.9
@@ -42,7 +42,7 @@ def _harness(root: Term, inputs: Sequence[Term]) -> str:
     return f"define {type} @f({parameters}ptr %out) nounwind {{\n{body}}}\n"
 
 
-def observe(pairs: Sequence[Pair], model: CpuModel) -> list[tuple[Observed, Observed]]:
+def observe(pairs: Sequence[Equivalents], model: CpuModel) -> list[tuple[Observed, Observed]]:
     """Compile both forms of each pair with the same parameters. Pairs that fail are left out."""
     texts = []
     for pair in pairs:
@@ -81,7 +81,7 @@ def _regresses(before: Observed, after: Observed) -> bool:
     return (longer and after.cycles >= before.cycles) or after.cycles > 1.5 * before.cycles + 2
 
 
-def tally(pairs: Sequence[Pair], model: CpuModel) -> Tally:
+def tally(pairs: Sequence[Equivalents], model: CpuModel) -> Tally:
     counts = Tally()
     for first, second in observe(pairs, model):
         counts.update(("total", outcome(first, second, model)))

@@ -20,7 +20,7 @@ from eqsel.extract.greedy import Program
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.render import show
 from eqsel.lab.discover import steps
-from eqsel.lab.discover.steps import Improvement, Subject, Use
+from eqsel.lab.discover.steps import Improvement, SliceOnCpu, Use
 from eqsel.lab.discover.windows import count_operations, outline, windows
 from eqsel.options import Options
 from eqsel.pipeline.run import Run
@@ -56,14 +56,16 @@ class Discovery:
         self._studies, self._options = studies, options
         self._started = self._last_note = time.monotonic()
         self._deadline = self._started + seconds
-        self._subjects: list[Subject] = []
+        self._subjects: list[SliceOnCpu] = []
         self._tried: set[Term] = set()
         self._alike: dict[object, deque[_Credit | None]] = {}  # by outline, since its last find
 
-    def harvest(self, paths: Sequence[str]) -> bool:
+    def collect_slices(self, paths: Sequence[str]) -> bool:
         """Collect the slices of these modules. Says whether any module was read."""
-        found = self._studies.ask_of_modules(paths, steps.harvest, [self._options], self._is_late)
-        equal: dict[object, list[Subject]] = {}
+        found = self._studies.ask_of_modules(
+            paths, steps.collect_slices, [self._options], self._is_late
+        )
+        equal: dict[object, list[SliceOnCpu]] = {}
         for (sites,) in found.values():
             for cpu, subject in sites:
                 equal.setdefault((subject.slice, cpu, subject.objective), []).append(subject)

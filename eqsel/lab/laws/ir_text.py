@@ -1,7 +1,8 @@
-"""Terms as a function that people will read."""
+"""Names made from people's words that are safe in a rule file, in IR, or as a file's name."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,26 @@ from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.constants import render_constant
 from eqsel.ir.text.render import render_operation, spell_out
 from eqsel.ir.types import I1, Type
-from eqsel.lab.pairs.naming import Names
+
+_LONGEST = 80
+
+
+class Names:
+    """Hands out each name once, whatever its letter case."""
+
+    def __init__(self, separator: str, fallback: str) -> None:
+        self._separator, self._fallback = separator, fallback
+        self._taken: set[str] = set()
+
+    def fresh(self, words: str) -> str:
+        stem = self._separator.join(re.findall(r"[A-Za-z0-9]+", words))[:_LONGEST]
+        name = stem = stem if stem[:1].isalpha() else f"{self._fallback}{stem}"
+        number = 1
+        while name.lower() in self._taken:
+            number += 1
+            name = f"{stem}{self._separator}{number}"
+        self._taken.add(name.lower())
+        return name
 
 
 class Body(NamedTuple):

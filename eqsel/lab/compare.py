@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,9 +11,13 @@ from eqsel.backend.baseline import instcombine
 from eqsel.backend.measure import Measurement, judge, measure_variants
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.errors import InputError
+from eqsel.ir import flags as F
+from eqsel.ir.flow.values import Values
+from eqsel.ir.operators import OPERATORS
+from eqsel.ir.terms import Term, compare
+from eqsel.ir.text.constants import leaf
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.variations import without_cpus
-from eqsel.lab.compare.forms import Form
 from eqsel.options import Options
 from eqsel.pipeline import passes
 from eqsel.pipeline.run import Run
@@ -23,11 +28,71 @@ from eqsel.rules.catalog import RuleSet
 from eqsel.targets.model import CpuModel
 
 
+class FunctionBody:
+    def __init__(self, module: Module, function: Function) -> None:
+        self.function = function
+        self._values = Values(module, function)
+        self._roots = self._roots_of_blocks()
+        # Equal for bodies that differ only in names, flags, freezes and the order of operands.
+        self.key = self._key()
+
+    def cost(self, model: CpuModel, objective: str) -> float:
+        """Of the operations that eqsel models, with each block run once."""
+        costs = (model.cost(roots, objective) for roots in self._roots)
+        return round(sum(costs), 2)
+
+    def _roots_of_blocks(self) -> list[list[Term]]:
+        values = self._values
+        terms: dict[str, dict[str, Term]] = defaultdict(dict)
+        roots: dict[str, list[Term]] = defaultdict(list)
+        for name, block in values.block_of.items():
+            if operation := values.operation(name):
+                known = terms[block]
+                args = (known.get(each[1]) or leaf(each) for each in operation.operands)
+                known[name] = operation.term(tuple(args))
+                if any(
+                    values.block_of.get(user.name) != block or not values.operation(user.name)
+                    for user in values.users.get(name, ())
+                ):
+                    roots[block].append(known[name])
+        return list(roots.values())
+
+    def _key(self) -> tuple[str, ...]:
+        """The instructions that are not modelled, with a digest of each expression they use."""
+        terms: dict[str, Term] = {}
+        for name, instruction in self._values.instructions.items():
+            if operation := instruction.operation:
+                args = tuple(terms.get(each[1]) or leaf(each) for each in operation.operands)
+                frozen = operation.op == "freeze"
+                terms[name] = args[0] if frozen else _in_standard_order(operation.term(args))
+
+        def digest(name: str) -> str:
+            term = terms.get(name)
+            if not term:
+                return name
+            return term.detail.name if term.op == "input" else str(term.rank)
+
+        return tuple(
+            instruction.spelling(digest)
+            for instruction in self.function.instructions()
+            if instruction.name not in terms
+        )
+
+
+def _in_standard_order(term: Term) -> Term:
+    term, args = term.with_flags(0), term.args
+    if len(args) != 2 or args[0].rank <= args[1].rank:
+        return term
+    if term.op in F.PREDICATES:
+        return compare(term.op, F.swapped(term.detail), *args[::-1])
+    return term.with_args(args[::-1]) if OPERATORS[term.op].commutative else term
+
+
 @dataclass
-class Trial:
+class PricedBody:
     """One body of a function on one CPU."""
 
-    form: Form
+    body: FunctionBody
     cost: float
     code: Measurement | None = None  # None where the back end cannot be used
 
@@ -37,9 +102,9 @@ class Column:
     """One function on one CPU."""
 
     work: Work
-    input: Trial
-    instcombine: Trial | None
-    choices: dict[str, Trial]  # of each CPU of this architecture, this one included
+    input: PricedBody
+    instcombine: PricedBody | None
+    choices: dict[str, PricedBody]  # of each CPU of this architecture, this one included
 
 
 @dataclass
@@ -47,12 +112,12 @@ class FunctionComparison:
     name: str
     columns: dict[str, Column]
 
-    def chosen(self, cpu: str) -> Trial:
+    def chosen(self, cpu: str) -> PricedBody:
         return self.columns[cpu].choices[cpu]
 
     @property
     def differs(self) -> bool:
-        return len({self.chosen(cpu).form.key for cpu in self.columns}) > 1
+        return len({self.chosen(cpu).body.key for cpu in self.columns}) > 1
 
     def verdict(self, chooser: str, host: str) -> str | None:
         """How the form chosen for `chooser` does on `host`, against the host's own choice."""
@@ -91,9 +156,9 @@ def compare_module(
     baselines = {function.name: function for function in combined.functions}
     for function, row in works.items():
         baseline = baselines.get(function.name)
-        forms = {cpu: Form(module, chosen[work]) for cpu, work in row.items()}
-        peer = Form(combined, baseline) if baseline else None
-        columns = _columns(row, Form(module, function), peer, forms)
+        forms = {cpu: FunctionBody(module, chosen[work]) for cpu, work in row.items()}
+        peer = FunctionBody(combined, baseline) if baseline else None
+        columns = _columns(row, FunctionBody(module, function), peer, forms)
         comparison.functions.append(FunctionComparison(function.name, columns))
     for cpu, model in models.items():
         listed = [function.columns[cpu] for function in comparison.functions]
@@ -138,18 +203,21 @@ def _optimize(
 
 
 def _columns(
-    row: Mapping[str, Work], original: Form, baseline: Form | None, chosen: Mapping[str, Form]
+    row: Mapping[str, Work],
+    original: FunctionBody,
+    baseline: FunctionBody | None,
+    chosen: Mapping[str, FunctionBody],
 ) -> dict[str, Column]:
-    def trial(form: Form, work: Work) -> Trial:
-        return Trial(form, form.cost(work.model, work.objective))
+    def priced(form: FunctionBody, work: Work) -> PricedBody:
+        return PricedBody(form, form.cost(work.model, work.objective))
 
     return {
         cpu: Column(
             work,
-            trial(original, work),
-            trial(baseline, work) if baseline else None,
+            priced(original, work),
+            priced(baseline, work) if baseline else None,
             {
-                chooser: trial(chosen[chooser], work)
+                chooser: priced(chosen[chooser], work)
                 for chooser, other in row.items()
                 if other.model.architecture == work.model.architecture
             },
@@ -158,7 +226,7 @@ def _columns(
     }
 
 
-def _compile(module: Module, trials: Sequence[Trial], model: CpuModel) -> None:
-    measured = measure_variants(module, [trial.form.function for trial in trials], model)
-    for trial, code in zip(trials, measured, strict=True):
-        trial.code = code
+def _compile(module: Module, bodies: Sequence[PricedBody], model: CpuModel) -> None:
+    measured = measure_variants(module, [priced.body.function for priced in bodies], model)
+    for priced, code in zip(bodies, measured, strict=True):
+        priced.code = code

@@ -15,8 +15,8 @@ from eqsel.errors import InputError
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, constant, inputs_of, postorder, substitute, transform, variable
 from eqsel.ir.types import Type
-from eqsel.lab.discover.constants import SYMBOLS, Draft, Generalizer, landmarks
-from eqsel.lab.discover.writing import as_family, float_literal, mirrors, translate, write
+from eqsel.lab.laws.constants import SYMBOLS, Draft, Generalizer, landmarks
+from eqsel.lab.laws.rule_text import as_family, float_literal, mirrors, translate, write
 from eqsel.rules.catalog import parse_text
 from eqsel.rules.pattern import Rule
 from eqsel.rules.prove import Counterexample, RuleProof, prove_rule

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from eqsel.errors import near_names
 from eqsel.rules.pattern import Node
-from eqsel.rules.sexpr import Form
+from eqsel.rules.sexpr import Sexpr
 
 # The sorts of each operator's operands, then of its result.
 CODE_OPERATORS = {
@@ -17,7 +17,7 @@ CODE_OPERATORS = {
     "copy": ("pointer", "pointer", "code", "code"),
     "divide": ("value", "value", "name", "code", "code"),
 }
-_OPERATORS = {**CODE_OPERATORS, "not": ("condition", "condition"), "both": ("name",) * 3}
+_SIGNATURES = {**CODE_OPERATORS, "not": ("condition", "condition"), "both": ("name",) * 3}
 _WORDS = {"true": "condition", "false": "condition", "slot": "pointer", "1": "value"}
 _GUARDS = {
     "defined": ("condition",),
@@ -30,11 +30,11 @@ _SELECTABLE = ("condition", "pointer", "value", "list of values")
 _MOST_BRANCHES = 5  # on the left, where each doubles the rule
 
 
-def parse_conversion(left: Form, right: Form, guards: Sequence[Form]) -> list[Node]:
+def parse_conversion(left: Sexpr, right: Sexpr, guards: Sequence[Sexpr]) -> list[Node]:
     """The left side, the right side and the guards. A variable's `pinned` is its sort."""
     sorts: dict[str, str] = {}
-    pattern = _parse(left, "code", sorts, binds=True)
-    result = _parse(right, "code", sorts, binds=False)
+    pattern = _parse_code(left, "code", sorts, binds=True)
+    result = _parse_code(right, "code", sorts, binds=False)
     operators = [node.name for node in pattern.walk() if node.kind == "operator"]
     if operators.count("if") > _MOST_BRANCHES:
         raise left.place.error(f"the left side may have at most {_MOST_BRANCHES} branches")
@@ -54,7 +54,7 @@ def parse_conversion(left: Form, right: Form, guards: Sequence[Form]) -> list[No
     return [pattern, result, *tests]
 
 
-def _parse(form: Form, sort: str, sorts: dict[str, str], binds: bool) -> Node:
+def _parse_code(form: Sexpr, sort: str, sorts: dict[str, str], binds: bool) -> Node:
     if form.word in _WORDS and _WORDS[form.word] == sort:
         return Node("literal", form.word, form.place)
     if form.word.isidentifier() and form.word.isascii() and form.word not in _WORDS:
@@ -65,8 +65,8 @@ def _parse(form: Form, sort: str, sorts: dict[str, str], binds: bool) -> Node:
         return Node("variable", form.word, form.place, pinned=sort)
     if form.head == "xor" and [item.word for item in form.items[2:]] == ["-1"]:
         # The prelude's macro has already written `not` out.
-        form = Form(form.place, "", (Form(form.place, "not"), form.items[1]))
-    signature = _OPERATORS.get(form.head)
+        form = Sexpr(form.place, "", (Sexpr(form.place, "not"), form.items[1]))
+    signature = _SIGNATURES.get(form.head)
     if form.head == "select" and sort in _SELECTABLE:
         signature = ("condition", sort, sort, sort)
     if not signature or signature[-1] != sort:
@@ -79,9 +79,9 @@ def _a(sort: str) -> str:
 
 
 def _operands(
-    form: Form, wanted: Sequence[str], sorts: dict[str, str], binds: bool
+    form: Sexpr, wanted: Sequence[str], sorts: dict[str, str], binds: bool
 ) -> tuple[Node, ...]:
     if len(form.items) != len(wanted) + 1:
         raise form.place.error(f"'{form.head}' takes {', '.join(wanted)}")
     pairs = zip(form.items[1:], wanted, strict=True)
-    return tuple(_parse(item, sort, sorts, binds) for item, sort in pairs)
+    return tuple(_parse_code(item, sort, sorts, binds) for item, sort in pairs)

@@ -8,14 +8,8 @@ from itertools import product
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS, Operator
 from eqsel.ir.types import int_type, vector_type
-from eqsel.targets.forms import (
-    ALWAYS_FREE,
-    COMPARISONS,
-    CONSTANT_WORDS,
-    OVERWRITING,
-    VARIANTS,
-)
 from eqsel.targets.rows import Signature, parse_signature
+from eqsel.targets.words import ALWAYS_FREE, COMPARISONS, CONSTANT_WORDS, OVERWRITING, VARIANTS
 
 
 def _types(names: str) -> list[Signature]:

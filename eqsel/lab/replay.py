@@ -1,4 +1,4 @@
-"""Run the optimizer's expression stage again and again, on one module under different rules."""
+"""Run the optimizer's stages again and again, on one module under different rules."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from eqsel.egraph.saturate import Engine, Statistics
 from eqsel.egraph.snapshot import Snapshot
 from eqsel.extract.greedy import Program
 from eqsel.ir.slices import Slice
+from eqsel.ir.text.locations import source_line
 from eqsel.ir.text.module import Function, Module
 from eqsel.options import Options
 from eqsel.pipeline import passes
@@ -26,7 +27,21 @@ from eqsel.rules.pattern import Rule
 from eqsel.verify.prover import Prover
 
 
-class WatchedTools(Tools):
+class Location(NamedTuple):
+    function: str
+    value: str = ""
+    file: str | None = None
+    line: int | None = None
+
+
+def location_of(module: Module, function: Function, values: Sequence[str]) -> Location:
+    """Of the first value. If that has no line, the next one that has lends it."""
+    defined = {each.name: each for each in function.instructions() if each.name in values}
+    lines = (source_line(module, defined[name]) for name in values)
+    return Location(function.name, values[0], *next(filter(all, lines), (None, None)))
+
+
+class CountingTools(Tools):
     """Tools that count matches. Proofs and searches need no rules, so `shared` keeps them."""
 
     def __init__(self, rules: RuleSet, shared: Tools) -> None:
@@ -60,7 +75,7 @@ class Outcome(NamedTuple):
     gain: int  # machine instructions saved; IR instructions where nothing was compiled
 
 
-class Specimen:
+class Replay:
     """A module as the rules meet it in `eqsel opt`: after the choice between branch and select."""
 
     def __init__(self, source: Module, options: Options) -> None:
@@ -73,8 +88,8 @@ class Specimen:
         self._heats = {module.functions[i]: heat for i, heat in run.worth_slicing().items()}
         self.functions = list(self._heats)
 
-    def tools(self, rules: RuleSet) -> WatchedTools:
-        return WatchedTools(rules, self._shared)
+    def tools(self, rules: RuleSet) -> CountingTools:
+        return CountingTools(rules, self._shared)
 
     def work(self, function: Function) -> Work:
         model = self.model_of(function)

@@ -1,0 +1,1 @@
+"""Reduce, generalize and print a true rewrite."""

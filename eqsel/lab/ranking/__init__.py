@@ -1,1 +1,0 @@
-"""Test CPU models against the back end."""

@@ -1,1 +1,0 @@
-"""Check and measure rule sets."""

@@ -1,1 +1,0 @@
-"""The folder that `eqsel mine` writes."""
