@@ -15,7 +15,7 @@ from eqsel.ir.types import signed
 
 Words = tuple[str, ...]  # those that describe one operand, most exact first; `x` is implied
 
-# docs/cpu-models.md says what each word matches.
+# docs/cpus/models.md says what each word matches.
 CONSTANT_WORDS = (
     *("0", "1", "-1", "pow2", "mask", "run", "tiny", "small"),
     *("bigrun", "big", "hugerun", "huge", "lanes", "c"),

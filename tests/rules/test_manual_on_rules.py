@@ -16,7 +16,7 @@ from eqsel.rules.prove import prove_rule
 from eqsel.verify.prover import Prover
 
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```$", re.M | re.S)
-REFERENCE = (ROOT / "docs" / "rule-language.md").read_text()
+REFERENCE = (ROOT / "docs/rules/language.md").read_text()
 
 
 def looks_like(shown, output):
@@ -25,11 +25,11 @@ def looks_like(shown, output):
     return re.fullmatch(".*".join(parts), " ".join(output.split()))
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "rule-language.md", "laboratory.md", "mine.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "language.md", "laboratory.md"])
 def test_the_commands_print_what_the_page_shows(tmp_path, page):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     ran = 0
-    for language, label, text in BLOCK.findall((ROOT / "docs" / page).read_text()):
+    for language, label, text in BLOCK.findall((ROOT / "docs/rules" / page).read_text()):
         if label.startswith("file="):
             (tmp_path / label.removeprefix("file=")).write_text(text)
         for example in re.split(r"^\$ ", text, flags=re.M)[1:] if language == "console" else ():
