@@ -1,4 +1,4 @@
-"""Compile functions or terms in batches, measure the code, and judge a change."""
+"""Compile functions or terms in batches, and measure the code."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from eqsel.backend.codegen import Machine, generate, machine_for
 from eqsel.backend.excerpt import excerpts_of
@@ -26,13 +26,12 @@ from eqsel.targets.select import describes_architecture
 if TYPE_CHECKING:
     from eqsel.backend.running import Running
 
-Verdict = Literal["better", "same", "worse"]
-
 _NAME = "eqsel.measured."  # each function's index follows
 _LABEL = re.compile(rf"^\S*{re.escape(_NAME)}(\d+):.*$", re.M)
 _INSTRUCTION = re.compile(r"^\t[^.\s].*", re.M)
 _CPU_ATTRIBUTES = ("target-cpu", "target-features", "tune-cpu")
 _CODE_ATTRIBUTES = re.compile(r"optsize|minsize|.*-vector-width|.*-fp-math.*|use-soft-float")
+_X86_DIVIDES = {"divb": 8, "divw": 16, "divl": 32, "divq": 64}
 # Small enough that finding the function that crashed a batch does not repeat much work.
 _BATCH = 256
 
@@ -57,13 +56,24 @@ class Measurement:
         return estimate_cycles(self.assembly, self.model)
 
     @cached_property
+    def latency(self) -> int:
+        """The same, as long as the function's own instructions take."""
+        return estimate_cycles(self.assembly, self.model, own_work=True)
+
+    @cached_property
     def branches(self) -> int:
         """The conditional ones."""
         return len(list(filter(CONDITIONAL_JUMP.match, self.assembly)))
 
     @cached_property
+    def divide_widths(self) -> list[int]:
+        """In bits, where the mnemonic says it, and else 0."""
+        mnemonics = (line.split()[0] for line in filter(DIVIDE.match, self.assembly))
+        return [_X86_DIVIDES.get(each.removeprefix("i"), 0) for each in mnemonics]
+
+    @property
     def divides(self) -> int:
-        return len(list(filter(DIVIDE.match, self.assembly)))
+        return len(self.divide_widths)
 
     @cached_property
     def in_loops(self) -> dict[int, int]:
@@ -80,32 +90,6 @@ class Measurement:
     @cached_property
     def exposure(self) -> Exposure:
         return exposure_of(self.listing, self.model.architecture)
-
-
-def judge(before: Measurement, after: Measurement, objective: str = "speed") -> Verdict:
-    """Whether `after` should replace `before`. The margins allow for the error in `cycles`."""
-    if after.assembly == before.assembly:
-        return "same"
-    growth = after.instructions - before.instructions
-    if growth > 0:
-        allowed = objective == "latency" or (
-            objective == "speed" and after.divides < before.divides
-        )
-        is_faster = allowed and before.cycles - after.cycles >= max(3, before.cycles / 8)
-        return "better" if is_faster else "worse"
-    # What one block saves, register allocation may take back in a loop that runs far more often.
-    if (
-        objective == "speed"
-        and after.divides >= before.divides
-        and Counter(after.in_loops) - Counter(before.in_loops)
-    ):
-        return "worse"
-    delay = after.cycles - before.cycles
-    if delay <= 0:
-        return "better" if growth or delay else "same"
-    if not growth or objective == "latency" or after.cycles > 1.4 * before.cycles + 1:
-        return "worse"
-    return "worse" if after.divides > before.divides and objective != "size" else "better"
 
 
 def measure_variants(

@@ -45,8 +45,12 @@ class _Pipes:
         return cycle
 
 
-def estimate_cycles(assembly: Iterable[str], model: CpuModel) -> int:
-    """Dispatch in order at the CPU's width; start when operands and pipes allow, oldest first."""
+def estimate_cycles(assembly: Iterable[str], model: CpuModel, own_work: bool = False) -> int:
+    """Dispatch in order at the CPU's width; start when operands and pipes allow, oldest first.
+
+    `own_work` departs from llvm-mca, where a call or a return outlasts any short chain and so hides
+    it. Those then take one cycle, and a copy that the CPU can rename takes none.
+    """
     timings, width, in_order = model.timings, model.issue_width, model.in_order
     pipes = _Pipes()
     ready: dict[str, int] = {}
@@ -68,7 +72,13 @@ def estimate_cycles(assembly: Iterable[str], model: CpuModel) -> int:
         slots += micro_ops
         while slots > width:
             dispatched, slots = dispatched + 1, slots - width
-        done = start + (CALL_LATENCY if step.role == "call" else latency)
+        if own_work and step.role in ("call", "return"):
+            latency = 1
+        elif own_work and step.role == "copy" and not in_order:
+            latency = 0
+        elif step.role == "call":
+            latency = CALL_LATENCY
+        done = start + latency
         for register in step.writes:
             started[register] = start
             if register[-1] == "!":

@@ -58,7 +58,8 @@ def _wins(
     if not options.backend_check or any(site["changed"] for site in record.sites):
         return True
 
-    from eqsel.backend.measure import judge, measure_variants
+    from eqsel.backend.judge import judge
+    from eqsel.backend.measure import measure_variants
     from eqsel.rewrite.constant_time import gain_in_code
     from eqsel.targets.select import model_for
 
@@ -67,5 +68,5 @@ def _wins(
     if before is None or after is None:
         return False
     record.machine_before, record.machine_after = before.instructions, after.instructions
-    verdict = judge(before, after, objective_of(module, own, options))
+    verdict = judge(before, after, objective_of(module, own, options)).outcome
     return verdict == "better" and not gain_in_code(before, after)

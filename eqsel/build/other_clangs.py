@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from eqsel.backend.measure import Measurement, judge
+from eqsel.backend.judge import judge
+from eqsel.backend.measure import Measurement
 from eqsel.batch.jobs import Job, Outcome
 from eqsel.batch.use_lists import as_unchanged
 from eqsel.ir.text.dialects import without_use_lists
@@ -67,6 +68,8 @@ def _holds(record: FunctionResult, before: Measurement, after: Measurement, obje
     leaders = [site for site in changed if site["within"] is None] or changed
     to_branch = {site["choice"] in ("branch", "split") for site in leaders}
     if not to_branch:
-        return judge(before, after, objective) == "better" and not gain_in_code(before, after)
+        return judge(before, after, objective).outcome == "better" and not gain_in_code(
+            before, after
+        )
     gained = after.branches - before.branches
     return gained != 0 and to_branch == {gained > 0}

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
-from eqsel.backend.measure import judge, measure_variants
+from eqsel.backend.judge import judge
+from eqsel.backend.measure import measure_variants
 from eqsel.ir.text.module import Function
 from eqsel.lab.replay import Location, Replay, location_of
 from eqsel.pipeline.run import Run
@@ -105,8 +106,11 @@ class Code(NamedTuple):
     assembly: list[str]
     instructions: int
     cycles: int
-    divides: int
+    latency: int
+    branches: int
+    divide_widths: list[int]
     in_loops: dict[int, int]
+    running: None
 
 
 class Body(NamedTuple):
@@ -179,6 +183,6 @@ def _difference(module: str, function: str, a: Body, b: Body, objective: str) ->
     if not (a.code and b.code):
         verdict = "better" if b.size < a.size else "worse" if b.size > a.size else "same"
         return Difference(module, function, verdict, (a.size, b.size), None)
-    verdict = judge(a.code, b.code, objective)  # type: ignore[arg-type]
+    verdict = judge(a.code, b.code, objective).outcome
     counts = a.code.instructions, b.code.instructions
     return Difference(module, function, verdict, counts, (a.code.cycles, b.code.cycles))

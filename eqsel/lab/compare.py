@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from eqsel.backend.baseline import instcombine
-from eqsel.backend.measure import Measurement, judge, measure_variants
+from eqsel.backend.judge import judge
+from eqsel.backend.measure import Measurement, measure_variants
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.errors import InputError
 from eqsel.ir import flags as F
@@ -123,7 +124,7 @@ class FunctionComparison:
         """How the form chosen for `chooser` does on `host`, against the host's own choice."""
         column = self.columns[host]
         own, other = column.choices[host].code, column.choices[chooser].code
-        return judge(own, other, column.work.objective) if own and other else None
+        return judge(own, other, column.work.objective).outcome if own and other else None
 
 
 @dataclass

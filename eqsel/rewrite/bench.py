@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
+from eqsel.backend.judge import judge, sort_key
 from eqsel.extract.greedy import Program
 from eqsel.ir.slices import Site, Slice
 from eqsel.ir.text.module import Function, Module
@@ -32,30 +33,7 @@ class Trial(NamedTuple):
 
 def verdict_on(work: Work, before: Measurement, after: Measurement) -> str:
     """One of "better", "same" and "worse", by cost alone. See also `gain_in_code`."""
-    from eqsel.backend.measure import judge
-
-    if work.heat and before.running and after.running:
-        from eqsel.rewrite.hot import judge_run
-
-        if after.branches > before.branches:
-            return "worse"
-        same_jumps = before.branches == after.branches
-        return judge_run(before.running, after.running, same_jumps, work.heat)
-    verdict = judge(before, after, work.objective)
-    # The cycles are an estimate, so a small difference alone is no reason to change anything.
-    if verdict == "better" and after.instructions == before.instructions:
-        return verdict if before.cycles - after.cycles >= max(2, before.cycles / 16) else "same"
-    return verdict
-
-
-def machine_rank(code: Measurement, objective: str) -> tuple[float, ...]:
-    if code.running:
-        return round(code.running.cycles), code.instructions
-    if objective == "latency":
-        return code.cycles, code.instructions
-    if objective == "size":
-        return code.instructions, code.cycles
-    return code.divides, code.instructions + 0.15 * code.cycles
+    return judge(before, after, work.objective, heat=work.heat).outcome
 
 
 class Bench:
@@ -190,7 +168,7 @@ class Bench:
         if not allowed:
             return None
         if len(allowed) > 1:
-            allowed.sort(key=lambda pair: machine_rank(pair[0], work.objective))
+            allowed.sort(key=lambda pair: sort_key(pair[0], work.objective))
         after, outcome = allowed[0]
         work.result.machine_before = first.instructions
         work.result.machine_after = after.instructions

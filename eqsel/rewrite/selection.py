@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from eqsel.backend.judge import sort_key
 from eqsel.extract.greedy import Program
 from eqsel.ir.slices import Site, Slice
 from eqsel.ir.text.module import Module
 from eqsel.lower.rewrite import Edit
-from eqsel.rewrite.bench import Bench, Outcome, Trial, machine_rank, verdict_on
+from eqsel.rewrite.bench import Bench, Outcome, Trial, verdict_on
 from eqsel.rewrite.budget import (
     TINY_FUNCTION,
     hot_trials,
@@ -310,6 +311,6 @@ class Selector:
             contest.gains[program] = max(saved, 0.3) if verdict == "better" else 0
             # One more proof is worth it only for better code, or to be rid of a freeze.
             bonus = 0.5 * (program in contest.proved)
-            return (*machine_rank(after, work.objective), plain.total(program) - bonus)
+            return (*sort_key(after, work.objective), plain.total(program) - bonus)
         contest.verdicts[program] = f"{verdict} in the back end"
         return None

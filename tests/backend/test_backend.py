@@ -11,7 +11,8 @@ from eqsel.backend import worker
 from eqsel.backend.baseline import instcombine
 from eqsel.backend.emit import emit
 from eqsel.backend.excerpt import excerpts_of
-from eqsel.backend.measure import Measurement, judge, measure_terms, measure_variants
+from eqsel.backend.judge import judge
+from eqsel.backend.measure import Measurement, measure_terms, measure_variants
 from eqsel.errors import InputError
 from eqsel.ir.terms import apply, variable
 from eqsel.ir.text.reader import read_module
@@ -135,7 +136,7 @@ def test_variants_of_one_function_are_measured_apart():
         module, [original, edited, original], load_model("x86-64")
     )
     assert (first.divides, second.divides) == (1, 0) and third.assembly == first.assembly
-    assert judge(first, second) == "better" and judge(second, first) == "worse"
+    assert judge(first, second).outcome == "better" and judge(second, first).outcome == "worse"
 
 
 @needs("clang-22")
@@ -275,7 +276,9 @@ ADD, MULTIPLY, DIVIDE = "addl %esi, %eax", "imull %esi, %eax", "divl %esi"
     ],
 )
 def test_verdicts(before, after, speed, latency, size):
-    verdicts = [judge(code(*before), code(*after), goal) for goal in ("speed", "latency", "size")]
+    verdicts = [
+        judge(code(*before), code(*after), goal).outcome for goal in ("speed", "latency", "size")
+    ]
     assert verdicts == [speed, latency, size]
 
 
@@ -305,6 +308,6 @@ def test_a_shorter_function_is_worse_if_a_deeper_loop_grew():
 
     before = nest(4, 4, 2)
     assert before.in_loops == {1: 10, 2: 4}
-    assert judge(before, nest(4, 1, 3)) == judge(before, nest(1, 5, 2)) == "worse"
-    assert judge(before, nest(4, 5, 0)) == judge(before, nest(2, 4, 2)) == "better"
-    assert judge(before, nest(4, 1, 3), "size") == "better"
+    assert judge(before, nest(4, 1, 3)).outcome == judge(before, nest(1, 5, 2)).outcome == "worse"
+    assert judge(before, nest(4, 5, 0)).outcome == judge(before, nest(2, 4, 2)).outcome == "better"
+    assert judge(before, nest(4, 1, 3), "size").outcome == "better"

@@ -64,7 +64,7 @@ def test_a_wrong_rule_that_got_past_its_proof_still_writes_nothing(tmp_path, mon
 def test_the_back_end_can_veto_what_the_model_prefers(monkeypatch):
     text = TRIPLE + shared_multiply("f")
     assert optimize(text)[1].functions[0].changed
-    monkeypatch.setattr("eqsel.backend.measure.judge", lambda *_: "worse")
+    monkeypatch.setattr(bench, "verdict_on", lambda *_: "worse")
     output, result = optimize(text)
     assert output == normalize(text)
     assert result.functions[0].no_gain == 1

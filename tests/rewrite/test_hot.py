@@ -8,10 +8,11 @@ import pytest
 from hot_loops import RANDOM, STEADY, choose, extra_jumps, loop
 from profiles import Counts, places_of, profile_text
 
+from eqsel.backend.judge import Reason, judge
 from eqsel.ir.text.reader import read_module
 from eqsel.profile.counts import FunctionCounts, Outcomes
 from eqsel.profile.heat import Heat, heat_of
-from eqsel.rewrite.hot import judge_run, measure_hot
+from eqsel.rewrite.hot import measure_hot
 from eqsel.targets.select import load_model
 from tests.support.commands import TRIPLE, improvable, run
 
@@ -61,7 +62,7 @@ def test_a_shorter_loop_with_a_longer_chain_is_refused(cpu):
     chained = "%a = mul i64 %carried, %word\n%next = xor i64 %a, %i"
     before, after = timed(spread, cpu), timed(chained, cpu)
     assert after.instructions < before.instructions
-    assert judge_run(before.running, after.running, True, HEAT) == "worse"
+    assert judge(before, after, heat=HEAT)[:2] == ("worse", Reason.CARRIED_CHAIN)
 
 
 def test_a_chain_is_followed_through_memory_and_past_a_comment():

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from eqsel.backend.measure import Measurement, judge, measure_variants
+from eqsel.backend.judge import judge
+from eqsel.backend.measure import Measurement, measure_variants
 from eqsel.ir.terms import Term, inputs_of
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.render import render_body
@@ -87,7 +88,7 @@ def tally(pairs: Sequence[Equivalents], model: CpuModel) -> Tally:
         counts.update(("total", outcome(first, second, model)))
         for before, after in ((first, second), (second, first)):
             counts["close"] += abs(before.code.cycles - before.cycles) <= 1
-            accepted = judge(before.code, after.code) != "worse"
+            accepted = judge(before.code, after.code).outcome != "worse"
             counts["misjudged"] += accepted and _regresses(before, after)
     counts["ranked"] = counts["agreed"] + counts["missed"]
     return counts

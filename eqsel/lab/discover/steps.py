@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from eqsel.backend.measure import judge, measure_terms
+from eqsel.backend.judge import judge
+from eqsel.backend.measure import measure_terms
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.extract.greedy import Program
 from eqsel.ir.choices import is_choice
@@ -160,7 +161,7 @@ def _gains(uses: Sequence[Use], after: Term, run: Run) -> Improvement:
         sizes = [sum(bool(term.args) for term in postorder(roots)) for roots in pair]
         tidied += max(sizes[0] - sizes[1], 0) * subject.sites
         old, new = measure_terms(pair, model, subject.attributes)
-        if old and new and judge(old, new, subject.objective) == "better":
+        if old and new and judge(old, new, subject.objective).outcome == "better":
             machine += max(old.instructions - new.instructions, 0) * subject.sites
         elif model.is_canonical:
             machine = tidied

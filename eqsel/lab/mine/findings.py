@@ -9,7 +9,8 @@ from functools import partial
 from typing import NamedTuple
 
 from eqsel.backend.baseline import optimized
-from eqsel.backend.measure import judge, measure_variants
+from eqsel.backend.judge import judge
+from eqsel.backend.measure import measure_variants
 from eqsel.batch.studies import Answer, Question, Studies
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.reader import read_module
@@ -59,7 +60,9 @@ def gains(pairs: Sequence[Pair], run: Run) -> list[Gain]:
         gain = Gain(is_made, undone == llvms != target, (llvms.total(), target.total()))
         if before and after:
             counts = before.instructions, after.instructions
-            gain = Gain(*gain[:3], judge(before, after), counts, (before.cycles, after.cycles))
+            gain = Gain(
+                *gain[:3], judge(before, after).outcome, counts, (before.cycles, after.cycles)
+            )
         found.append(gain)
     return found
 
