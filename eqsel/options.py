@@ -14,6 +14,7 @@ class Options:
     extractor: Literal["greedy", "ilp"] = "greedy"
     effort: Literal["normal", "high"] = "normal"
     keep_cfg: bool = False
+    branch_on_masks: bool = False
     backend_check: bool = True
     codegen_level: int = 2  # of the back end that will compile the output, as in `llc -O2`
     mispredict_rate: float | None = None  # assumed of every condition that has no profile

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import pickle
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, partial
 
 from eqsel.batch.cache import SliceStore
 from eqsel.batch.jobs import Job, Outcome
@@ -12,6 +14,7 @@ from eqsel.errors import InputError
 from eqsel.ir.text.dialects import from_dialect, to_dialect
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import normalize, parse
+from eqsel.pipeline.recovery import without_culprits
 from eqsel.rewrite.results import ModuleResult
 
 _check_once = cache(check_options)
@@ -55,18 +58,25 @@ def _study(original: str, job: Job) -> Outcome:
 def _transform(original: str, job: Job) -> tuple[str, ModuleResult]:
     if job.action == "copy":
         return original, ModuleResult()
-    module, result = Module(original, job.name), ModuleResult()
     if job.action == "instrument":
         from eqsel.profile.instrument import instrument_module
 
-        instrument_module(module)
+        instrument_module(module := Module(original, job.name))
         text = module.text()
-        return (_as_written(text, job) if job.dialect else _verified(text)), result
+        return (_as_written(text, job) if job.dialect else _verified(text)), ModuleResult()
+    if os.environ.get("EQSEL_DEBUG"):
+        return _optimize(original, job, {})
+    return without_culprits(
+        partial(_optimize, original, job), lambda: [f.name for f in Module(original).functions]
+    )
 
+
+def _optimize(original: str, job: Job, failing: Mapping[str, str]) -> tuple[str, ModuleResult]:
     from eqsel.pipeline.driver import optimize_module
 
+    module = Module(original, job.name)
     store = SliceStore(job.options) if job.caches_slices else None
-    result = optimize_module(module, job.options, job.print_loops, store)
+    result = optimize_module(module, job.options, job.print_loops, store, failing)
     if not any(function.changed for function in result.functions):
         return original, result
     if job.action == "recompile":

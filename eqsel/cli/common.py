@@ -132,6 +132,11 @@ FLAGS = {
     "keep_cfg": click.option(
         "--keep-cfg", is_flag=True, help="Never turn selects into branches, or back."
     ),
+    "branch_on_masks": click.option(
+        "--branch-on-masks",
+        is_flag=True,
+        help="Let a well predicted mask or sign bit become a jump. Not for code with secrets.",
+    ),
     "backend_check": click.option(
         "--no-backend-check",
         "backend_check",

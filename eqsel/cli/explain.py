@@ -21,7 +21,7 @@ from eqsel.options import Options
 @click.option("--svg", metavar="FILE", help="Draw the e-graphs as SVG. Needs Graphviz.")
 @optimizer_options(
     *("cpu", "rules", "objective", "extractor", "effort", "keep_cfg", "backend_check"),
-    *("codegen_level", "mispredict_rate", "profile"),
+    *("codegen_level", "mispredict_rate", "profile", "branch_on_masks"),
 )
 def command(
     source: str, name: str | None, dot: str | None, svg: str | None, options: Options

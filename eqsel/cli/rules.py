@@ -107,7 +107,7 @@ def export_rules(sets: tuple[str, ...], output: str, form: str) -> None:
 if TYPE_CHECKING:
     from eqsel.lab.check import Checked
 
-_TUNING = ("rules", "objective", "effort", "keep_cfg", "function")
+_TUNING = ("rules", "objective", "effort", "keep_cfg", "branch_on_masks", "function")
 
 _sets_argument = click.argument("sets", metavar="[SET_OR_FILE]...", nargs=-1)
 _json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON.")

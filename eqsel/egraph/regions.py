@@ -116,9 +116,13 @@ class _Loader:
     def _value(self, term: Term) -> str:
         if term in (TRUE, FALSE):
             return f'(Word "{"true" if term is TRUE else "false"}")'
-        if term.op == "select" and term.args[0] in self._defined:
-            return f"(Select {' '.join(map(self._value, term.args))})"
-        return f"(Leaf {self._number(term)})"
+        if term.op != "select" or term.args[0] not in self._defined:
+            return f"(Leaf {self._number(term)})"
+        if term not in self._names:
+            args = " ".join(map(self._value, term.args))
+            self._names[term] = f"n{len(self._names)}"
+            self.actions.append(f"(let {self._names[term]} (Select {args}))")
+        return self._names[term]
 
     def _code(self, code: Term) -> str:
         if code not in self._names:

@@ -106,7 +106,7 @@ class Facts:
         instructions = values.blocks[block].instructions
         earlier = instructions[: instructions.index(values.instructions[name])]
         for user in values.users.get(pointer, ()) if self._null_is_invalid else ():
-            is_access = isinstance(user.parsed, Load | Store) and user.parsed.address[1] == pointer
+            is_access = values.addresses.dereferenced(user.parsed) == pointer
             if not is_access or (home := values.block_at[user]) not in values.dominators.idom:
                 continue
             if user in earlier if home == block else values.dominators.dominates(home, block):
@@ -124,7 +124,8 @@ class Facts:
         for each in instructions[start : start + _FARTHEST]:
             parsed = each.parsed
             if isinstance(parsed, Load | Store):
-                term = terms[parsed.address[1]] if parsed.address[1] in choices else None
+                pointer = values.addresses.dereferenced(parsed)
+                term = terms[pointer] if pointer in choices else None
                 if term and self._null_is_invalid and constant(term.type, 0) in term.args:
                     yield _is_not_null(term)
             elif assumed := assumed_by(parsed):

@@ -5,6 +5,7 @@ Whatever the parser does not fully recognize is `Opaque`: it promises nothing an
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any, NamedTuple
@@ -207,6 +208,20 @@ def effects_of(parsed: Parsed) -> Effects:
 def argument_of(attributes: Attributes, name: str) -> str | None:
     """None if the attribute is absent, and "" if it takes no argument."""
     return next((each.argument for each in attributes if each.name == name), None)
+
+
+_MARKER = re.compile(
+    r"(assume|donothing|pseudoprobe|sideeffect|experimental\.noalias\.scope\.decl)"
+    r"|(lifetime\.(?:start|end))\.p0"
+)
+# Without these, more would be promised of the code around them. It does no harm to run them early.
+BINDING_MARKERS = ("experimental.noalias.scope.decl", "sideeffect")
+
+
+def marker_of(parsed: Parsed) -> str:
+    """The name of an intrinsic that has no result and emits no code, or ""."""
+    found = isinstance(parsed, Call) and not parsed.targets and _MARKER.fullmatch(parsed.intrinsic)
+    return found[1] or found[2] if found else ""
 
 
 def assumed_by(parsed: Parsed) -> str | None:

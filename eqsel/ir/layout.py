@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -71,6 +72,12 @@ class Layout:
         """The width at which `getelementptr` computes."""
         pointer = self._entries["p"]
         return pointer[3] if len(pointer) > 3 else pointer[0]
+
+    @property
+    def stack_alignment(self) -> int:
+        """Every architecture that eqsel has a model of keeps 16 bytes by default."""
+        found = re.search(r"(?:^|-)S([1-9]\d*)", self._module.data_layout)
+        return int(found[1]) // 8 if found else 16
 
     def store_size(self, type: Type) -> int | None:
         shape = self._shape(type.text)

@@ -145,6 +145,22 @@ def postorder(roots: Iterable[Term]) -> list[Term]:
     return list(done)
 
 
+def reachable(root: Term, follow: Callable[[Term], Iterable[Term]]) -> list[Term]:
+    """`root` and all that `follow` leads to, each once however often it is shared."""
+    found, seen = [root], {root}
+    for term in found:
+        for each in follow(term):
+            if each not in seen:
+                seen.add(each)
+                found.append(each)
+    return found
+
+
+def arms_of(root: Term) -> list[Term]:
+    """`root`, and each value that its selects can pick."""
+    return reachable(root, lambda term: term.args[1:] if term.op == "select" else ())
+
+
 def inputs_of(roots: Iterable[Term]) -> list[Term]:
     return [term for term in postorder(roots) if term.op == "input"]
 

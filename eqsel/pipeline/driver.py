@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from eqsel.ir.text.module import Module
 from eqsel.options import Options
 from eqsel.pipeline import passes
@@ -18,10 +20,21 @@ PASSES = {
 
 
 def optimize_module(
-    module: Module, options: Options, print_loops: bool = False, store: Store | None = None
+    module: Module,
+    options: Options,
+    print_loops: bool = False,
+    store: Store | None = None,
+    failing: Mapping[str, str] = {},
 ) -> ModuleResult:
-    """Edit `module` in place. Its text still has to go through `reader.normalize` if it changed."""
+    """Edit `module` in place. Its text still has to go through `reader.normalize` if it changed.
+
+    The functions in `failing` are left alone, each for the reason that it has there.
+    """
     run = Run(module, options, store)
+    for result in run.result.functions:
+        if reason := failing.get(result.name):
+            result.skipped, result.failed = reason, True
+            run.result.notes.append(f"@{result.name} is left as it was: it met {reason}")
     for apply in PASSES.values():
         apply(run)
     if print_loops:

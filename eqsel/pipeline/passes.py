@@ -22,8 +22,6 @@ def attach_profile(run: Run) -> None:
         result = run.result.functions[index]
         result.profile_name = profile_name(run.module, function)
         result.fingerprint = f"{fingerprint(function):016x}"
-        if profile.is_plain:
-            result.skipped = "`eqsel tune` measured no gain"
         if counts := profile.counts_of(run.module, function):
             run.counts[index] = counts
         elif profile.is_stale(run.module, function):
@@ -48,17 +46,19 @@ def convert_regions(run: Run) -> None:
         has_evidence = counts.at if counts and counts.complete else counts or is_assumed
         if not has_evidence or model.is_canonical or (options.keep_cfg and not counts):
             continue
+        from eqsel.ir.regions.secrets import has_value_barrier
         from eqsel.rewrite.regions.choosing import convert_function, is_editable, record
-        from eqsel.rewrite.regions.converter import Brief
+        from eqsel.rewrite.regions.converter import Policy
 
         if not run.rulebook.conversions or not is_editable(module, function):
             continue
         may_branch = not options.keep_cfg and not optimizes_for_size(module, function, options)
-        brief = Brief(
+        policy = Policy(
             *(model, run.rulebook.conversions, counts, run.total_branches),
-            *(options.mispredict_rate, options.keep_cfg, may_branch, lambda: run.tools),
+            *(options.mispredict_rate, options.keep_cfg, may_branch, options.branch_on_masks),
+            *(has_value_barrier(module, function), lambda: run.tools),
         )
-        converted = convert_function(module, function, brief, options.backend_check, run.room)
+        converted = convert_function(module, function, policy, options.backend_check, run.room)
         run.result.notes += record(module, function, converted, run.result.functions[index])
         if converted.function:
             module.functions[index], run.converted[index] = converted.function, converted

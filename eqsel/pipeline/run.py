@@ -63,7 +63,7 @@ class Run:
             if not (counts := self.counts.get(index)) or not counts.complete:
                 if may_have_slices(function):
                     found[index] = None
-            elif may_be_hot(counts, least):
+            elif not counts.is_plain and may_be_hot(counts, least):
                 heat = heat_of(self.module, self._originals[index], function, counts, least)
                 if heat.hot_blocks:
                     found[index] = heat

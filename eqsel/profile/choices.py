@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from eqsel.profile.lines import format_line, subject
+from eqsel.profile.reader import parse_profile
 
 
 class SiteName(NamedTuple):
@@ -18,11 +19,15 @@ class SiteName(NamedTuple):
 @dataclass(frozen=True)
 class Choices:
     forced: Mapping[SiteName, bool] = field(default_factory=dict)  # whether each is converted
-    is_plain: bool = False  # whether nothing at all is to change
+    is_plain: bool = False  # whether nothing that ran is to change
 
-    def lines(self) -> str:
+    def added_to(self, counts: bytes) -> bytes:
+        """The profile with these choices. Each names its function, so others can be joined on."""
         lines = [
             format_line("choice", [int(converts)], subject(function, hashed, place=[index, 0]))
             for (function, hashed, index), converts in sorted(self.forced.items())
         ]
-        return "".join(lines) + format_line("plain", [], "{}") * self.is_plain
+        for name, hashed, measured in parse_profile(counts).bodies() if self.is_plain else ():
+            if measured.entries or measured.conditions:
+                lines.append(format_line("plain", [], subject(name, hashed)))
+        return counts + "".join(lines).encode()

@@ -41,6 +41,7 @@ class FunctionCounts:
     # By instruction: whether it is converted, where timing the program has settled that.
     forced: Mapping[int, bool] = field(default_factory=dict)
     misses: Mapping[int, float] = field(default_factory=dict)  # how often a load misses the cache
+    is_plain: bool = False  # whether timing found nothing faster than the compiler's own code
 
 
 @dataclass(frozen=True)

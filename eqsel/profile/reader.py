@@ -40,6 +40,7 @@ class Measured:
     conditions: dict[Place, Condition] = field(default_factory=dict)
     forced: dict[int, bool] = field(default_factory=dict)  # as in `FunctionCounts`
     loads: dict[int, tuple[int, int]] = field(default_factory=dict)  # runs and cache misses
+    is_plain: bool = False  # as in `FunctionCounts`
 
 
 @dataclass
@@ -47,7 +48,8 @@ class Profile:
     name: str  # for messages
     # By function, then by the fingerprint of its body.
     functions: dict[str, dict[int, Measured]] = field(default_factory=dict)
-    is_plain: bool = False  # whether timing found nothing faster than the compiler's own code
+    # Since the last verdict of `tune`: for each run of each module, whether each function ran.
+    sections: list[dict[tuple[str, int], bool]] = field(default_factory=list)
 
     def counts_of(self, module: Module, function: Function) -> FunctionCounts | None:
         """None if the function was not instrumented as it is now. One that never ran is empty."""
@@ -62,7 +64,12 @@ class Profile:
             index: min(1, missed / runs) for index, (runs, missed) in measured.loads.items() if runs
         }
         return FunctionCounts(
-            measured.entries, dict(found.items()), complete, measured.forced, misses
+            measured.entries,
+            dict(found.items()),
+            complete,
+            measured.forced,
+            misses,
+            measured.is_plain,
         )
 
     def is_stale(self, module: Module, function: Function) -> bool:
@@ -86,10 +93,14 @@ class Profile:
         named = self.functions.items()
         return {name for name, bodies in named if all(map(is_unused, bodies.values()))}
 
+    def bodies(self) -> Iterator[tuple[str, int, Measured]]:
+        """With the name and the fingerprint of each."""
+        for name, bodies in self.functions.items():
+            yield from ((name, hashed, measured) for hashed, measured in bodies.items())
+
     def conditions(self) -> Iterator[Condition]:
-        for bodies in self.functions.values():
-            for measured in bodies.values():
-                yield from measured.conditions.values()
+        for _, _, measured in self.bodies():
+            yield from measured.conditions.values()
 
     @cached_property
     def total_branches(self) -> int:
@@ -121,7 +132,9 @@ def parse_profile(data: bytes, name: str = "<profile>") -> Profile:
             cause = f"profile version {header[1]}; this eqsel reads versions 1 to {VERSION}"
             raise InputError(cause, name, number)
         try:
-            if not header:
+            if header:
+                profile.sections.append({})
+            else:
                 _take_line(line, profile)
         except _DamageError as error:
             raise InputError(_damaged(str(error)), name, number) from None
@@ -157,17 +170,20 @@ def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: 
     """Other kinds are passed over, so that later releases can add some."""
     if kind == "function":
         (entries,) = numbers
-        measured = _measured(profile, str(about["function"]), int(about["fingerprint"], 16))
+        measured = _measured(profile, *_subject(about))
         measured.entries = (measured.entries or 0) + entries
+        profile.sections[-1][_subject(about)] = entries > 0
     elif kind == "choice":
         (converts,), (instruction, _) = numbers, about["place"]
-        measured = _measured(profile, str(about["function"]), int(about["fingerprint"], 16))
-        measured.forced[int(instruction)] = bool(converts)
+        _measured(profile, *_subject(about)).forced[int(instruction)] = bool(converts)
+        profile.sections[:] = [{}]
     elif kind == "plain":
-        profile.is_plain = True
+        for function in [_subject(about)] if about else _last_program(profile.sections):
+            _measured(profile, *function).is_plain = True
+        profile.sections[:] = [{}]
     elif kind == "load":
         (runs, missed), (index,) = numbers, map(int, about["place"])
-        loads = _measured(profile, str(about["function"]), int(about["fingerprint"], 16)).loads
+        loads = _measured(profile, *_subject(about)).loads
         earlier = loads.get(index, (0, 0))
         loads[index] = earlier[0] + runs, earlier[1] + missed
     elif kind in _CONDITION_KINDS:
@@ -177,9 +193,28 @@ def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: 
             Location(str(file), int(line), int(column), str(function))
             for file, line, column, function in about["source"]
         )
-        name, hashed = str(about["function"]), int(about["fingerprint"], 16)
+        name, hashed = _subject(about)
         place = Place(*map(int, about["place"]))
         _add(profile, Condition(name, hashed, place, kind, source, _extrapolated(numbers)))
+
+
+def _subject(about: dict[str, Any]) -> tuple[str, int]:
+    return str(about["function"]), int(about["fingerprint"], 16)
+
+
+def _last_program(sections: list[dict[tuple[str, int], bool]]) -> Iterator[tuple[str, int]]:
+    """The functions that a verdict with no subject is about. Other programs' counts may stand
+    before theirs, so it goes back only as far as one program can: to a second `main`."""
+    own: set[frozenset[tuple[str, int]]] = set()
+    has_main = is_whole = False
+    for section in reversed(sections):
+        module, is_main = frozenset(section), any(name == "main" for name, _ in section)
+        is_whole |= module in own  # an earlier run of it has begun
+        if module not in own and (is_whole or (is_main and has_main)):
+            return
+        own.add(module)
+        has_main |= is_main
+        yield from (function for function, ran in section.items() if ran)
 
 
 def _extrapolated(numbers: list[int]) -> Outcomes:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import lru_cache, reduce
 
 from eqsel.ir import flags as F
-from eqsel.ir.instructions import Attribute, Attributes, Call, assumed_by
+from eqsel.ir.instructions import Attribute, Attributes, Call, Opaque, assumed_by
 from eqsel.ir.terms import Term, apply, compare, constant, negation
 from eqsel.ir.text.headers import parse_group
 from eqsel.ir.text.module import Instruction, Module
 from eqsel.ir.text.promises import class_mask, intervals, range_attribute
+from eqsel.ir.text.structure import declared_groups
 from eqsel.ir.types import Type, int_type
 from eqsel.verify.programs import DEFINED, PROMISE, subject
 from eqsel.verify.verdict import Undecided
@@ -41,6 +42,22 @@ def plain_assumption(instruction: Instruction) -> str | None:
     """The condition of an `llvm.assume` that says nothing else."""
     call = instruction.parsed
     return assumed_by(call) if isinstance(call, Call) and not call.bundles else None
+
+
+def may_return_twice(module: Module, instruction: Instruction) -> bool:
+    """True too of a call that was not recognized."""
+    call = instruction.parsed
+    if not isinstance(call, Call):
+        return instruction.opcode in ("call", "invoke", "callbr") and isinstance(call, Opaque)
+    defined = module.function(call.callee[1:])
+    own = defined.attribute_group if defined else _declared_groups(module).get(call.callee, "")
+    names = {each.name for group in (call.group, own) for each in group_of(module, group)}
+    return "returns_twice" in names or call.intrinsic == "eh.sjlj.setjmp"
+
+
+@lru_cache(maxsize=2)
+def _declared_groups(module: Module) -> dict[str, str]:
+    return declared_groups("".join(module.gaps))
 
 
 def group_of(module: Module, name: str) -> Attributes:

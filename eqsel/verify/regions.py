@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 
 from eqsel.ir.text.module import Instruction, Module
 from eqsel.verify.prover import Prover
@@ -23,6 +23,7 @@ def prove_region(
     is_readable: Callable[[str, int, int], bool],
     outer: Callable[[str], Instruction | None],
     is_defined: Callable[[str], bool],
+    unmarked: Container[str] = (),
 ) -> Verdict:
     """Whether `target` leaves by the same exit as `source`, with its values and its stores.
 
@@ -33,5 +34,5 @@ def prove_region(
 
     "refuted" says that the traces differ, taking loaded values and computed addresses as unknowns.
     """
-    around = Surroundings(is_readable, outer, is_defined)
+    around = Surroundings(is_readable, outer, is_defined, unmarked)
     return compare_traces(prover, Code(module, source, slots), Code(module, target, slots), around)

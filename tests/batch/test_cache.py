@@ -54,7 +54,7 @@ def test_a_tuned_choice_changes_only_the_keys_of_its_own_modules(tmp_path, funct
     job = replace(JOB, action="recompile", options=Options(profile="p"))
     keys, general = set(), set()
     for forced in ({}, *({SiteName(function, 1, 2): to} for to in (False, True))):
-        write_files(tmp_path, {"p": "eqsel-profile 2\n" + Choices(forced).lines()})
+        write_files(tmp_path, {"p": Choices(forced).added_to(b"eqsel-profile 2\n")})
         keys.add(Cache().key(job))
         general.add(Cache().key(replace(job, source=b"")))
     assert (len(keys), len(general)) == (3 if matters else 1, 3)

@@ -60,7 +60,7 @@ FAULTS = {
 }
 
 
-def optimize_module(module, options, print_loops, store):
+def optimize_module(module, options, print_loops, store, failing):
     function = module.functions[0]
     seen.append(function.name)
     FAULTS.get(function.name, lambda: None)()

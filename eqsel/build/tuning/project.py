@@ -130,7 +130,7 @@ class Project:
             self._say(f"warning: a run takes {seconds * 1000:.0f} ms, which is mostly start-up")
 
     def profile(self, choices: Choices) -> bytes:
-        return self._counts + choices.lines().encode()
+        return choices.added_to(self._counts)
 
     def build(self, name: str, choices: Choices, with_sites: bool = True) -> Build:
         """Without `with_sites`, the flags are just those of a later build with the profile."""

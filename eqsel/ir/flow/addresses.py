@@ -16,7 +16,7 @@ from eqsel.ir.instructions import (
     Parsed,
     Store,
     argument_of,
-    assumed_by,
+    marker_of,
 )
 from eqsel.ir.layout import Layout
 from eqsel.ir.text.constants import parse_constant
@@ -32,7 +32,7 @@ _UNSIZED_LINKAGE = {"extern_weak", "weak", "linkonce", "common", "appending"}
 def _may_free(parsed: Parsed) -> bool:
     """Synchronizing counts, since another thread may then free."""
     if isinstance(parsed, Call):
-        return not assumed_by(parsed) and not parsed.intrinsic.startswith("lifetime.start")
+        return marker_of(parsed) in ("", "lifetime.end")
     return isinstance(parsed, Opaque)
 
 
@@ -67,6 +67,11 @@ class Addresses:
         if first[1] is None or second[1] is None:
             return False
         return start + first[1] <= other_start or other_start + second[1] <= start
+
+    def dereferenced(self, parsed: Parsed) -> str:
+        """The address of a load or a store of at least one byte, or ""."""
+        accesses = self._accesses(parsed) if isinstance(parsed, Load | Store) else ()
+        return next((address for address, size, _ in accesses if size), "")
 
     def is_object(self, pointer: str) -> bool:
         """Whether it is a stack slot whose address no other has while the function runs."""
@@ -108,13 +113,13 @@ class Addresses:
             parsed = instruction.parsed
             if _may_free(parsed):
                 return False
-            if isinstance(parsed, Call) and parsed.arguments[-1].value[1] == base:
+            if marker_of(parsed) == "lifetime.start" and base in instruction.uses:
                 extent = self._allocation(base)  # its lifetime has just started
                 if extent and ascends and covers(0, *extent):
                     return True
             for address, length, known_align in self._accesses(parsed):
                 other, start = self.locate(address)
-                is_covered = other == base and covers(start, length, known_align)
+                is_covered = length and other == base and covers(start, length, known_align)
                 if is_covered and self._is_within(bases, address, length):
                     return True
         return False
@@ -208,4 +213,5 @@ class Addresses:
     def _frees_nothing(self) -> bool:
         if "nofree" in self._attributes and "nosync" in self._attributes:
             return True
-        return not any(_may_free(each.parsed) for each in self._function.instructions())
+        parsed = (each.parsed for each in self._function.instructions())
+        return not any(_may_free(each) and not marker_of(each) for each in parsed)

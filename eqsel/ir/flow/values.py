@@ -8,7 +8,7 @@ from functools import cached_property
 from eqsel.ir.flow.cfg import Cfg
 from eqsel.ir.flow.dominators import Dominators
 from eqsel.ir.flow.loops import LoopInfo
-from eqsel.ir.instructions import Attribute, Attributes, Call, Operation
+from eqsel.ir.instructions import Attribute, Attributes, Call, Operation, effects_of
 from eqsel.ir.operators import can_make_poison
 from eqsel.ir.terms import variable
 from eqsel.ir.text.constants import parse_constant
@@ -18,6 +18,15 @@ from eqsel.ir.types import Type
 WIDEST, MOST_LANES = 1024, 256
 # These promise nothing. Any other kind may hold only where its instruction stands.
 MOVABLE_METADATA = {"dbg", "prof", "unpredictable"}
+_AT_WORST_POISON = {
+    "range",
+    "nofpclass",
+    "fpmath",
+    "annotation",
+    "nosanitize",
+    "signext",
+    "zeroext",
+}
 _NOUNDEF_DEPTH = 6
 
 
@@ -25,6 +34,16 @@ def has_ieee_floats(module: Module, function: Function) -> bool:
     attributes = module.attributes(function)
     modes = [value for key, value in attributes.items() if key.startswith("denormal")]
     return "strictfp" not in attributes and all(set(m.split(",")) == {"ieee"} for m in modes)
+
+
+def is_speculatable(instruction: Instruction) -> bool:
+    """Whether it is free of effects and of undefined behaviour, promises included."""
+    operation = instruction.operation
+    promises = (
+        {each.name for group in operation.attributes for each in group} if operation else set()
+    )
+    promises |= instruction.attachments.keys() - MOVABLE_METADATA
+    return not effects_of(instruction.parsed) and promises <= _AT_WORST_POISON
 
 
 class Values:

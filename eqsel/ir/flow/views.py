@@ -153,7 +153,9 @@ class SliceValues(Values):
                 is_plain = isinstance(access, Store) or {*each.attachments} <= _HARMLESS_METADATA
                 is_pointer = "ptr" in (value[0].kind, load.type.kind)
                 fits = value[0] is load.type or (not is_pointer and self._size(value[0]) == size)
-                return value if is_plain and fits else None
+                # One poison byte spoils all of the lane that it is loaded into.
+                is_coarser = isinstance(access, Load) and load.type.bits % (value[0].bits or 1)
+                return value if is_plain and fits and not is_coarser else None
             if isinstance(access, Store) and not self.addresses.are_apart(
                 (pointer, size), (other, self.addresses.layout.store_size(value[0]))
             ):

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from eqsel.ir import flags as F
-from eqsel.ir.terms import FALSE, TRUE, Term, compare, postorder
+from eqsel.ir.terms import FALSE, TRUE, Term, compare, postorder, reachable
 
 _LOGIC = ("select", "xor")
 
 
 def as_one_compare(condition: Term) -> Term | None:
-    if condition.op not in _LOGIC:
+    if condition.op not in _LOGIC or not condition.type.is_bool:
         return None
-    terms = [condition]
-    for term in terms:
-        terms += term.args if term.op in _LOGIC else ()
+    terms = reachable(condition, lambda term: term.args if term.op in _LOGIC else ())
     tests = [term for term in terms if term.op not in _LOGIC and term not in (TRUE, FALSE)]
     if not tests or (op := tests[0].op) not in F.PREDICATES:
         return None

@@ -27,6 +27,7 @@ CODE, VALUES, POINTER = parse_type("code"), parse_type("values"), parse_type("pt
 # An address in a private stack slot, for an access whose arm is not taken.
 SLOT = Term("slot", POINTER)
 STEPS = ("load", "store", "copy", "divide")
+_DEEPEST_SHOWN = 5  # shared values are written out at each use
 
 
 class Odds(NamedTuple):
@@ -108,10 +109,10 @@ def walk(code: Term) -> Iterator[Term]:
 def outline_of(code: Term) -> str:
     """As the rules write code, with only the names of its values."""
 
-    def value(term: Term) -> str:
-        if term.op in ("select", "both") or negated(term):
+    def value(term: Term, depth: int = _DEEPEST_SHOWN) -> str:
+        if depth and (term.op in ("select", "both") or negated(term)):
             op, args = ("not", term.args[:1]) if negated(term) else (term.op, term.args)
-            return f"({op} {' '.join(map(value, args))})"
+            return f"({op} {' '.join(value(arg, depth - 1) for arg in args)})"
         if term.op == "values":
             return f"[{' '.join(map(value, term.args))}]"
         return "slot" if term is SLOT else f"({term.op} ...)" if term.args else show(term)

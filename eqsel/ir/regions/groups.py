@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from eqsel.ir import flags as F
-from eqsel.ir.flow.values import Values
-from eqsel.ir.instructions import effects_of
+from eqsel.ir.flow.values import Values, is_speculatable
+from eqsel.ir.instructions import Effects, effects_of
 from eqsel.ir.regions.picks import Pick, pick_of
 from eqsel.ir.text.module import Instruction
 
@@ -87,11 +87,16 @@ def needed_first(instructions: list[Instruction], names: Sequence[str]) -> list[
     places = [index for index, each in enumerate(instructions) if each.name in members]
     wanted: set[str] = set()
     late: list[Instruction] = []
-    for each in reversed(instructions[places[0] : places[-1] + 1]):
+    stretch = instructions[places[0] : places[-1] + 1]
+    exits = (index for index, e in enumerate(stretch) if effects_of(e.parsed) & Effects.PINNED)
+    conditional = set(stretch[next(exits, len(stretch)) :])  # a call before these may not return
+    for each in reversed(stretch):
         if each.name in wanted and each.name not in members:
             if effects_of(each.parsed) or not members.isdisjoint(each.uses):
                 return None
             late.append(each)
         if each.name in wanted or each.name in members:
+            if each in conditional and not is_speculatable(each):
+                return None
             wanted.update(each.uses)
     return [*instructions[: places[0]], *late[::-1], *(instructions[index] for index in places)]

@@ -10,6 +10,7 @@ from functools import reduce
 from eqsel.ir import flags as F
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import (
+    BINDING_MARKERS,
     Address,
     AddressCast,
     Branch,
@@ -21,6 +22,7 @@ from eqsel.ir.instructions import (
     Store,
     Switch,
     Unreachable,
+    marker_of,
 )
 from eqsel.ir.layout import Layout
 from eqsel.ir.operators import can_trap
@@ -60,6 +62,7 @@ class Reader:
         body = [each for name in outline.blocks for each in values.blocks[name].instructions]
         self._names = [each.name for each in (*outline.taken, *body) if each.name]
         self._inside = {outline.head, *outline.blocks}
+        self._markers = [each for each in body if marker_of(each.parsed)]
         self._reach = live_in(values, self._inside, self._names)
 
     def branches(self) -> Region:
@@ -109,11 +112,22 @@ class Reader:
                 is_inside = target in self._outline.blocks or target in self._dead_ends
                 if not is_inside and (block, target) not in self._exits:
                     raise Unreadable  # no path takes this edge, and without it a loop might end
+        binding = (each for each in self._markers if marker_of(each.parsed) in BINDING_MARKERS)
+        kept = {each.spelling(): each.with_records(()) for each in binding}
         return Region(
             *(self._outline, code, self._paths, self._exits, self._live, self._reach),
             *(set(self._names), self._aligns, self._pointers, self._defined, dict(self._counts)),
-            *(self._computed, self._dead_ends),
+            *(self._computed, self._dead_ends, list(kept.values()), self._unmarked()),
         )
+
+    def _unmarked(self) -> set[str]:
+        """The end of a lifetime can always go, but its start only with all the other markers."""
+        starts = (each for each in self._markers if marker_of(each.parsed) == "lifetime.start")
+        allocas = {each.uses[-1] for each in starts}
+        for user in (user for name in allocas for user in self._values.users[name]):
+            if marker_of(user.parsed).startswith("lifetime.") and user not in self._markers:
+                raise Unreadable
+        return allocas
 
     def _odds(self, block: str) -> Odds:
         outcomes = len(self._values.blocks[block].successors)
@@ -275,7 +289,7 @@ class Reader:
         is_few = {to: to != default and len(outcomes[to]) <= MOST_VALUES_PER_CASE for to in order}
         tested = [to for to in near if is_few[to]]
         rest = [to for to in order if to not in tested]
-        if not rest:
+        if not rest and tested:
             rest = [tested.pop()]
         if not tested or (len(rest) > 1 and any(to in self._outline.blocks for to in rest)):
             raise Unreadable

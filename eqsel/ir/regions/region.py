@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from eqsel.ir import flags as F
 from eqsel.ir.instructions import Operand
 from eqsel.ir.regions.compares import as_one_compare, tie_of
 from eqsel.ir.regions.forms import negated, select
-from eqsel.ir.terms import FALSE, Term, negation
+from eqsel.ir.terms import FALSE, Term, negation, reachable
 from eqsel.ir.text.module import Instruction
 
 
@@ -34,6 +35,15 @@ class Path:
 
     def answer(self, condition: Term) -> bool | None:
         """None where it depends on a test that the path does not make."""
+        if condition not in self._answered:
+            self._answered[condition] = self._answer(condition)
+        return self._answered[condition]
+
+    @cached_property
+    def _answered(self) -> dict[Term, bool | None]:
+        return {}
+
+    def _answer(self, condition: Term) -> bool | None:
         if condition in self.answers:
             return self.answers[condition]
         if condition.op == "const":
@@ -47,15 +57,12 @@ class Path:
 
     def jumps(self, condition: Term) -> dict[str, float]:
         """The source's jumps that decide `condition`, with how often each is mispredicted."""
-        jumps, pending = {}, [condition]
-        while pending:
-            term = pending.pop()
-            if term in self.surprises:
-                jump, rate = self.surprises[term]
-                jumps[jump] = rate
-            elif term.op in ("select", "xor"):
-                pending += term.args
-        return jumps
+
+        def parts(term: Term) -> tuple[Term, ...]:
+            return term.args if term.op in ("select", "xor") and term not in self.surprises else ()
+
+        tests = reachable(condition, parts)
+        return dict(self.surprises[test] for test in tests if test in self.surprises)
 
     def surprise(self, condition: Term) -> float:
         """At most how often a jump on `condition` is mispredicted: when any of its tests is."""
@@ -87,3 +94,5 @@ class Region:
     counts: dict[Term, float]  # how often each piece of code runs, other than on a tie
     computed: dict[Term, str]  # the source's name for each value that it computes
     dead_ends: set[str]  # `unreachable` defaults, which the code leaves out
+    markers: list[Instruction]  # that emit no code and must stay; they go first
+    unmarked: set[str]  # allocas that lose every lifetime marker

@@ -22,7 +22,7 @@ _TYPE = re.compile(
     r"void|ptr|i\d+|half|b?float|double|fp128|x86_fp80|ppc_fp128|x86_amx|token"
     rf"|%{NAME}|(?:[<\[{{]|target\().*"
 )
-_CONVENTION = re.compile(r"\w*cc\w*(?:\(\d+\))?|(?:amdgpu|spir|ptx|aarch64|intel|x86)_\w+")
+CONVENTION = re.compile(r"\w*cc\w*(?:\(\d+\))?|(?:amdgpu|spir|ptx|aarch64|intel|x86)_\w+")
 _CONSTANT_EXPRESSION = re.compile(
     r"(?:splat|getelementptr|inttoptr|ptrtoint|ptrtoaddr|bitcast|addrspacecast|trunc|add|sub|xor"
     r"|ptrauth|dso_local_equivalent|no_cfi) "
@@ -73,7 +73,7 @@ def parse_call(text: str) -> Call:
         text, targets = match[1], (match[2], match[3])
     flags, text = take_flags(text.removeprefix("call ") if tail else text)
     words = split_words(text)
-    convention = words.pop(0) if _CONVENTION.fullmatch(words[0]) else ""
+    convention = words.pop(0) if CONVENTION.fullmatch(words[0]) else ""
     attributes = take_attributes(words)
     type = words.pop(0)
     if not _TYPE.fullmatch(type):

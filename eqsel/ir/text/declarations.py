@@ -53,11 +53,20 @@ def fields_of(type: str) -> tuple[list[str], bool] | None:
     return (split_commas(body[1:-1].strip()), packed) if body.startswith("{") else None
 
 
-def spelled_out(node: str, nodes: dict[str, str], above: tuple[str, ...] = ()) -> str:
-    """A metadata node without the numbers of those that LLVM identifies by their contents."""
-    text = nodes.get(node, "")
-    if not text.startswith("!{") or node in above:
-        return f"{node} {text}"
-    return _NODE.sub(
-        lambda m: spelled_out(m[0], nodes, (*above, node)) if m[0][0] == "!" else m[0], text
-    )
+def spelled_out(node: str, nodes: dict[str, str]) -> str:
+    """A metadata node and those under it, numbered afresh where LLVM goes by their contents."""
+    order = {node: 0}
+
+    def renumbered(match: re.Match[str]) -> str:
+        if match[0][0] != "!":
+            return match[0]
+        if match[0] not in order:
+            order[match[0]] = len(order)
+            pending.append(match[0])
+        return f"!{order[match[0]]}"
+
+    pending, texts = [node], []
+    for name in pending:
+        text = nodes.get(name, "")
+        texts.append(_NODE.sub(renumbered, text) if text.startswith("!{") else f"{name} {text}")
+    return " ".join(texts)

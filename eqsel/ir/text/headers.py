@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from eqsel.ir.instructions import Attribute, Attributes
-from eqsel.ir.text.calls import all_attributes
+from eqsel.ir.text.calls import CONVENTION, all_attributes
 from eqsel.ir.text.lexing import split_commas, split_words
 from eqsel.ir.text.structure import split_header
 
@@ -33,7 +33,7 @@ def parse_header(header: str) -> Signature:
     end = next(index for index, word in enumerate(words) if word.startswith("@"))
     extras = tuple(word for word in words[end + 1 :] if not _PLACEMENT.fullmatch(word))
     *attributes, result = [word for word in words[:end] if not _LINKAGE.fullmatch(word)]
-    convention = attributes.pop(0) if attributes and attributes[0].endswith("cc") else ""
+    convention = attributes.pop(0) if attributes and CONVENTION.fullmatch(attributes[0]) else ""
     is_variadic = words[end].endswith("...)")
     return Signature(result, all_attributes(attributes), convention, is_variadic, extras)
 

@@ -9,6 +9,7 @@ from eqsel.ir.text.lexing import NAME
 from eqsel.ir.text.module import Function, Module
 
 _DEBUG_INFO = re.compile(r'"[^"]*"|(^ +#dbg_.*\n|,? !dbg !\d+|; preds = .*)', re.M)
+_INTRINSIC = re.compile(r"@llvm\.[\w.]+(?=\()")
 _REFERENCE = re.compile(rf'[@%]{NAME}|"[^"]*"|[#!]\d+')
 
 
@@ -34,6 +35,7 @@ class Fingerprints:
     def agree_on(self, other: Fingerprints, function: Function) -> bool:
         """Whether the globals, types and groups in a body mean the same in both modules."""
         text = " ".join(each.with_attachments({}).text for each in function.instructions())
+        text = _INTRINSIC.sub("", text)  # LLVM defines these, whether or not a module declares them
         return self._closure(text) == other._closure(text)
 
     def _closure(self, start: str) -> list[str]:

@@ -10,6 +10,11 @@ from eqsel.ir.text.lexing import NAME
 from eqsel.ir.text.module import Function, Module
 
 _ATTRIBUTE = re.compile(r'"[^"]*"(?:="[^"]*")?|(\w+)(?:\([^)]*\))?')
+_CODE_FLAG = re.compile(
+    r'^!\d+ = !\{i32 \d, !"(?:(PIC Level|Code Model)", i32 ([0-4])'
+    r'|(override-stack-alignment)", i32 (\d+))\}$',
+    re.M,
+)
 _CALLBACK = "{ i32, ptr, ptr }"
 
 
@@ -78,7 +83,8 @@ def _with_block_addresses(module: Module) -> set[str]:
     return {name for text in texts for name in re.findall(rf"blockaddress\(@({NAME}),", text)}
 
 
+@lru_cache(maxsize=1)
 def code_flags(module: Module) -> dict[str, int]:
-    """The module flags "PIC Level" and "Code Model", where it has them."""
-    flag = r'^!\d+ = !\{i32 \d, !"(PIC Level|Code Model)", i32 ([0-4])\}$'
-    return {name: int(value) for name, value in re.findall(flag, module.gaps[-1], re.M)}
+    """The module flags that shape its machine code, where it has them."""
+    flags = _CODE_FLAG.findall(module.gaps[-1])
+    return {name or other: int(value or bytes) for name, value, other, bytes in flags}

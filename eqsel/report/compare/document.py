@@ -22,7 +22,7 @@ Json = dict[str, Any]
 VERSION = 1
 OPTIONS = (
     *("rules", "objective", "extractor", "effort", "backend_check", "function"),
-    *("keep_cfg", "mispredict_rate", "profile"),
+    *("keep_cfg", "branch_on_masks", "mispredict_rate", "profile"),
 )
 VARIANTS = ("input", "instcombine", "eqsel")
 

@@ -8,6 +8,7 @@ from eqsel.ir.regions.picks import condition_of, logic_of
 from eqsel.ir.regions.reading import Reader
 from eqsel.ir.regions.region import Outline
 from eqsel.rewrite.regions.converter import (
+    BEHIND_A_BARRIER,
     LEAST_MISPREDICTS,
     LEAST_RUNS_OF_A_SELECT,
     WELL_PREDICTED,
@@ -63,15 +64,15 @@ def _convert(converter: Converter, head: str, tried: dict[str, list[Outline]], r
         return
     if not converter.is_open(decision, missed, LEAST_MISPREDICTS):
         return
-    if converter.brief.keeps_cfg:
+    if converter.policy.keeps_cfg:
         decision.note = "the CFG is kept"
     else:
         outlines = outlines_under(editor, head, evidence.share) or [Outline(head, (), ())]
         if outlines == tried[head]:
             return
-        tried[head] = outlines
+        tried[head], decision.note = outlines, decision.note * (decision.select_cost is not None)
         _flatten(converter, decision, [each for each in outlines if each.blocks])
-        if decision.select_cost is None:
+        if decision.select_cost is None and not decision.note:
             decision.note = why_it_stays(editor, outlines[-1], evidence.share)
     if not decision.changed and parts[1:] and not is_again:
         _split_or_join(converter, decision, _tests_of(converter, head))
@@ -88,8 +89,13 @@ def _flatten(converter: Converter, decision: Decision, outlines: list[Outline]) 
     source, trials = converter.evidence.source(head), converter.trials
     scope = scope_around(converter.editor, head, blocks)
     candidates = (each for region in regions for each in trials.candidates(region))
-    changing = (each for each in candidates if not each.keeps_every_branch)
+    changing = [each for each in candidates if not each.keeps_every_branch]
+    if converter.policy.has_value_barrier and changing:
+        # A branch that is left may test more than it did, or where it did not.
+        changing, decision.note = [each for each in changing if each.is_straight], BEHIND_A_BARRIER
     if not (timed := trials.ranked(changing, scope, source)):
+        if trials.withheld and not decision.note:
+            decision.note = f"it needs a stack slot, which {trials.withheld} rules out"
         return
     before, inner = converter.timer.time(scope), {b: _decision_at(converter, b) for b in blocks}
     least = least_gain(False, source, scope, before.cycles, before.visits[head])
@@ -121,6 +127,9 @@ def _split_or_join(converter: Converter, decision: Decision, tests: Outline) -> 
     if not any(each.name == condition and logic_of(each.operation) for each in tests.taken):
         return
     stays = decision.note, decision.select_cost, decision.branch_cost
+    if converter.policy.has_value_barrier:
+        decision.note = decision.note or BEHIND_A_BARRIER
+        return
     decision.kind, decision.wants_branch = "and-or", tests.head in converter.timer.jumping
     if region := converter.read(tests, Reader.pair):
         converter.either_way(decision, tests.head, region)

@@ -7,23 +7,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from eqsel.backend.tracing import jumps_of
+from eqsel.backend.tracing import Transfers, transfers_of
 from eqsel.ir.flow.values import Values
 from eqsel.ir.regions.forms import outline_of
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.symbols import has_block_address
 from eqsel.lower.cfg.finish import restore_names
 from eqsel.rewrite.regions.branches import convert_branches
-from eqsel.rewrite.regions.converter import Brief, Converter
+from eqsel.rewrite.regions.converter import Converter, Policy
 from eqsel.rewrite.regions.decisions import Decision
-from eqsel.rewrite.regions.holding import (
-    Jumps,
-    bystanders,
-    failures,
-    insist,
-    jumping_in,
-    likely_jumping,
-)
+from eqsel.rewrite.regions.holding import hold, jumping_in, likely_jumping
 from eqsel.rewrite.regions.selects import convert_selects
 from eqsel.rewrite.results import FunctionResult, Rewrite
 from eqsel.rewrite.work import count_instructions
@@ -50,61 +43,55 @@ def is_editable(module: Module, function: Function) -> bool:
 
 
 def convert_function(
-    module: Module, function: Function, brief: Brief, checks: bool, most: int | None
+    module: Module, function: Function, policy: Policy, checks: bool, most: int | None
 ) -> Converted:
     """A choice that the back end will not keep is left out, and the others are made again."""
 
-    def compiled(body: Function) -> Jumps | None:
-        return jumps_of(module, body, brief.model) if checks else None
-
     @cache
-    def jumping() -> set[str]:
-        jumps = compiled(function)
-        return likely_jumping(function) if jumps is None else jumping_in(function, jumps)
+    def before() -> Transfers | None:
+        return transfers_of(module, function, policy.model) if checks else None
 
-    if checks and _has_only_weights(function, brief):
+    def jumping() -> set[str]:
+        code = before()
+        return jumping_in(function, code.jumps) if code else likely_jumping(function)
+
+    if checks and _has_only_weights(function, policy):
         # Compiling is dear, and a select that already jumps has nothing to gain from weights.
-        hopeful = _converted(module, function, brief, (), sys.maxsize)
+        hopeful = _converted(module, function, policy, (), sys.maxsize)
         if not any(decision.changed for decision in hopeful.decisions):
             return Converted(None, [])
-    brief, banned = replace(brief, jumping=jumping), set[str]()
+    policy, banned = replace(policy, jumping=jumping), set[str]()
     for tries in range(_MOST_TRIES + 1):
         room = 0 if tries == _MOST_TRIES else sys.maxsize if most is None else most
-        converter = _converted(module, function, brief, banned, room)
+        converter = _converted(module, function, policy, banned, room)
         if not (new := converter.finish()):
-            was_compiled = checks and jumping.cache_info().currsize
-            _describe_unchanged(converter, jumping() if was_compiled else None)
+            _describe_unchanged(
+                converter, jumping() if checks and before.cache_info().currsize else None
+            )
             break
         changed = [decision for decision in converter.decisions if decision.changed]
-        jumps = compiled(new)
         known = {converter.editor.renamed.get(name, name) for name in jumping()}
-        failed = changed if jumps is None else failures(new, changed, jumps)
-        if (others := bystanders(new, changed, jumps, known)) or failed:
-            insist(module, new, failed, others, brief.tools().prover)
-            jumps = jumps if jumps is None else compiled(new)
-        failed = [] if jumps is None else failures(new, changed, jumps)
-        if not brief.counts and bystanders(new, changed, jumps, known):
-            failed = changed  # nothing is known of the other condition, so it may be a secret
+        after, failed = hold(module, new, changed, policy, before(), known)
         if not failed:
             for decision in changed:
-                decision.held = None if jumps is None else True
-            _describe_unchanged(converter, None if jumps is None else jumping_in(new, jumps))
+                decision.held = True if after else None
+            _describe_unchanged(converter, jumping_in(new, after.jumps) if after else None)
             restore_names(new, function, converter.editor.heirs)
-            total = None if jumps is None else jumps.total()
-            return Converted(new, converter.decisions, converter.editor, total)
+            jumps = after.jumps.total() if after else None
+            return Converted(new, converter.decisions, converter.editor, jumps)
         banned.update(decision.value for decision in failed)
     return Converted(None, converter.decisions)
 
 
-def _has_only_weights(function: Function, brief: Brief) -> bool:
+def _has_only_weights(function: Function, policy: Policy) -> bool:
     is_marked = any("unpredictable" in each.attachments for each in function.instructions())
-    return not brief.counts and brief.assumed_rate is None and not is_marked
+    return not policy.counts and policy.assumed_rate is None and not is_marked
 
 
 def _converted(
-    module: Module, function: Function, brief: Brief, banned: Collection[str], room: int
+    module: Module, function: Function, policy: Policy, banned: Collection[str], room: int
 ) -> Converter:
-    converter = Converter(module, function, brief, banned, room)
+    converter = Converter(module, function, policy, banned, room)
     blocks = converter.editor.cfg.order
     convert_branches(converter)
     convert_selects(converter, blocks)

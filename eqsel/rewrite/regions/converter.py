@@ -34,11 +34,13 @@ LEAST_MISPREDICTS, LEAST_RUNS_OF_A_SELECT = 1e-5, 1e-3
 _TO_SELECT, _TO_BRANCH, _ON_AN_ASSUMPTION = (1.5, 0.0), (0.5, 0.1), (3.0, 0.125)
 _TO_BRANCH_OUTSIDE_LOOPS = 2.0
 _MOST_PROOFS = 3
+BEHIND_A_BARRIER = "the function has a value barrier, so it may gain no jump"
+OF_A_MASK = "a mask may guard a secret"
 
 
 @dataclass(frozen=True)
-class Brief:
-    """All that decides what becomes of a function."""
+class Policy:
+    """All that decides what becomes of a function's branches and selects."""
 
     model: CpuModel
     conversions: Sequence[Conversion]
@@ -47,6 +49,8 @@ class Brief:
     assumed_rate: float | None
     keeps_cfg: bool
     may_branch: bool
+    may_branch_on_masks: bool
+    has_value_barrier: bool  # and so may gain no conditional jump of any kind
     tools: Callable[[], Tools]
     jumping: Callable[[], set[str]] = set  # see `Timer`; it compiles the function
 
@@ -65,23 +69,23 @@ def least_gain(
 
 class Converter:
     def __init__(
-        self, module: Module, function: Function, brief: Brief, banned: Collection[str], most: int
+        self, module: Module, function: Function, policy: Policy, banned: Collection[str], most: int
     ) -> None:
         """Nothing is done to the values in `banned`, nor to more than `most` others."""
-        self._original, self.brief, self._banned, self.room = function, brief, banned, most
+        self._original, self.policy, self._banned, self.room = function, policy, banned, most
         self.editor = editor = Editor(module, function)
-        self.evidence = Evidence(editor, brief.counts, brief.assumed_rate)
+        self.evidence = Evidence(editor, policy.counts, policy.assumed_rate)
         self._addresses = Addresses(module, editor.function, editor.instructions.get)
         self._decisions: dict[str, Decision] = {}
 
     @cached_property
     def timer(self) -> Timer:
-        prices, jumping = Prices(self.editor, self.brief.model), set(self.brief.jumping())
+        prices, jumping = Prices(self.editor, self.policy.model), set(self.policy.jumping())
         return Timer(self.editor, self.evidence, prices, self._addresses, jumping)
 
     @cached_property
     def trials(self) -> Trials:
-        return Trials(self.editor, self.timer, self.brief.conversions, self.brief.tools)
+        return Trials(self.editor, self.timer, self.policy.conversions, self.policy.tools)
 
     @property
     def decisions(self) -> list[Decision]:
@@ -109,13 +113,13 @@ class Converter:
 
     def forced(self, decision: Decision) -> bool | None:
         """Whether it is to change, if timing the program has settled that."""
-        counts = self.brief.counts
+        counts = self.policy.counts
         return counts.forced.get(decision.place) if counts and decision.place is not None else None
 
     def is_open(self, decision: Decision, events: float, least_share: float) -> bool:
         """Whether to look for its other form. If not, its note says why."""
         is_rare = (
-            decision.odds.runs < LEAST_RUNS or events < least_share * self.brief.total_branches
+            decision.odds.runs < LEAST_RUNS or events < least_share * self.policy.total_branches
         )
         if decision.is_measured and is_rare and not self.forced(decision):
             decision.note = "it runs too seldom to matter"
@@ -132,9 +136,9 @@ class Converter:
             return how(Reader(self.editor, self._addresses.layout, self.evidence.odds, outline))
         return None
 
-    def either_way(self, decision: Decision, key: str, region: Region) -> None:
+    def either_way(self, decision: Decision, key: str, region: Region, secret: str = "") -> None:
         """Time the form with a jump more against the form without. The back end has its own
-        choice between the two, which may have to be overruled."""
+        choice between the two, which may have to be overruled. `secret` is why no jump may come."""
         source, head = self.evidence.source(key), region.outline.head
         scope = scope_around(self.editor, head, ())
         timed = self.trials.ranked(self.trials.candidates(region), scope, source)
@@ -149,7 +153,9 @@ class Converter:
         is_marked = "unpredictable" in decision.origin.attachments
         if not to_branch and decision.wants_branch and source >= Source.RATE:
             self.write_best(decision, False, source, flat, least, visits)
-        elif to_branch and self.brief.may_branch and not is_marked:
+        elif to_branch and secret:
+            decision.note = secret
+        elif to_branch and self.policy.may_branch and not is_marked:
             self.write_best(decision, True, source, split, least, visits)
 
     def write_best(
@@ -176,6 +182,9 @@ class Converter:
                 break
 
     def write(self, decision: Decision, candidate: Candidate, source: Source) -> bool:
+        if self.policy.counts and self.policy.counts.is_plain:
+            decision.note = "`eqsel tune` measured no gain"
+            return False
         if (made := self.trials.write(candidate, source)) is None:
             return False
         decision.region, decision.form, decision.made = candidate.region, candidate.form, made

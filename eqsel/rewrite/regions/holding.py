@@ -6,16 +6,19 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from eqsel.backend.tracing import Transfers, transfers_of
 from eqsel.ir.instructions import Phi
-from eqsel.ir.regions.forms import select
+from eqsel.ir.regions.forms import SLOT, select
 from eqsel.ir.regions.picks import condition_of, logic_of, pick_of
+from eqsel.ir.regions.secrets import masks_in
 from eqsel.ir.regions.spelling import Speller
-from eqsel.ir.terms import Term, apply, compare, variable
+from eqsel.ir.terms import Term, apply, compare, postorder, variable
 from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.module import Block, Function, Instruction, Module
 from eqsel.ir.text.weights import barrier, empty_node
 from eqsel.ir.types import int_type
 from eqsel.lower.cfg.editor import location_of
+from eqsel.rewrite.regions.converter import Policy
 from eqsel.rewrite.regions.decisions import Decision
 
 if TYPE_CHECKING:
@@ -54,7 +57,43 @@ def likely_jumping(function: Function) -> set[str]:
     return {block.name for block in blocks if "unpredictable" not in block.terminator.attachments}
 
 
-def failures(function: Function, decisions: Sequence[Decision], jumps: Jumps) -> list[Decision]:
+def hold(
+    module: Module,
+    function: Function,
+    decisions: list[Decision],
+    policy: Policy,
+    before: Transfers | None,
+    jumped: set[str],
+) -> tuple[Transfers | None, list[Decision]]:
+    """Edit `function` until it compiles as decided. Returns its code, and the decisions that fail.
+
+    `before` is the code that it had, if that can be seen, and `jumped` the picks that were jumps.
+    """
+    after = before and transfers_of(module, function, policy.model)
+    if not before or not after:
+        _insist(module, function, decisions, set(), policy.tools().prover)
+        return None, decisions if before else []
+    failed = _overruled(function, decisions, after.jumps)
+    if (others := _unasked_jumps(function, decisions, after.jumps, jumped)) or failed:
+        _insist(module, function, failed, others, policy.tools().prover)
+        if not (after := transfers_of(module, function, policy.model)):
+            return None, decisions
+        failed = _overruled(function, decisions, after.jumps)
+        others = _unasked_jumps(function, decisions, after.jumps, jumped)
+    # Unless a profile speaks of the other condition, it may be a secret.
+    is_open = policy.counts and not policy.has_value_barrier
+    secrets = others if not is_open else set() if policy.may_branch_on_masks else masks_in(function)
+    if others & secrets or (
+        policy.has_value_barrier and after.jumps.total() > before.jumps.total()
+    ):
+        return after, decisions
+    if not failed and after.calls_more_than(before):
+        with_slots = [each for each in decisions if each.form and SLOT in postorder([each.form])]
+        return after, with_slots or decisions
+    return after, failed
+
+
+def _overruled(function: Function, decisions: Sequence[Decision], jumps: Jumps) -> list[Decision]:
     """Those whose form the assembly does not show."""
     owners = {name: decision for decision in decisions for name in decision.made}
     failed = dict[Decision, None]()
@@ -70,17 +109,15 @@ def failures(function: Function, decisions: Sequence[Decision], jumps: Jumps) ->
     return list(failed)
 
 
-def bystanders(
-    function: Function, decisions: Sequence[Decision], jumps: Jumps | None, known: set[str]
+def _unasked_jumps(
+    function: Function, decisions: Sequence[Decision], jumps: Jumps, known: set[str]
 ) -> set[str]:
     """Picks that nobody chose to change, and that the back end now makes jumps of."""
-    if jumps is None:
-        return set()
     blocks = (block.name for block in function.blocks)
     return jumping_in(function, jumps).difference(known, blocks, *(d.made for d in decisions))
 
 
-def insist(
+def _insist(
     module: Module,
     function: Function,
     decisions: Sequence[Decision],

@@ -9,6 +9,7 @@ from eqsel.ir.flow.values import Values, has_ieee_floats
 from eqsel.ir.instructions import (
     Address,
     AddressCast,
+    Alloca,
     Branch,
     Call,
     Copy,
@@ -18,9 +19,10 @@ from eqsel.ir.instructions import (
     Phi,
     Store,
     Switch,
-    assumed_by,
     effects_of,
+    marker_of,
 )
+from eqsel.ir.layout import Layout
 from eqsel.ir.regions.forms import POINTER
 from eqsel.ir.regions.picks import condition_of, pick_of
 from eqsel.ir.regions.region import Outline
@@ -28,7 +30,7 @@ from eqsel.ir.text.module import Instruction
 from eqsel.ir.types import Type
 
 MOST_BLOCKS, MOST_INSTRUCTIONS, MOST_ACCESSES = 14, 90, 16
-LARGEST_ACCESS = 64  # bytes
+LARGEST_ACCESS, _LARGEST_LOCAL = 64, 256  # bytes
 _MOST_OUTLINES, _MOST_TAKEN = 3, 32
 
 
@@ -40,7 +42,9 @@ def obstacle(values: Values, instruction: Instruction) -> str:
             types = [type, *(each for each, _ in operands)]
         case AddressCast(_, type, (source, _)):
             types = [type, source]
-        case Load(type, (space, _), align) | Store((type, _), (space, _), align):
+        case Load(type, (space, pointer), align) | Store((type, _), (space, pointer), align):
+            if _is_swift_error(values, pointer):
+                return "uses a `swifterror` value"
             size = max(align, type.bits * (type.lanes or 1) // 8)
             if space is not POINTER or type.fields or size > LARGEST_ACCESS:
                 return f"accesses memory as {type}"
@@ -51,10 +55,14 @@ def obstacle(values: Values, instruction: Instruction) -> str:
             types = [type]
         case Address() | Branch() | Switch():
             pass
-        case Call(callee=callee):
-            is_direct = callee.startswith("@")
-            what = f"calls `{callee[1:]}`" if is_direct else "makes an indirect call"
-            return "" if assumed_by(parsed) and not parsed.bundles else what
+        case Call(arguments=arguments) if marker_of(parsed).startswith("lifetime."):
+            return (
+                "" if _may_live_longer(values, arguments[-1].value[1]) else "has a local of its own"
+            )
+        case Call(callee=callee) if not marker_of(parsed):
+            return f"calls `{callee[1:]}`" if callee.startswith("@") else "makes an indirect call"
+        case Call():
+            pass
         case _ if instruction.opcode in ("load", "store", "atomicrmw", "cmpxchg", "fence"):
             return "makes a volatile or atomic access"
         case _:
@@ -63,6 +71,24 @@ def obstacle(values: Values, instruction: Instruction) -> str:
     if floats and not has_ieee_floats(values.module, values.function):
         return "uses floats under a strict or non-IEEE mode"
     return next((f"uses the type {type}" for type in types if type.kind == "opaque"), "")
+
+
+def _is_swift_error(values: Values, pointer: str) -> bool:
+    """It stands for a register, so it can be nothing but the address of a load or a store."""
+    if pointer in values.parameters:
+        return values.parameters[pointer].has("swifterror")
+    maker = values.instructions.get(pointer)
+    return bool(maker and maker.opcode == "alloca" and not isinstance(maker.parsed, Alloca))
+
+
+def _may_live_longer(values: Values, name: str) -> bool:
+    """Without its markers a local shares its stack with no other, and no sanitizer guards it."""
+    alloca = values.instructions[name].parsed if name in values.instructions else None
+    if not isinstance(alloca, Alloca) or alloca.count:
+        return False
+    size = Layout.of(values.module).allocation_size(alloca.element)
+    is_sanitized = any("sanitize_" in each for each in values.module.attributes(values.function))
+    return size is not None and size <= _LARGEST_LOCAL and not is_sanitized
 
 
 def why_outside(values: Values, block: str, head: str, inside: set[str]) -> str:

@@ -5,7 +5,17 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from eqsel.ir.flow.values import Values
-from eqsel.ir.instructions import Address, AddressCast, Copy, Load, Operand, Operation, Phi, Store
+from eqsel.ir.instructions import (
+    Address,
+    AddressCast,
+    Copy,
+    Load,
+    Operand,
+    Operation,
+    Phi,
+    Store,
+    marker_of,
+)
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, variable
 from eqsel.ir.text.constants import parse_constant
@@ -63,6 +73,8 @@ class Prices:
                 return Price(self.model.load_latency, 2.5 * self.simple * moves)
             case Operation() as operation:
                 return self._operation(operation)
+        if marker_of(instruction.parsed):
+            return FREE
         is_call = instruction.opcode in ("call", "invoke")
         return Price(_CALL, _CALL) if is_call else Price(1, self.simple)
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from eqsel.ir.instructions import Effects
+from eqsel.ir.instructions import Call, Effects
 from eqsel.ir.regions.groups import PickGroup, needed_first, pick_groups
 from eqsel.ir.regions.region import Outline, Region
+from eqsel.ir.regions.secrets import decides_a_mask
+from eqsel.ir.text.module import Instruction
 from eqsel.rewrite.regions.converter import (
+    BEHIND_A_BARRIER,
     LEAST_RUNS_OF_A_SELECT,
+    OF_A_MASK,
     WELL_PREDICTED,
     Converter,
     least_gain,
@@ -17,6 +21,7 @@ from eqsel.rewrite.regions.outlines import with_own_operands
 from eqsel.rewrite.regions.timing import scope_around
 
 _LONGEST_BLOCK = 1000
+_AT_ENTRY = ("localescape", "gcroot", "experimental.convergence.entry", "stackprotector")
 _Chosen = tuple[PickGroup, Decision]
 
 
@@ -28,7 +33,7 @@ def convert_selects(converter: Converter, blocks: list[str]) -> None:
             continue
         for group in reversed(list(pick_groups(editor, block))):
             decision, loop = _convert(converter, group), editor.loops.loop_of(block)
-            if loop and decision and _could_join_a_chain(converter, decision):
+            if loop and decision and _could_join_a_chain(converter, group, decision):
                 by_loop.setdefault(loop.header, []).append((group, decision))
     for header, members in by_loop.items():
         _convert_together(converter, header, members)
@@ -51,12 +56,29 @@ def _convert(converter: Converter, group: PickGroup) -> Decision | None:
         converter.timer.jumping.update(group.names)
         converter.timer.followers.update(set(group.names) - {key})
         decision.wants_branch = True
-    mark = editor.mark()
-    if region := _isolate(converter, group):
-        converter.either_way(decision, key, region)
+    mark, secret = editor.mark(), _why_no_jump(converter, group)
+    if secret and not decision.wants_branch:
+        decision.note = secret
+    elif region := _isolate(converter, group):
+        converter.either_way(decision, key, region, secret)
     if not decision.changed:
         editor.undo(mark)
     return decision
+
+
+def _why_no_jump(converter: Converter, group: PickGroup) -> str:
+    if converter.policy.has_value_barrier:
+        return BEHIND_A_BARRIER
+    is_mask = not converter.policy.may_branch_on_masks and decides_a_mask(converter.editor, group)
+    return OF_A_MASK if is_mask else ""
+
+
+def _belongs_in_the_entry_block(instruction: Instruction) -> bool:
+    """Elsewhere an alloca would take more stack each time that it runs, and the rest is invalid."""
+    call = instruction.opcode == "call" and instruction.parsed
+    return instruction.opcode == "alloca" or (
+        isinstance(call, Call) and call.intrinsic in _AT_ENTRY
+    )
 
 
 def _isolate(converter: Converter, group: PickGroup) -> Region | None:
@@ -67,8 +89,7 @@ def _isolate(converter: Converter, group: PickGroup) -> Region | None:
     head = editor.block_of[group.leader]
     instructions = editor.blocks[head].instructions
     start = needed_first(instructions, group.names)
-    # An alloca outside the entry block would take more stack each time that it runs.
-    if start is None or any(each.opcode == "alloca" for each in {*instructions} - {*start}):
+    if start is None or any(map(_belongs_in_the_entry_block, {*instructions} - {*start})):
         return None
     tail = editor.split(head, start, editor.instructions[group.leader])
     converter.evidence.follow(head, tail)
@@ -81,11 +102,13 @@ def _isolate(converter: Converter, group: PickGroup) -> Region | None:
     return converter.read(outline, lambda reader: reader.picks(group, odds))
 
 
-def _could_join_a_chain(converter: Converter, decision: Decision) -> bool:
-    is_free = converter.brief.may_branch and converter.forced(decision) is None
+def _could_join_a_chain(converter: Converter, group: PickGroup, decision: Decision) -> bool:
+    if decision.changed or _why_no_jump(converter, group):
+        return False
+    is_free = converter.policy.may_branch and converter.forced(decision) is None
     is_possible = decision.branch_cost and "unpredictable" not in decision.origin.attachments
     is_predictable = decision.odds.rate < WELL_PREDICTED
-    return bool(is_free and is_possible and is_predictable and not decision.changed)
+    return bool(is_free and is_possible and is_predictable)
 
 
 def _convert_together(converter: Converter, header: str, members: list[_Chosen]) -> None:

@@ -8,7 +8,7 @@ from eqsel.ir.operators import OPERATORS
 from eqsel.ir.regions.compares import as_one_compare
 from eqsel.ir.regions.forms import CODE, SLOT, VALUES, if_, names_in, negated, select, values_of
 from eqsel.ir.regions.region import Region
-from eqsel.ir.terms import FALSE, TRUE, Term, negation, substitute
+from eqsel.ir.terms import FALSE, TRUE, Term, arms_of, negation, postorder, substitute
 from eqsel.ir.types import I1
 
 
@@ -18,6 +18,7 @@ class Settler:
     # Loads have a slot to themselves, or each would wait for the last store that went there.
     read_slot: Term
     write_slot: Term
+    most_align: int  # that a slot can have
     melds: bool  # whether `c ? f(a) : f(b)` becomes `f(c ? a : b)`, beyond addresses
     slots: dict[Term, tuple[int, int]] = field(default_factory=dict)  # the size and alignment used
     reads_floats: bool = False
@@ -40,7 +41,9 @@ class Settler:
         if code.op != "divide":
             slots = {"load": [self.read_slot], "store": [self.write_slot]}
             roles = slots.get(code.op, [self.write_slot, self.read_slot])
-            detail = detail._replace(align=min(map(self._align, operands[: len(roles)])))
+            addresses = operands[: len(roles)]
+            limit = [self.most_align] * (SLOT in postorder(addresses))
+            detail = detail._replace(align=min([*map(self._align, addresses), *limit]))
             for index, slot in enumerate(roles):
                 (address,) = substitute([operands[index]], {SLOT: slot})
                 if address is not operands[index]:
@@ -55,11 +58,7 @@ class Settler:
     def _align(self, address: Term) -> int:
         """What holds for every address that it can take."""
         aligns = self.region.aligns
-        found = [aligns[address]] if address in aligns else []
-        if address.op == "select":
-            arms = [arm for arm in address.args[1:] if arm is not SLOT]
-            found += [align for align in map(self._align, arms) if align]
-        return min(found, default=0)
+        return min((aligns[each] for each in arms_of(address) if each in aligns), default=0)
 
     def _value(self, term: Term, same: dict[Term, Term]) -> Term:
         return self._simplified(substitute([term], same)[0])

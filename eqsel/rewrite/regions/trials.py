@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from eqsel.egraph.conversions import Conversion
 from eqsel.egraph.regions import saturate_region
 from eqsel.extract.regions import extract_forms
+from eqsel.ir.flow.frame import slot_limits
 from eqsel.ir.instructions import Alloca, Store
-from eqsel.ir.regions.forms import POINTER, walk
+from eqsel.ir.meaning.concrete import fold
+from eqsel.ir.regions.forms import POINTER, SLOT, select, walk
 from eqsel.ir.regions.region import Region
 from eqsel.ir.regions.spelling import Speller, Spelling, Unspellable
-from eqsel.ir.terms import Term, postorder, variable
+from eqsel.ir.terms import Term, postorder, transform, variable
+from eqsel.ir.text.constants import leaf
 from eqsel.ir.text.module import Block, Instruction
 from eqsel.ir.types import int_type
 from eqsel.lower.cfg.editor import Editor
@@ -41,6 +44,12 @@ class Candidate(NamedTuple):
         return sum(each.op == "if" for each in walk(self.code))
 
     @property
+    def is_straight(self) -> bool:
+        return not any(
+            e.op == "if" or (e.op == "goto" and e.detail.switch) for e in walk(self.code)
+        )
+
+    @property
     def keeps_every_branch(self) -> bool:
         return _tests(self.form) == _tests(self.region.code)
 
@@ -65,12 +74,13 @@ class Trials:
         tools: Callable[[], Tools],
     ) -> None:
         self._editor, self._timer, self._tools = editor, timer, tools
-        is_sanitized = timer.addresses.is_sanitized
-        self.conversions = [each for each in conversions if not (each.uses_slot and is_sanitized)]
+        self.limits = limits = slot_limits(editor.module, editor.function)
+        self.conversions = [c for c in conversions if not (c.uses_slot and limits.forbidden_by)]
         self.penalty = 1.5 * timer.prices.model.mispredict_penalty / timer.prices.simple
         fresh = editor.function.fresh_name
         self._slots = [variable(fresh(f"slot.{use}"), POINTER) for use in ("read", "write")]
         self._settled: list[Settler] = []
+        self.withheld = ""  # what kept a slot from the last region's forms
 
     def candidates(self, region: Region) -> Iterator[Candidate]:
         earlier = self._editor.blocks[region.outline.head].instructions[:-1]
@@ -79,29 +89,46 @@ class Trials:
             for address, loads in region.pointers.items()
             if all(self._timer.addresses.is_readable(*load, earlier) for load in loads)
         )
+        self.withheld = self.limits.forbidden_by if region.aligns else ""
         most = _MOST_GROWTH * len(set(walk(region.code))) + 2
         seen = set()
         for form in forms_of(region, self.conversions, readable, self.penalty):
+            ends = (end for each in walk(form) if each.op == "copy" for end in each.args[:2])
+            if not self.limits.takes_copies and SLOT in postorder(ends):
+                self.withheld = "sspstrong"
+                continue
             for melds in (False, True):
-                settler = Settler(region, self._slots[0], self._slots[1], melds)
-                code = settler.settle(form, {})
-                is_small = sum(1 for _ in walk(code)) <= most
-                if code not in seen and is_small and not self._may_become_minnum(code):
+                settler = Settler(region, self._slots[0], self._slots[1], self.limits.align, melds)
+                code = self._without_minnum(settler.settle(form, {}))
+                if code not in seen and sum(1 for _ in walk(code)) <= most:
                     seen.add(code)
                     yield Candidate(region, form, code, settler, readable)
 
-    def _may_become_minnum(self, code: Term) -> bool:
-        """Some back ends make one of `x < 1 ? x : 1`, and it minds a signalling NaN."""
-        if not selects_become_minnum(self._editor.module.triple, self._timer.prices.model.triple):
-            return False
-        for term in postorder([code]):
-            if term.op == "select" and term.type.kind == "float":
-                test = term.args[0].args[0] if term.args[0].op == "freeze" else term.args[0]
-                maker = test.op == "input" and self._editor.instructions.get(test.detail.name)
-                is_float_test = (maker.opcode if maker else test.op) == "fcmp"
-                if is_float_test and any(arm.op == "const" for arm in term.args[1:]):
-                    return True
-        return False
+    def _without_minnum(self, code: Term) -> Term:
+        """Some back ends make a `minnum` of `x < 1 ? x : 1`, which minds a signalling NaN. They
+        make none of a select of integers."""
+
+        def as_integers(term: Term) -> Term:
+            if term.op != "select" or term.type.kind != "float" or not self._is_bounded(term):
+                return term
+            bits = int_type(term.type.bits, term.type.lanes)
+            arms = (fold(Term("bitcast", bits, (arm,))) for arm in term.args[1:])
+            return Term("bitcast", term.type, (select(term.args[0], *arms),))
+
+        fuses = selects_become_minnum(self._editor.module.triple, self._timer.prices.model.triple)
+        return transform([code], as_integers)[0] if fuses else code
+
+    def _is_bounded(self, choice: Term) -> bool:
+        """Whether one arm is a constant that its condition compares with, but for its sign."""
+        test = choice.args[0].args[0] if choice.args[0].op == "freeze" else choice.args[0]
+        if maker := test.op == "input" and self._editor.operation(test.detail.name):
+            test = maker.term(tuple(map(leaf, maker.operands)))
+
+        def sizes(terms: Iterable[Term]) -> set[object]:
+            lanes = (lane for each in terms if each.op == "const" for lane in each.detail)
+            return {lane & ~choice.type.sign_bit for lane in lanes if isinstance(lane, int)}
+
+        return test.op == "fcmp" and not sizes(test.args).isdisjoint(sizes(choice.args[1:]))
 
     def ranked(
         self, candidates: Iterable[Candidate], scope: Scope, source: Source
@@ -114,9 +141,7 @@ class Trials:
         from eqsel.rewrite.regions.tidying import tidied
 
         codes = tidied(candidate.code, self._timer.prices.model, self._tools())
-        return [
-            candidate._replace(code=code) for code in codes if not self._may_become_minnum(code)
-        ]
+        return [candidate._replace(code=self._without_minnum(code)) for code in codes]
 
     def time(self, candidate: Candidate, scope: Scope, source: Source) -> float | None:
         mark = self._editor.mark()
@@ -169,6 +194,7 @@ class Trials:
             speller.spell(candidate.code, {})
         except Unspellable:
             return None
+        speller.spelling.blocks[0].instructions[:0] = candidate.region.markers
         return speller.spelling
 
     def _splice(self, region: Region, spelling: Spelling, source: Source) -> None:
@@ -196,4 +222,5 @@ class Trials:
             is_readable=partial(addresses.is_readable, earlier=earlier),
             outer=editor.instructions.get,
             is_defined=editor.is_noundef,
+            unmarked=region.unmarked,
         ).proved

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from eqsel.ir.instructions import Attribute, Copy, Operand
+from eqsel.ir.instructions import BINDING_MARKERS, Attribute, Call, Copy, Operand, marker_of
 from eqsel.ir.layout import Layout
 from eqsel.ir.text.declarations import spelled_out
 from eqsel.ir.text.module import Block, Instruction, Module
 from eqsel.ir.text.promises import range_attribute
-from eqsel.verify.attributes import HARMLESS_METADATA, PASSING
+from eqsel.verify.attributes import HARMLESS_METADATA, PASSING, plain_assumption
 
 Promises = frozenset[Attribute]
 RETURN = ""  # the label that a `ret` leaves to
 _OF_A_LOADED_VALUE = ("range", "nonnull", "noundef", "!align")
+_SCOPES = {"alias.scope", "noalias"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Surroundings:
     is_readable: Callable[[str, int, int], bool]
     outer: Callable[[str], Instruction | None]
     is_defined: Callable[[str], bool]
+    unmarked: Container[str] = ()  # allocas of which the target function has no lifetime marker
     may_read_stored: bool = True  # whether a store in the source excuses a load in the target
 
 
@@ -47,6 +49,18 @@ class Code:
         self.entry, self.exits, self.slots = fragment.blocks[0], fragment.exits, slots
         self.blocks = {block.name: block for block in fragment.blocks}
         self._promises: dict[Instruction, tuple[Promises, Promises]] = {}
+        self.instructions = [each for block in fragment.blocks for each in block.instructions]
+        self.idle = {each for each in self.instructions if each.name in slots}  # no run sees these
+
+    def rename(self, name: str) -> str:
+        return self.aliases.get(name, name)
+
+    def spelled_out(self, marker: Instruction) -> str:
+        """With the contents of its metadata operands."""
+        call = marker.parsed
+        assert isinstance(call, Call)
+        nodes = (spelled_out(each.value[1], self.module.metadata) for each in call.arguments)
+        return " ".join([call.callee, *nodes])
 
     @cached_property
     def definitions(self) -> dict[str, tuple[Instruction, str]]:
@@ -81,6 +95,28 @@ class Code:
             elif kind not in HARMLESS_METADATA:
                 found.append(Attribute(f"!{kind}", spelled_out(node, nodes)))
         return found
+
+
+def set_markers_aside(source: Code, target: Code, unmarked: Container[str]) -> None:
+    """Hide the markers that the target may lose or move. A marker that is left counts as a call.
+
+    The source only becomes more defined without an assumption or the end of a lifetime, or without
+    all the markers of an alloca, which `unmarked` says that the whole target function lacks.
+    """
+    kept = {each.spelling(target.rename) for each in target.instructions if marker_of(each.parsed)}
+    is_scoped = any(_SCOPES & each.attachments.keys() for each in target.instructions)
+    for code in (source, target):
+        for each in code.instructions:
+            marker = marker_of(each.parsed)
+            if marker in BINDING_MARKERS:
+                is_idle = marker == "sideeffect" or not is_scoped
+            elif marker in ("donothing", "pseudoprobe"):
+                is_idle = True
+            elif not marker or code is target or plain_assumption(each) or each.spelling() in kept:
+                is_idle = False
+            else:
+                is_idle = marker != "lifetime.start" or each.uses[-1] in unmarked
+            code.idle.update([each] * is_idle)
 
 
 def binding(attributes: set[Attribute] | Sequence[Attribute]) -> Promises:

@@ -15,6 +15,7 @@ from eqsel.ir.instructions import (
     Return,
     Store,
     argument_of,
+    marker_of,
 )
 from eqsel.ir.text.headers import memory_access, parse_header
 from eqsel.ir.text.identity import Fingerprints
@@ -169,4 +170,8 @@ def _surroundings(
     defined = shared | {each.name for each in before.parameters if each.has("noundef")}
     is_write_only = any(memory_access(memory, place) == "write" for place in ("", "argmem"))
     is_write_only |= any(each.has("writeonly") for each in after.parameters)
-    return Surroundings(is_readable, lambda _: None, defined.__contains__, not is_write_only)
+    marked = {name for each in after.instructions() if marker_of(each.parsed) for name in each.uses}
+    unmarked = _allocas(before).keys() - marked
+    return Surroundings(
+        is_readable, lambda _: None, defined.__contains__, unmarked, not is_write_only
+    )

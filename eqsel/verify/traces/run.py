@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from eqsel.ir import flags as F
 from eqsel.ir.instructions import (
+    BINDING_MARKERS,
     Address,
     AddressCast,
     Attribute,
@@ -21,8 +22,9 @@ from eqsel.ir.instructions import (
     Store,
     Switch,
     Unreachable,
+    marker_of,
 )
-from eqsel.ir.terms import FALSE, TRUE, Term, compare, variable
+from eqsel.ir.terms import FALSE, TRUE, Term, compare, reachable, variable
 from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.parse import parse_address_constant
@@ -76,6 +78,7 @@ class Run:
         self.code, self.around, self.path = code, around, path
         self.values: dict[str, Term] = {}
         self.came_from: dict[str, str] = {}
+        self.markers: set[str] = set()  # that it ran, of those whose place does not matter
         self.exit: tuple[str, str] | None = None  # None if it met `unreachable`
         self._inputs: dict[Operand, Term] = {}
 
@@ -88,9 +91,11 @@ class Run:
         """The instructions that run, short of terminators."""
         block = self.code.entry
         while True:
-            yield from (
-                each for each in block.instructions[:-1] if each.name not in self.code.slots
-            )
+            for each in block.instructions[:-1]:
+                if each not in self.code.idle:
+                    yield each
+                elif marker_of(each.parsed) in BINDING_MARKERS:
+                    self.markers.add(self.code.spelled_out(each))
             if (label := self._successor(block.terminator, decide)) is None:
                 return
             if (block.name, label) in self.code.exits:
@@ -238,11 +243,12 @@ class Run:
 
     def slots_of(self, address: Term) -> set[str]:
         """Those that it may point into."""
-        if address.op == SLOT:
-            return {address.detail}
-        inner = address.args[1:] if address.op == "select" else address.args[:1]
-        derived = address.op in ("select", "freeze", ADDRESS, OFFSET, PROMISED)
-        return set().union(*map(self.slots_of, inner)) if derived else set()
+
+        def origins(term: Term) -> Sequence[Term]:
+            is_derived = term.op in ("freeze", ADDRESS, OFFSET, PROMISED)
+            return term.args[1:] if term.op == "select" else term.args[:is_derived]
+
+        return {each.detail for each in reachable(address, origins) if each.op == SLOT}
 
     def is_in_slot(self, access: Access) -> bool:
         if not self.code.slots or not self.slots_of(access.address):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from eqsel.ir.terms import FALSE, TRUE, Term
 from eqsel.verify.prover import Prover
-from eqsel.verify.traces.code import Code, Surroundings
+from eqsel.verify.traces.code import Code, Surroundings, set_markers_aside
 from eqsel.verify.traces.path import Impossible, Path, open_conditions, truth
 from eqsel.verify.traces.run import Mismatch
 from eqsel.verify.traces.source import SourceRun
@@ -29,6 +29,7 @@ class _Case:
 def compare_traces(
     prover: Prover, source: Code, target: Code, around: Surroundings, effort: float = 1
 ) -> Verdict:
+    set_markers_aside(source, target, around.unmarked)
     try:
         return _Search(prover, source, target, around).run(effort)
     except Undecided as limit:

@@ -10,7 +10,7 @@ from eqsel.ir.terms import FALSE, TRUE, Term, apply, constant, variable
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.spelling import is_hold, shown, template
 from eqsel.ir.types import I1, Type, parse_type
-from eqsel.verify.attributes import plain_assumption
+from eqsel.verify.attributes import may_return_twice, plain_assumption
 from eqsel.verify.programs import makes_choices
 from eqsel.verify.traces.code import Code, Promises
 from eqsel.verify.traces.path import RESULT, bases, open_conditions
@@ -47,6 +47,7 @@ class TargetRun(Run):
         self._dropped: list[Access] = []  # of those, the ones that a later store will overwrite
         self._slot_writes: list[Instruction] = []
         self._results: dict[Instruction, Term] = {}
+        self._same_addresses: dict[tuple[Term, Term], bool] = {}
         self._stretches: list[list[Access]] = [[]]  # the source's accesses between barriers
         self._is_at_entry = True  # no barrier has had the chance to free memory
         self._hidden: set[Instruction] = set()  # the source's writes to slots
@@ -70,6 +71,8 @@ class TargetRun(Run):
         if missing := self._next_write():
             raise Mismatch(f"the target leaves out {shown(missing)}")
         assert self.source.exit
+        if lost := self.source.markers - self.markers:
+            raise Mismatch(f"the target leaves out `{min(lost)}`")
         label, wanted = self.exit[1], self.source.exit[1]
         if label != wanted:
             raise Mismatch(f"the target leaves to {label} where the source leaves to {wanted}")
@@ -261,6 +264,11 @@ class TargetRun(Run):
                 raise Fork(condition)
 
     def _is_same_address(self, old: Term, new: Term) -> bool:
+        if (old, new) not in self._same_addresses:
+            self._same_addresses[old, new] = self._compare_addresses(old, new)
+        return self._same_addresses[old, new]
+
+    def _compare_addresses(self, old: Term, new: Term) -> bool:
         if self.compared.matches(old, new):
             return True
         if old.type is not new.type:
@@ -360,6 +368,8 @@ class TargetRun(Run):
         self._results[instruction] = Term(RESULT, _UNTYPED, detail=self._place)
         self._place, self._is_at_entry = self._place + 1, False
         del self._stretches[0]
+        if self._slot_writes and may_return_twice(self.code.module, instruction):
+            self._slot_writes.clear()  # the second time, a slot holds whatever was stored last
         return self.source.ends_at_barrier and self._place == len(self.source.writes)
 
 

@@ -73,7 +73,7 @@ def test_stored_choices_give_the_same_binary_later(tmp_path):
         assert [content("app")] == [content(copy.file) for copy in build.files.values()]
 
     # Of two choices for a site, the later one counts.
-    data = project.profile(flipped.choices) + Choices({site.name: True}).lines().encode()
+    data = Choices({site.name: True}).added_to(project.profile(flipped.choices))
     measured = parse_profile(data).functions["main"][site.name.fingerprint]
     assert measured.forced == {site.name.instruction: True}
 
@@ -122,7 +122,7 @@ def test_a_build_that_fails_the_check_is_not_kept():
     assert "app ../plain differ" in done.err
     assert done.out.startswith("No speed-up")
     assert content("app") == content("../plain")
-    assert read_profile("app.eqprof").is_plain
+    assert any(body.is_plain for *_, body in read_profile("app.eqprof").bodies())
 
 
 TRAINING = 'case "$EQSEL_FLAGS" in *--instrument*) {};; esac'

@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 from commands import EQSEL, ROOT, needs, run
 
-from eqsel.profile.reader import read_profile
-
 pytestmark = needs("clang-22", "make")
 
 
@@ -25,7 +23,7 @@ def test_the_tutorial_leads_to_a_hotspot_page_and_a_measurement(tmp_path):
     assert "a.items[i] &lt; b.items[j]" in (tmp_path / "similar" / "hotspots.html").read_text()
     assert re.search(r"peed-up.* \d\.\d\dx \(95% interval", done.out)
     assert "\nthe same\n" in done.out
-    is_plain = read_profile(tmp_path / "similar" / "similar.eqprof").is_plain
+    is_plain = b"\nplain " in (tmp_path / "similar" / "similar.eqprof").read_bytes()
     assert ("measured no gain" if is_plain else "should save") in done.out
 
 

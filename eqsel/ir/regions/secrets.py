@@ -1,0 +1,51 @@
+"""Signs that code was written to have no branch, as code that handles secrets is."""
+
+from __future__ import annotations
+
+import re
+
+from eqsel.ir.flow.values import Values
+from eqsel.ir.regions.groups import PickGroup
+from eqsel.ir.regions.picks import pick_of
+from eqsel.ir.text.module import Function, Instruction, Module
+
+_BITS = {"0", "1", "-1"}
+# Inline assembly with no operand and no access to memory, such as `.p2align`, hides nothing.
+_BARRIER = re.compile(
+    r'\basm (?:[a-z]+ )*"[^"]*", "(?:[^~"]|[^"]*~\{memory\})'
+    r"|= load (?:atomic )?volatile "
+    r"|@llvm\.mem(?:cpy|move)\.\S*\(.*, i1 true\)"
+    r"|\b(?:call|invoke) .*@\S*(?:black_box|value_barrier)"
+)
+_RESULT_OF_A_CALL = re.compile(r'= (?:\w+ )?(?:call|invoke) [^@\n]*@([-\w.$]+|"[^"]*")\(')
+_LONGEST_WRAPPER = 24  # lines
+
+
+def _is_mask(instruction: Instruction) -> bool:
+    """A condition or a sign, spread into an integer."""
+    pick = pick_of(instruction.operation)
+    return bool(pick and instruction.opcode != "call" and {pick.yes, pick.no} <= _BITS)
+
+
+def masks_in(function: Function) -> set[str]:
+    return {each.name for each in function.instructions() if _is_mask(each)}
+
+
+def decides_a_mask(values: Values, group: PickGroup) -> bool:
+    """Whether a branch on the group's test would reveal a mask, in the group or beside it."""
+    picks = [values.instructions[name] for name in group.names if name in values.instructions]
+    tests = (pick_of(each.operation) for each in picks)
+    conditions = {pick.tested[0][1] for pick in tests if pick and pick.predicate is None}
+    beside = (user for name in conditions for user in values.users.get(name, ()))
+    return any(map(_is_mask, (*picks, *beside)))
+
+
+def has_value_barrier(module: Module, function: Function) -> bool:
+    """Whether it hides a value from the optimizer, itself or through a wrapper that it calls."""
+    text = function.text()
+    callees = set(_RESULT_OF_A_CALL.findall(text))
+    wrappers = (each.source for each in module.functions if callees and each.name in callees)
+    short = (
+        each for each in wrappers if each.count("\n") - each.count("#dbg_") <= _LONGEST_WRAPPER
+    )
+    return any(map(_BARRIER.search, (text, *short)))
