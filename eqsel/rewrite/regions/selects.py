@@ -57,9 +57,7 @@ def _convert(converter: Converter, group: PickGroup) -> Decision | None:
         converter.timer.followers.update(set(group.names) - {key})
         decision.wants_branch = True
     mark, secret = editor.mark(), _why_no_jump(converter, group)
-    if secret and not decision.wants_branch:
-        decision.note = secret
-    elif region := _isolate(converter, group):
+    if region := _isolate(converter, group):
         converter.either_way(decision, key, region, secret)
     if not decision.changed:
         editor.undo(mark)

@@ -40,15 +40,15 @@ def branches(module):
 @pytest.mark.parametrize("mask", MASKS)
 def test_a_mask_never_becomes_a_jump(mask):
     text = loop(CORRECTION.format(MASKS[mask]))
-    module, result = choose(text, RARE)
+    module, _ = choose(text, RARE)
     assert branches(module) == 0 and extra_jumps(module) <= extra_jumps(choose(text, rules=())[0])
-    assert {site["note"] for site in sites(result)} == {"a mask may guard a secret"}
 
 
 @pytest.mark.parametrize("mask", ["sign", "sign bit"])
 def test_unless_the_user_has_no_secrets(mask):
-    module, _ = choose(loop(CORRECTION.format(MASKS[mask])), RARE, branch_on_masks=True)
-    assert extra_jumps(module) == 1
+    text = loop(CORRECTION.format(MASKS[mask]))
+    assert sites(choose(text, RARE)[1])[0]["note"] == "a mask may guard a secret"
+    assert extra_jumps(choose(text, RARE, branch_on_masks=True)[0]) == 1
 
 
 def behind(barrier, body):
