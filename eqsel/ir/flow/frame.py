@@ -29,7 +29,7 @@ _ATTRIBUTES = re.compile(
     r"|branch-[-\w]+|sign-return-address[-\w]*|guarded-control-stack|ptrauth-[-\w]+|hw-shadow-stack"
     r"|patchable-function[-\w]*|zero-call-used-regs|fentry-call|instrument-function-[-\w]+"
     r"|function-instrument|xray-[-\w]+|use-sample-profile|profile-sample-accurate|use-soft-float"
-    r"|sample-profile-suffix-elision-policy|implicit-section-name|trap-func-name|fmv-features"
+    r"|sample-profile-suffix-elision-policy|implicit-section-name|trap-func-name|fmv-features|any-cpu"
     r'|indirect-tls-seg-refs|no-inline-line-tables|function-inline-[-\w]+|inline-remark)"'
 )
 
