@@ -130,7 +130,10 @@ class _CpuTraits:
         self.cycles: dict[int, int] = {}
         self.in_order: bool | None = None
         self.penalty = 0.0
+        self.features: set[str] = set()
         if code:
+            with suppress(InputError):  # clang does not know all of LLVM's aliases
+                self.features = set(_features(outline))
             with suppress(InputError):  # LLVM has no scheduling model for it
                 self.cycles = dict(zip(code, total_cycles(outline, [*code.values()]), strict=True))
                 self.in_order = pipeline_shape(outline)[1]
@@ -138,14 +141,16 @@ class _CpuTraits:
 
     def distance(self, other: _CpuTraits) -> tuple[bool, float]:
         """The kind of pipeline comes first. Having the same instructions matters more than running
-        them at the same speed, and the mispredict penalty decides every choice of a branch."""
+        them at the same speed, and the mispredict penalty decides every choice of a branch.
+        LLVM times many a CPU with an older one's tables, so the features tell its generation."""
 
         def apart(mine: dict[int, int], theirs: dict[int, int]) -> float:
             return sum(abs(math.log(mine[i] / theirs[i])) for i in mine if i in theirs)
 
         probes = 3 * apart(self.lengths, other.lengths) + apart(self.cycles, other.cycles)
         penalties = abs(math.log(self.penalty / other.penalty)) if self.penalty else 0
-        return self.in_order not in (None, other.in_order), probes + 6 * penalties
+        unshared = len(self.features ^ other.features) / len(self.features | other.features)
+        return self.in_order not in (None, other.in_order), probes + 6 * (penalties + unshared)
 
 
 def cpu_index() -> str:

@@ -94,7 +94,9 @@ def instruction_table(model: CpuModel, functions: Iterable[Sequence[str]]) -> In
             continue  # the CPU does not have this instruction
         micro_ops, latency, throughput, bypass, resources, _ = rows[-1].groups()
         uses = _own_uses(resources or "", pipes)
-        late = f"/{bypass}" if bypass != latency and "m" in re.split("[:,]", key)[1:] else ""
+        # Where a table forwards by more than the latency, llvm-mca's difference wraps round.
+        is_early = int(bypass) < int(latency) and "m" in re.split("[:,]", key)[1:]
+        late = f"/{bypass}" if is_early else ""
         if forwarding.get(key, 0) > 0 and int(latency) > 1:
             late = f"/{max(1, int(latency) - forwarding[key])}"
         held = [name if cycles == 1 else f"{name}*{cycles}" for name, cycles in uses.items()]
