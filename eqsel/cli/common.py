@@ -27,13 +27,14 @@ if TYPE_CHECKING:
 _DEFAULTS = Options()
 
 
-def load_module(path: str) -> Module:
+def load_module(path: str, source: bytes | None = None) -> Module:
     """The verified module in a text or bitcode file, or on standard input for `-`."""
     from eqsel.batch.runner import run_one
     from eqsel.ir.text.module import Module
 
     # A worker reads it, because damaged bitcode and deep nesting can crash LLVM.
-    outcome = run_one(Job(display_name(path), read_bytes(path), action="copy"), use_cache=False)
+    source = read_bytes(path) if source is None else source
+    outcome = run_one(Job(display_name(path), source, action="copy"), use_cache=False)
     if outcome.error:
         raise outcome.error
     return Module(outcome.output.decode(), display_name(path))
@@ -94,6 +95,10 @@ def reject_nan(_: click.Context, __: click.Parameter, number: float | None) -> f
 
 output_option = click.option(
     "-o", "--output", metavar="OUTPUT", help="Where to write.  [default: standard output]"
+)
+
+json_option = click.option(
+    "--json", "json_file", metavar="FILE", help="Write the data. With -, it replaces the text."
 )
 
 # One flag for each field of Options, under the field's name.

@@ -18,17 +18,47 @@ from eqsel.batch.settings import files_read
 from eqsel.cli.batches import Batch, batch_options
 from eqsel.cli.common import check_outputs, load_module, optimizer_options, reject_nan, say
 from eqsel.errors import InputError
-from eqsel.files import STREAM, make_parent, refuse_overwriting, write_output
+from eqsel.files import (
+    STREAM,
+    decode_text,
+    is_bitcode,
+    make_parent,
+    read_bytes,
+    refuse_overwriting,
+    write_output,
+)
 from eqsel.options import Options
 from eqsel.rules.catalog import RuleSet, load_rules, read_rules, rule_files
 
+if TYPE_CHECKING:
+    from eqsel.ir.text.module import Module
+    from eqsel.lab.check import Checked
 
-@click.command("import")
+
+@click.group("rules")
+def command() -> None:
+    """List, check, measure and discover rewrite rules."""
+
+
+def _load_pasted(path: str) -> Module:
+    from eqsel.lab.pairs.pasted import pasted_ir
+
+    source = read_bytes(path)
+    try:
+        return load_module(path, source)
+    except InputError:
+        if is_bitcode(source) or not (text := pasted_ir(decode_text(source))):
+            raise
+    return load_module(path, text.encode(errors="surrogateescape"))
+
+
+@command.command("import")
 @click.argument("inputs", metavar="PAIR.ll...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", default=STREAM, help="The rule file to write.")
 def import_pairs(inputs: tuple[str, ...], output: str) -> None:
     """Turn pairs of @src and @tgt into proved, generalized rules.
 
+    A file may also hold alive-tv's output, a page of `eqsel mine`, or functions cut from a module.
     Exits 1 if a pair is wrong, or else 3 if one does not become a rule. The others are written.
     """
     from eqsel.lab.laws.ir_text import Names
@@ -40,7 +70,7 @@ def import_pairs(inputs: tuple[str, ...], output: str) -> None:
     check_outputs({"-o": output}, sources, [("a rule file", each) for each in rule_files([])])
     if not os.path.isdir(os.path.dirname(output) or "."):
         raise InputError("cannot write: No such file or directory", output)
-    pairs = [pair for source in sources for pair in find_pairs(load_module(source))]
+    pairs = [pair for source in sources for pair in find_pairs(_load_pasted(source))]
     names, statements = Names("-", "pair"), []
     counts: Counter[str] = Counter()
     for pair in pairs:
@@ -58,7 +88,7 @@ def import_pairs(inputs: tuple[str, ...], output: str) -> None:
     sys.exit(1 if counts["refuted"] else 3 if counts["not imported"] else 0)
 
 
-@click.command("export")
+@command.command("export")
 @click.argument("sets", metavar="SET_OR_FILE...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FOLDER", required=True, help="Where the files go.")
 @click.option(
@@ -76,7 +106,7 @@ def export_rules(sets: tuple[str, ...], output: str, form: str) -> None:
     """
     from eqsel.lab.laws.ir_text import Names
     from eqsel.lab.pairs.exporting import pair_text
-    from eqsel.lab.pairs.lit import lit_text
+    from eqsel.lab.pairs.lit import lit_test
     from eqsel.rules.verdicts import classify
 
     if output in ("", STREAM) or (os.path.exists(output) and not os.path.isdir(output)):
@@ -86,26 +116,30 @@ def export_rules(sets: tuple[str, ...], output: str, form: str) -> None:
     if not (rules := selected.rules if form == "lit" else selected.every_rule):
         raise InputError(f"there is no rule{' on values' * (form == 'lit')} to export", sets[0])
     classify(rules)
-    stems = {rule: names.fresh(rule.label) for rule in rules}
-    paths = {rule: os.path.join(output, f"{stem}.ll") for rule, stem in stems.items()}
+    stems = {rule: os.path.join(output, names.fresh(rule.label)) for rule in rules}
+    suffixes = (".ll", ".baseline.ll") if form == "lit" else (".ll",)
     refuse_overwriting(
-        [(f"the file for {stems[rule]}", path) for rule, path in paths.items()],
+        [(f"the file for {rule.label}", stems[rule] + end) for rule in rules for end in suffixes],
         [("a rule file", each) for each in rule_files(specs)],
     )
-    make_parent(paths[rules[0]])
+    make_parent(stems[rules[0]])
     written = 0
-    for rule, path in paths.items():
-        if text := (lit_text if form == "lit" else pair_text)(rule, stems[rule]):
-            write_output(path, text)
-            written += 1
-        else:
-            say(f"{stems[rule]}: not written: no types or constants were found at which it applies")
+    for rule, stem in stems.items():
+        name, texts = os.path.basename(stem), []
+        if form == "pair":
+            texts = list(filter(None, [pair_text(rule, name)]))
+        elif test := lit_test(rule, name):
+            texts = [test.expected, test.baseline]
+            if test.note:
+                say(f"{name}: {test.note}")
+        if not texts:
+            say(f"{name}: not written: no types or constants were found at which it applies")
+        for suffix, text in zip(suffixes, texts, strict=False):
+            write_output(stem + suffix, text)
+        written += len(texts)
     say(f"wrote {written} file{'s' * (written != 1)} to {output}")
-    sys.exit(3 if written < len(rules) else 0)
+    sys.exit(3 if written < len(rules) * len(suffixes) else 0)
 
-
-if TYPE_CHECKING:
-    from eqsel.lab.check import Checked
 
 _TUNING = ("rules", "objective", "effort", "keep_cfg", "branch_on_masks", "function")
 
@@ -147,15 +181,6 @@ def _show(families: Iterable[list[Checked]], as_json: bool) -> list[list[Checked
             click.echo("\n".join(family_lines(family)))
     click.echo(json.dumps(check_document(shown), indent=2) if as_json else check_summary(shown))
     return shown
-
-
-@click.group("rules")
-def command() -> None:
-    """List, check, measure and discover rewrite rules."""
-
-
-command.add_command(import_pairs)
-command.add_command(export_rules)
 
 
 @command.command("list")

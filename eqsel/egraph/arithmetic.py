@@ -6,9 +6,18 @@ they are only applied where none can occur; `*` and `/` may fail, and the rule t
 
 from __future__ import annotations
 
-from eqsel.egraph.packing import EXPONENT_SHIFT, SPARE_MASK, WIDTH_MASK, WIDTH_SHIFT
+from eqsel.egraph.packing import (
+    EXPONENT_SHIFT,
+    SCALAR_MASK,
+    SPARE_MASK,
+    WIDTH_MASK,
+    WIDTH_SHIFT,
+    pack_scalar,
+)
 from eqsel.ir import flags as F
-from eqsel.rules.pattern import Detail
+from eqsel.ir.types import parse_type, signed
+from eqsel.rules.instances import literal_value
+from eqsel.rules.pattern import FLOAT_LITERAL, Detail
 
 MIN, MAX = str(-(1 << 63)), str((1 << 63) - 1)
 
@@ -88,7 +97,17 @@ class Arithmetic:
             return self._exponent(1 if name == "1.0" else 0)
         if name in ("-inf", "-1.0"):
             return self.apply("fneg", self.literal(name[1:]))
-        return self.wrap(name, any_width=True)
+        return self._rounded(name) if FLOAT_LITERAL.fullmatch(name) else self.wrap(name, True)
+
+    def _rounded(self, decimal: str) -> str:
+        """Its bits in each format, all but one masked off."""
+        self.query.require(f"(<= {self.width} 64)")
+        bits = "0"
+        for type in map(parse_type, ("half", "bfloat", "float", "double")):
+            code = pack_scalar("float", type.bits, type.exponent_bits)
+            mask = f"(- (min (^ {self._field(SCALAR_MASK)} {code}) 1) 1)"
+            bits = f"(| {bits} (& {mask} {signed(literal_value(decimal, type), type.bits)}))"
+        return self.query.name(bits)
 
     def apply(self, op: str, a: str, b: str = "") -> str:
         return self.query.name(self._apply(op, a, b))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from eqsel.rules.advice import suggestions
 from eqsel.rules.pattern import Rule
 from eqsel.rules.prove import RuleProof, prove_rule
+from eqsel.rules.spelling import doubts
 from eqsel.rules.verdicts import classify
 from eqsel.verify.prover import Prover
 
@@ -18,6 +19,16 @@ class Checked:
     rule: Rule
     proof: RuleProof
     advice: list[str] = field(default_factory=list)
+
+    @property
+    def is_partly_undecided(self) -> bool:
+        return self.proof.holds and bool(self.proof.open_at)
+
+    @property
+    def notes(self) -> list[str]:
+        names = ", ".join(self.rule.as_values)
+        reading = f"it could not fire on constants alone, so any value may stand for {names}"
+        return [reading] * bool(names) + list(doubts(self.rule))
 
 
 def families(rules: Iterable[Rule]) -> list[list[Rule]]:

@@ -12,13 +12,12 @@ from eqsel.backend.judge import judge
 from eqsel.backend.measure import Measurement, measure_variants
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.errors import InputError
-from eqsel.ir import flags as F
 from eqsel.ir.flow.values import Values
-from eqsel.ir.operators import OPERATORS
-from eqsel.ir.terms import Term, compare
+from eqsel.ir.terms import Term
 from eqsel.ir.text.constants import leaf
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.variations import without_cpus
+from eqsel.lab.laws.ir_text import form_of
 from eqsel.options import Options
 from eqsel.pipeline import passes
 from eqsel.pipeline.run import Run
@@ -34,8 +33,7 @@ class FunctionBody:
         self.function = function
         self._values = Values(module, function)
         self._roots = self._roots_of_blocks()
-        # Equal for bodies that differ only in names, flags, freezes and the order of operands.
-        self.key = self._key()
+        self.key = form_of(function)
 
     def cost(self, model: CpuModel, objective: str) -> float:
         """Of the operations that eqsel models, with each block run once."""
@@ -57,36 +55,6 @@ class FunctionBody:
                 ):
                     roots[block].append(known[name])
         return list(roots.values())
-
-    def _key(self) -> tuple[str, ...]:
-        """The instructions that are not modelled, with a digest of each expression they use."""
-        terms: dict[str, Term] = {}
-        for name, instruction in self._values.instructions.items():
-            if operation := instruction.operation:
-                args = tuple(terms.get(each[1]) or leaf(each) for each in operation.operands)
-                frozen = operation.op == "freeze"
-                terms[name] = args[0] if frozen else _in_standard_order(operation.term(args))
-
-        def digest(name: str) -> str:
-            term = terms.get(name)
-            if not term:
-                return name
-            return term.detail.name if term.op == "input" else str(term.rank)
-
-        return tuple(
-            instruction.spelling(digest)
-            for instruction in self.function.instructions()
-            if instruction.name not in terms
-        )
-
-
-def _in_standard_order(term: Term) -> Term:
-    term, args = term.with_flags(0), term.args
-    if len(args) != 2 or args[0].rank <= args[1].rank:
-        return term
-    if term.op in F.PREDICATES:
-        return compare(term.op, F.swapped(term.detail), *args[::-1])
-    return term.with_args(args[::-1]) if OPERATORS[term.op].commutative else term
 
 
 @dataclass

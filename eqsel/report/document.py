@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypedDict
 
@@ -110,13 +110,10 @@ def totals(files: Sequence[FileReport]) -> dict[str, int]:
     }
 
 
+def json_text(kind: str, options: Options, fields: Mapping[str, object]) -> str:
+    heading = {"format": f"eqsel-{kind}", "version": VERSION, "eqsel": __version__}
+    return json.dumps({**heading, "options": asdict(options), **fields}, indent=2) + "\n"
+
+
 def report_text(files: Sequence[FileReport], options: Options) -> str:
-    report = {
-        "format": "eqsel-report",
-        "version": VERSION,
-        "eqsel": __version__,
-        "options": asdict(options),
-        "totals": totals(files),
-        "files": files,
-    }
-    return json.dumps(report, indent=2) + "\n"
+    return json_text("report", options, {"totals": totals(files), "files": files})

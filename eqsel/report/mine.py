@@ -23,6 +23,21 @@ from eqsel.report.summary import count
 from eqsel.version import __version__
 
 _MOST_PLACES_ON_A_PAGE = 10
+# The heading of each group in the index, and what a page says.
+_DRAWBACKS = {
+    "turned back": (
+        "Turned back by `opt -O2`",
+        "`opt -O2` turns `@tgt` back, so this fold would have to be made in the back end.",
+    ),
+    "loses": (
+        "Losing on most CPUs",
+        "`@tgt` loses on at least as many CPUs as it wins on, so it suits only some back ends.",
+    ),
+    "slower": (
+        "Shorter but slower",
+        "`@tgt` gains a little length for many cycles, so it suits only code built for size.",
+    ),
+}
 
 
 def _code(text: str) -> str:
@@ -34,6 +49,12 @@ def _code(text: str) -> str:
 
 def summary(finding: Finding) -> str:
     return shortened(finding.pair.summary, 240)
+
+
+def headline(finding: Finding) -> str:
+    return (
+        finding.pair.title.replace("-of-", " of ").replace("-", ".") + f" to {finding.pair.result}"
+    )
 
 
 def frequency(finding: Finding) -> str:
@@ -67,7 +88,9 @@ def page(finding: Finding) -> str:
 
 def _paragraphs(finding: Finding) -> Iterator[str]:
     pair, places = finding.pair, _places(finding)
-    yield f"# Missed optimization: {_code(summary(finding))}"
+    yield f"# Missed fold: {headline(finding)}"
+    yield _code(summary(finding))
+    yield from (_DRAWBACKS[name][1] for name in finding.drawbacks)
     yield "`opt -O2` of LLVM 22 does not turn `@src` into `@tgt`:"
     yield f"```llvm\n{pair.text}```"
     yield f"eqsel {__version__} proved with Z3 that `@tgt` refines `@src`."
@@ -77,8 +100,6 @@ def _paragraphs(finding: Finding) -> Iterator[str]:
     if pair.source.count("noundef") > len(pair.defined):
         which = "The other inputs are" if pair.defined else "The inputs are"
         yield f"{which} `noundef` only to save Alive2 time. The proof does without that."
-    if finding.in_ir.is_undone:
-        yield "`opt -O2` turns `@tgt` back, so this fold would have to be made in the back end."
     rows = ["| Target | Instructions | Estimated cycles | `@tgt` is |", "|---|---|---|---|"]
     rows.append("| IR | {} → {} | | |".format(*finding.in_ir.operations))
     for cpu, gain in finding.gains.items():
@@ -98,13 +119,43 @@ def _paragraphs(finding: Finding) -> Iterator[str]:
 def index(findings: Mapping[str, Finding]) -> str:
     """`findings` are by the stem of their files' names."""
     lines = ["# What `opt -O2` misses", "", *["Nothing was found."] * (not findings)]
+    group = ""
     for rank, (stem, finding) in enumerate(findings.items(), 1):
+        heading = next((_DRAWBACKS[name][0] for name in finding.drawbacks), "Worth filing")
+        if heading != group:
+            lines += [*[""] * bool(group), f"## {heading}", ""]
+            group = heading
         lines.append(
             f"{rank}. [{stem}]({stem}.md) ([pair]({stem}.ll)): {_code(summary(finding))}. "
             f"{frequency(finding)}, such as {_code(_places(finding)[0])}. "
             f"Instructions: {_code(savings(finding))}."
         )
     return "\n".join(lines) + "\n"
+
+
+def findings_document(findings: Mapping[str, Finding]) -> dict[str, object]:
+    return {"findings": [_entry(stem, finding) for stem, finding in findings.items()]}
+
+
+def _entry(stem: str, finding: Finding) -> dict[str, object]:
+    return {
+        "name": stem,
+        "title": headline(finding),
+        "summary": finding.pair.summary,
+        "pair": finding.pair.text,
+        "drawbacks": finding.drawbacks,
+        "runs": finding.runs,
+        "ir_instructions": finding.in_ir.operations,
+        "cpus": {
+            cpu: {"verdict": gain.verdict, "instructions": gain.instructions, "cycles": gain.cycles}
+            for cpu, gain in finding.gains.items()
+            if gain.verdict
+        },
+        "places": [
+            {"input": each.module, **each.place._asdict(), "runs": each.runs}
+            for each in finding.occurrences
+        ],
+    }
 
 
 _SEALS = {".ll": "; {}\n", ".md": "\n<!-- {} -->\n"}

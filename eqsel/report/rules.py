@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from eqsel.lab.check import Checked, tally
 from eqsel.report.names import located, printable
+from eqsel.report.summary import count
 from eqsel.rules.advice import refutation
 from eqsel.version import __version__
 
@@ -20,10 +21,6 @@ if TYPE_CHECKING:
 
 VERSION = 1
 _STATUSES = ("equality", "refinement", "unproved", "refuted")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _runs(numbers: Iterable[int], prefix: str = "") -> list[str]:
@@ -40,7 +37,7 @@ def _types(typings: Iterable[str]) -> str:
     scalars = dict.fromkeys(scalar for _, _, scalar in parts)
     widths = [int(scalar[1:]) for scalar in scalars if re.fullmatch(r"i\d+", scalar)]
     words = [*_runs(widths, "i"), *(scalar for scalar in scalars if scalar[0] != "i")]
-    lanes = _runs(int(count) for count, _, _ in parts if count)
+    lanes = _runs(int(lanes) for lanes, _, _ in parts if lanes)
     return " ".join(words) + (f", lanes {' '.join(lanes)}" if lanes else "")
 
 
@@ -57,6 +54,7 @@ def family_lines(family: Sequence[Checked]) -> Iterator[str]:
     if unsettled := [typing for proof in proofs if proof.holds for typing in proof.open_at]:
         line += f"; undecided at {_types(unsettled)}"
     yield line
+    yield from dict.fromkeys(f"  note: {note}" for each in family for note in each.notes)
     for status in ("refuted", "unproved"):
         failed = [each for each in family if each.proof.status == status]
         for each in failed[:1]:
@@ -70,7 +68,11 @@ def family_lines(family: Sequence[Checked]) -> Iterator[str]:
 
 def check_summary(checked: Sequence[Sequence[Checked]]) -> str:
     counts = tally(checked)
-    return f"{_count(counts.total(), 'rule')}{': ' * bool(counts)}{_kinds(counts, True)}"
+    line = f"{count(counts.total(), 'rule')}{': ' * bool(counts)}{_kinds(counts, True)}"
+    if unsettled := [each for family in checked for each in family if each.is_partly_undecided]:
+        types = _types(typing for each in unsettled for typing in each.proof.open_at)
+        line += f"; {len(unsettled)} of them undecided at {types}"
+    return line
 
 
 def check_document(checked: Sequence[Sequence[Checked]]) -> dict[str, Any]:
@@ -80,6 +82,7 @@ def check_document(checked: Sequence[Sequence[Checked]]) -> dict[str, Any]:
         "version": VERSION,
         "eqsel": __version__,
         "counts": {status: counts[status] for status in _STATUSES},
+        "partly_undecided": sum(each.is_partly_undecided for some in checked for each in some),
         "rules": [_entry(each) for family in checked for each in family],
     }
 
@@ -103,6 +106,7 @@ def _entry(checked: Checked) -> dict[str, Any]:
             "right": example.right[1],
         },
         "suggestions": checked.advice,
+        "notes": checked.notes,
     }
 
 
@@ -130,7 +134,7 @@ def usage_lines(rules: RuleSet, modules: Mapping[str, Usages], most_places: int)
         text = f"never fired in {set_name}: {' '.join(names)}"
         yield textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)
     yield (
-        f"{_count(sum(gains), 'instruction')} saved in {_count(len(gains), 'function')}; "
+        f"{count(sum(gains), 'instruction')} saved in {count(len(gains), 'function')}; "
         f"{sum(map(len, idle.values()))} of {len(sets)} rules never fired"
     )
 

@@ -163,10 +163,13 @@ def load_rules(specs: Sequence[str]) -> RuleSet:
 
 @lru_cache(maxsize=8)
 def _load(sources: tuple[Source, ...], excluded: tuple[str, ...]) -> RuleSet:
+    from eqsel.rules.spelling import doubts
     from eqsel.rules.verdicts import classify
 
     selected = with_analyses(_select(sources, excluded), excluded)
     classify(selected.every_rule)
     unproved = dict.fromkeys(rule.name for rule in selected.every_rule if rule.kind == "unproved")
-    notes = tuple(f"rule '{name}' is not proved; each of its results still is" for name in unproved)
-    return replace(selected, notes=notes)
+    notes = [f"rule '{name}' is not proved; each of its results still is" for name in unproved]
+    own = (rule for rule in selected.every_rule if Path(rule.place.file).parent != shipped_folder())
+    notes += dict.fromkeys(f"rule '{rule.name}': {doubt}" for rule in own for doubt in doubts(rule))
+    return replace(selected, notes=tuple(notes))

@@ -11,7 +11,7 @@ from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
 from eqsel.rules.pattern import (
     BOUNDS,
-    FLOAT_LITERALS,
+    FLOAT_LITERAL,
     PREDICATE_FUNCTIONS,
     PROPERTIES,
     Detail,
@@ -33,7 +33,7 @@ COMPUTABLE = frozenset(
         *("uadd.overflow", "usub.overflow", "sadd.overflow", "ssub.overflow"),
     ]
 )
-_LITERAL = re.compile(r"-?\d{1,19}|true|false|INT_MIN|INT_MAX", re.ASCII)
+_LITERAL = re.compile(r"-?\d{1,40}|true|false|INT_MIN|INT_MAX", re.ASCII)
 _NAME = re.compile(r"[A-Za-z][\w'-]*", re.ASCII)
 _PINNED = re.compile(r"i[1-9]\d{0,2}|int|half|float|double|floating|ptr", re.ASCII)
 
@@ -125,8 +125,8 @@ def parse_node(
 def _parse_word(form: Sexpr) -> Node:
     word = form.word
     if _LITERAL.fullmatch(word) and word[-1].isdigit() and not -(1 << 63) <= int(word) < 1 << 63:
-        raise form.place.error(f"'{word}' does not fit in 64 signed bits")
-    if _LITERAL.fullmatch(word) or word in FLOAT_LITERALS:
+        raise form.place.error(f"'{word}' does not fit in 64 bits")
+    if _LITERAL.fullmatch(word) or FLOAT_LITERAL.fullmatch(word):
         return Node("literal", word, form.place, is_constant=True)
     if not _NAME.fullmatch(word):
         raise form.place.error(f"'{word}' is neither a name nor a literal that rules can use")

@@ -17,7 +17,7 @@ from eqsel.ir import flags as F
 from eqsel.ir.meaning import softfloat
 from eqsel.ir.terms import FALSE, Term, apply, compare, constant, variable
 from eqsel.ir.types import FLOAT_FORMATS, Type, int_type, parse_type, struct_type, vector_type
-from eqsel.rules.pattern import BOUNDS, FLOAT_LITERALS, Detail, Node, Rule, is_computed
+from eqsel.rules.pattern import BOUNDS, FLOAT_LITERAL, Detail, Node, Rule, is_computed
 from eqsel.rules.types import Relation, Shape, Slot, Typing
 
 Assignment = Mapping[Slot, Any]  # a Type for each scalar slot, a count for each lanes slot
@@ -242,7 +242,7 @@ def detail_value(op: str, detail: Detail, values: Mapping[str, int]) -> int | No
 def literal_value(name: str, type: Type) -> int:
     if name in ("inf", "-inf"):
         return type.infinity | (type.sign_bit if name[0] == "-" else 0)
-    if name in FLOAT_LITERALS:
+    if FLOAT_LITERAL.fullmatch(name):
         return softfloat.encode(type, Fraction(name), name[0] == "-")
     special = {"true": 1, "false": 0, "INT_MIN": type.sign_bit, "INT_MAX": type.sign_bit - 1}
     return special[name] if name in special else int(name)

@@ -14,6 +14,7 @@ from eqsel.rules.code import CODE_OPERATORS, parse_conversion
 from eqsel.rules.expressions import ARITY, Definition, expand, parse_node
 from eqsel.rules.pattern import BOUNDS, HOLDS, PROPERTIES, Node, Rule, matched_nodes
 from eqsel.rules.sexpr import Sexpr, read_sexprs
+from eqsel.rules.spelling import meant_as_values, respelled
 
 FORMAT_VERSION = 1
 MECHANISMS = ("search", "phi-folding")
@@ -93,7 +94,7 @@ def _define(form: Sexpr, parsed: RuleFile) -> None:
     known = parsed.definitions.get(signature.head)
     if known and (known.is_view or form.head == "view"):
         raise signature.place.error(f"'{signature.head}' is already defined")
-    body = expand(form.items[2], parsed.definitions)
+    body = respelled(expand(form.items[2], parsed.definitions))
     if form.head == "view":
         meaning = parse_node(body, parsed.definitions)
         used = {node.name for node in meaning.walk() if node.kind in ("variable", "named")}
@@ -178,6 +179,25 @@ def _rule(
     left: Sexpr,
     right: Sexpr,
     guards: list[Sexpr],
+) -> Rule:
+    """A rule in InstCombine's upper case is read again, with variables."""
+    parts = [respelled(part) for part in (left, right, *guards)]
+    rule = _parse_rule(form, parsed, set_name, variant, *parts)
+    if not rule.infers and (names := meant_as_values(rule.left)):
+        words = {name: Sexpr(form.place, variable) for name, variable in names.items()}
+        rule = _parse_rule(form, parsed, set_name, variant, *(p.substitute(words) for p in parts))
+        rule.as_values = tuple(names)
+    return rule
+
+
+def _parse_rule(
+    form: Sexpr,
+    parsed: RuleFile,
+    set_name: str,
+    variant: str,
+    left: Sexpr,
+    right: Sexpr,
+    *guards: Sexpr,
 ) -> Rule:
     text = f"{left} {right}" + (f" :when {' '.join(map(str, guards))}" if guards else "")
     infers = ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -33,7 +34,7 @@ PROPERTIES = {
     "same-type": 2,
     "narrower": 2,
 }
-FLOAT_LITERALS = ("0.0", "-0.0", "1.0", "-1.0", "inf", "-inf")
+FLOAT_LITERAL = re.compile(r"-?(inf|\d+(\.\d+(e[-+]\d+)?|e[-+]\d+))", re.ASCII)  # as Python prints
 # Functions of predicates, and how many each takes.
 PREDICATE_FUNCTIONS = {
     "inverse": 1,
@@ -105,6 +106,7 @@ class Rule:
     infers: str = ""  # for an `infer` rule, the bound of `left` that `right` gives, or HOLDS
     digest: str = ""
     converts: bool = False  # whether its sides are code, as in `conversions`
+    as_values: tuple[str, ...] = ()  # upper-case names that are read as variables
     # Settled by the prover: an equality joins classes, a refinement adds a one-way edge.
     kind: Literal["equality", "refinement", "unproved"] = "unproved"
 
@@ -156,7 +158,10 @@ def check_scope(rule: Rule) -> None:
             details.setdefault(node.detail.head, node.name)
     for node in rule.nodes():
         if node.kind in ("variable", "named") and node.name not in names:
-            raise node.place.error(f"'{node.name}' is not matched on the left side")
+            cause = f"'{node.name}' is not matched on the left side"
+            if node.name.lower() in ("poison", "undef", "nan"):
+                cause = f"rules have no word '{node.name}'; write a value that refines it"
+            raise node.place.error(cause)
         for name in node.detail.variables() if node.detail else ():
             if details.get(name) != node.name:
                 raise node.place.error(

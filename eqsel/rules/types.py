@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.types import parse_type
-from eqsel.rules.pattern import FLOAT_LITERALS, Node, Rule, check_scope, matched_nodes
+from eqsel.rules.pattern import FLOAT_LITERAL, Node, Rule, check_scope, matched_nodes
 
 
 class Slot:
@@ -106,7 +106,7 @@ class _Inference:
                 node.name, self.fresh()
             )
         elif node.kind == "literal":
-            kind = "float" if node.name in FLOAT_LITERALS else "int"
+            kind = "float" if FLOAT_LITERAL.fullmatch(node.name) else "int"
             kind = "ptr" if (node.name, node.pinned) == ("0", "ptr") else kind
             shape = self.fresh(kind, 1 if node.name in ("true", "false") else None)
         elif node.kind == "query":

@@ -68,7 +68,8 @@ def classify(rules: Sequence[Rule]) -> list[Entry]:
     for rule in rules:
         if rule.digest not in known:
             known[rule.digest] = _prove(rule)
-            remember(rule, known[rule.digest])
+            if known[rule.digest].kind != "unproved" or not rule.as_values:
+                remember(rule, known[rule.digest])
         rule.kind = known[rule.digest].kind
     return [known[rule.digest] for rule in rules]
 
@@ -76,6 +77,7 @@ def classify(rules: Sequence[Rule]) -> list[Entry]:
 def _prove(rule: Rule) -> Entry:
     from eqsel.rules.advice import refutation, suggestions
     from eqsel.rules.prove import prove_rule
+    from eqsel.rules.spelling import doubts
     from eqsel.verify.prover import Prover
     from eqsel.verify.verdict import IF_SIGNALLING_WINS
 
@@ -84,6 +86,9 @@ def _prove(rule: Rule) -> Entry:
     if proof.status == "refuted":
         if proof.reason.endswith(IF_SIGNALLING_WINS):
             return Entry("unproved", [], [])  # it serves where a use is proved to meet no such NaN
-        lines = "".join(f"\n  {line}" for line in refutation(proof, suggestions(rule, prover)))
+        if rule.as_values:
+            return Entry("unproved", [], [])  # it may hold as it is written, of constants
+        advice = [*refutation(proof, suggestions(rule, prover)), *doubts(rule)]
+        lines = "".join(f"\n  {line}" for line in advice)
         raise WrongRuleError(f"rule '{rule.label}' is wrong: {proof.reason}{lines}", *rule.place)
     return Entry(proof.status, proof.proved_at, proof.open_at)

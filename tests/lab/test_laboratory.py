@@ -13,8 +13,8 @@ from eqsel.ir import flags as F
 from eqsel.ir.terms import Term, apply, compare, constant, variable
 from eqsel.ir.types import I1, int_type
 from eqsel.lab.discover.benchmark import min_max_terms, module_of, run_benchmark
-from eqsel.lab.explain import minimal
 from eqsel.lab.laws.generalize import generalize
+from eqsel.lab.laws.reduce import Rewrite, minimal
 from eqsel.rules.catalog import parse_text
 from eqsel.rules.prove import prove_rule
 from eqsel.verify.prover import Prover
@@ -160,7 +160,7 @@ def icmp(predicate, a, b):
         (
             apply("select", C, apply("smin", apply("smax", X, number(7)), X), Y),
             apply("select", C, X, Y),
-            "(smin (smax x v) x) x",
+            "(smin (smax x y) x) x",
         ),
         (
             icmp("ugt", apply("umax", X, number(64)), number(107)),
@@ -180,9 +180,10 @@ def icmp(predicate, a, b):
     ],
 )
 def test_a_rewrite_becomes_the_general_rule(before, after, expected):
-    found = next(generalize(before, after, Prover()))
+    found = next(generalize(Rewrite(before, after), Prover()))
     assert found.rules[0].text == expected
-    assert all(prove_rule(rule, Prover()).holds for rule in parse_text(found.text).rules)
+    rules = parse_text(found.statement.text()).rules
+    assert all(prove_rule(rule, Prover()).holds for rule in rules)
 
 
 def test_discover_ranks_its_finds_and_drops_what_the_rules_derive(folder):

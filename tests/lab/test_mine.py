@@ -1,10 +1,13 @@
 """`eqsel mine`."""
 
+import json
 import re
 
 import pytest
 from commands import TOO_DEEP, TRIPLE, eqsel, improvable, needs, read_files, run, write_files
 from markdown_it import MarkdownIt
+
+from eqsel.lab.mine.findings import Finding, Gain
 
 
 def rounding(name, type="i32", mask=7, turned=False):
@@ -80,6 +83,39 @@ def test_the_page_has_the_pair_and_the_gain_on_each_cpu(mined):
     assert "```llvm\ndefine i32 @src" in page and "| IR | 5 → 2 |" in page
     for cpu in ("x86-64", "znver3", "neoverse-v2", "sifive-p670"):
         assert re.search(rf"\| `{cpu}` \| \d+ → \d+ \| \d+ → \d+ \| better \|", page)
+
+
+def test_the_title_is_short_and_the_page_imports(mined):
+    (page,) = mined.glob("001-*.md")
+    assert page.read_text().startswith("# Missed fold: select of add to and\n")
+    assert "(and (add x A) (not A))" in eqsel("rules", "import", page).out
+
+
+def test_a_fold_that_opt_turns_back_ranks_apart_however_common(tmp_path):
+    body = "%s = select i1 %c, i64 %x, i64 0\n%r = add i64 %y, %s\nret i64 %r"
+    undone = "".join(f"define i64 @{f}(i1 %c, i64 %x, i64 %y) {{\n{body}\n}}\n" for f in "uvw")
+    done = eqsel("mine", "-", "-o", tmp_path, "--json", "-", stdin=TRIPLE + undone + rounding("f"))
+    report = json.loads(done.out)
+    assert (report["format"], report["version"]) == ("eqsel-mine", 1)
+    first, second = report["findings"]
+    assert (first["drawbacks"], len(first["places"])) == ([], 1)
+    assert "turned back" in second["drawbacks"] and len(second["places"]) == 3
+    assert "turns `@tgt` back" in (tmp_path / f"{second['name']}.md").read_text()
+    assert "## Turned back" in (tmp_path / "index.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("codes", "drawbacks"),
+    [
+        ([("better", 4, 8), ("better", 4, 8), ("worse", 6, 9)], []),
+        ([("better", 4, 8), ("worse", 6, 9), ("worse", 6, 9)], ["loses"]),
+        ([("better", 4, 11), ("better", 4, 11), ("same", 5, 8)], ["slower"]),
+    ],
+)
+def test_a_finding_that_loses_or_costs_cycles_is_marked(codes, drawbacks):
+    gains = [Gain(False, False, (2, 2), how, (5, size), (8, time)) for how, size, time in codes]
+    finding = Finding(None, Gain(False, False, (2, 2)), dict(enumerate(gains)), [])
+    assert finding.drawbacks == drawbacks
 
 
 def test_every_pair_is_proved(mined):

@@ -9,7 +9,7 @@ from eqsel.ir.text.reader import read_module
 from eqsel.lab.laws.ir_text import Names
 from eqsel.lab.pairs.exporting import pair_text
 from eqsel.lab.pairs.importing import import_pair
-from eqsel.lab.pairs.lit import lit_text
+from eqsel.lab.pairs.lit import lit_test
 from eqsel.lab.pairs.reading import find_pairs
 from eqsel.rules.catalog import parse_text, read_rules
 from eqsel.verify.functions import verify_functions
@@ -70,6 +70,14 @@ HALVE = ("%r = sdiv i8 %x, 2", "%r = ashr i8 %x, 1")
         ),
         (
             pair(
+                "i8 (i8 %x)",
+                "%t = icmp slt i8 %x, 0; br i1 %t, label %a, label %b; a:; ret i8 0; b:; ret i8 %x",
+                "%r = call i8 @llvm.smax(i8 %x, i8 0)",
+            ),
+            "(select (",
+        ),
+        (
+            pair(
                 "i1 (i1 %a, i1 %b)",
                 "%r = select i1 %a, i1 true, i1 %b",
                 "%f = freeze i1 %b; %r = or i1 %a, %f",
@@ -98,11 +106,11 @@ HALVE = ("%r = sdiv i8 %x, 2", "%r = ashr i8 %x, 1")
                 "%t = icmp eq ptr %p, null; %r = select i1 %t, ptr null, ptr %p",
                 "ret ptr %p",
             ),
-            "(the ptr 0)",
+            "null",
         ),
         (
             pair("half (half %x)", "%r = fdiv half %x, 4.0", "%r = fmul half %x, 0.25"),
-            "(fdiv x (sitofp (the i32 4)))",
+            "(fdiv x 4.0) (fmul x 0.25)",
         ),
     ],
 )
@@ -176,7 +184,8 @@ def test_names_stay_text(tmp_path, form):
     write_files(tmp_path, {"odd.rules": rules})
     eqsel("rules", "export", "odd.rules", "-o", "out", "--format", form, cwd=tmp_path)
     files = read_files(tmp_path / "out")
-    assert len({name.lower() for name in files}) == 5 == len(read_files(tmp_path)) - 1
+    assert len({name.lower() for name in files}) == len(read_files(tmp_path)) - 1
+    assert len(files) == (10 if form == "lit" else 5)
     for text in files.values():
         assert read_module(text).functions and text.count(b"RUN:") == (form == "lit")
 
@@ -204,23 +213,102 @@ def test_an_exported_pair_needs_its_assumptions_and_imports_again(rule, again):
     assert imported(re.sub(r".*llvm\.assume.*\n", "", text))[0] == "refuted"
 
 
-def lit_functions(rule):
-    text = lit_text(parse_text(f"(rewrite r {rule})").rules[0], "r")
-    return text, dict(re.findall(r"^define [^@]*@r_?(\w*)(.*?)^}", text, re.M | re.S))
+def exported(rule):
+    return lit_test(parse_text(f"(rewrite r {rule})").rules[0], "r")
+
+
+def functions_in(text):
+    return dict(re.findall(r"^define [^@]*@r_?(\w*)(.*?)^}", text, re.M | re.S))
+
+
+def passes_today(text, folder):
+    folded = run(OPT, "-passes=instcombine", "-S", stdin=text, check=0).out
+    return not run(FILECHECK, write_files(folder, {"r.ll": text}) / "r.ll", stdin=folded).returncode
+
+
+ROUND_UP = "(select (icmp eq (and x 7) 0) x (add (or x 7) 1)) (and (sub x -7) -8)"
 
 
 @needs(OPT, FILECHECK)
-def test_instcombine_passes_the_lit_test_of_a_fold_that_it_has(tmp_path):
-    text, functions = lit_functions("(sub (add x y) y) x")
-    assert {"", "commuted1", "multi_use", "vector", "negative_operand"} <= set(functions)
-    folded = run(OPT, "-passes=instcombine", "-S", stdin=text, check=0).out
-    write_files(tmp_path, {"r.ll": text})
-    run(FILECHECK, tmp_path / "r.ll", stdin=folded, check=0)
-    run(FILECHECK, tmp_path / "r.ll", stdin=read_module(text).text(), check=1)
+@pytest.mark.parametrize(
+    ("rule", "note", "is_there"),
+    [
+        ("(sub (add x y) y) x", "already has this fold", True),
+        ("(shl x 1) (add x x)", "turns the result back", True),
+        (ROUND_UP, "not canonical", False),
+    ],
+)
+def test_the_baseline_passes_today_and_a_new_fold_does_not(tmp_path, rule, note, is_there):
+    test = exported(rule)
+    assert note in test.note and note in test.expected
+    assert passes_today(test.baseline, tmp_path)
+    assert passes_today(test.expected, tmp_path) == is_there
 
 
-def test_under_one_use_the_multi_use_test_expects_no_change():
-    rule = "(add (mul x y) x) (mul x (add y 1))"
-    plain, guarded = (lit_functions(rule + g)[1] for g in ("", " :when (one-use (mul x y))"))
-    assert "add i8 [[Y]], 1" in plain["multi_use"] and "add i8 [[Y]], 1" in guarded[""]
-    assert "add i8 [[MUL]], [[X]]" in guarded["multi_use"]
+def test_a_fold_changes_the_checks_of_its_positive_tests_alone():
+    old, new = map(functions_in, exported(ROUND_UP)[:2])
+    changed = {name for name in old if old[name] != new[name]}
+    assert {"", "flags", "vector", "vector_poison"} <= changed
+    assert {"negative_constant", "negative_operand", "vector_non_splat"} <= old.keys() - changed
+    assert "add i8 [[X]], 7" in new[""] and not any("commuted" in name for name in old)
+
+
+def test_a_fold_is_not_expected_where_another_use_would_add_instructions():
+    old, new = map(functions_in, exported("(or (and x y) (and x z)) (and x (or y z))")[:2])
+    assert "commuted1" in old and "[[OR" in new["multi_use"]
+    rule = "(add (udiv x y) (zext (icmp ne (urem x y) 0))) (select (icmp eq x 0) 0 {})"
+    old, new = map(functions_in, exported(rule.format("(add (udiv (sub x 1) y) 1)"))[:2])
+    assert old[""] != new[""] and old["multi_use"] == new["multi_use"]
+
+
+ALIVE = """\
+$ alive-tv before.ll after.ll
+
+----------------------------------------
+define i8 @f(i8 noundef %#0, <2 x i8> %v) noundef {
+#1:
+  %t = icmp sgt i8 noundef %#0, 255
+  assume i1 %t
+  %w = umin <2 x i8> %v, { 3, poison }
+  %#2 = abs i8 noundef %#0, 1
+  ret i8 %#2
+}
+=>
+define i8 @f(i8 noundef %#0, <2 x i8> %v) noundef {
+#1:
+  ret i8 noundef %#0
+}
+Transformation seems to be correct!
+"""
+CUT = """\
+; Function Attrs: nounwind
+define dso_local i8 @f(i8 noundef %x) local_unnamed_addr #3 comdat !dbg !10 {
+    #dbg_value(i8 %x, !15, !DIExpression(), !16)
+  %a = add i8 %x, 3, !dbg !17
+  %seen = load i8, ptr @flag, align 1, !dbg !17, !tbaa !5
+  tail call void @note(i8 %seen) #4, !dbg !18
+  %r = add i8 %a, 7, !dbg !19
+  ret i8 %r, !dbg !20
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "rule"),
+    [
+        (ALIVE, "(abs x)\n  x\n  :when (icmp sgt x -1)"),
+        (f"# Missed fold\n\nSee `@src`:\n\n```llvm\n{SUM}```\n\n| a | b |\n", "(add x (add A B))"),
+        (CUT + CUT.replace("%a, 7", "%x, 10"), "(add x (add A B))"),
+        (
+            CUT.replace("@f(", "@src(") + CUT.replace("%a, 7", "%x, 10").replace("@f(", "@tgt("),
+            "A B",
+        ),
+    ],
+    ids=["alive", "page", "cut", "cut and named"],
+)
+def test_what_people_paste_is_imported(text, rule):
+    assert rule in eqsel("rules", "import", "-", stdin=text.replace("\n", "\r\n")).out
+
+
+def test_an_error_in_a_pasted_text_names_its_own_line():
+    assert ":9:" in eqsel("rules", "import", "-", stdin=ALIVE.replace("abs", "abz"), check=2).err

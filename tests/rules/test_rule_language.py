@@ -51,7 +51,7 @@ def load(tmp_path, text):
         ("(rewrite r @(add x) x)", "takes 2 operands, not 1"),
         ("(rewrite r (icmp @lt x y) true)", "unknown predicate"),
         ("(rewrite r (and @nsw x y) x)", "cannot carry the flag"),
-        ("(rewrite r (add x @0x10) x)", "neither a name nor a literal"),
+        ("(rewrite r (add x @0x1g) x)", "neither a name nor a literal"),
         ("(rewrite r (add x 0) x @:unless y)", "expected :when or :for"),
         ("(rewrite r (op x 0) x :for @identitys)", "did you mean identities"),
         ("(rewrite r (op x u) x :for (op u) (@(add)))", "row of 2 cells"),

@@ -132,12 +132,11 @@ class _CpuTraits:
         self.penalty = 0.0
         self.features: set[str] = set()
         if code:
-            with suppress(InputError):  # clang does not know all of LLVM's aliases
-                self.features = set(_features(outline))
             with suppress(InputError):  # LLVM has no scheduling model for it
                 self.cycles = dict(zip(code, total_cycles(outline, [*code.values()]), strict=True))
                 self.in_order = pipeline_shape(outline)[1]
                 self.penalty = 2 * _branch_cost(outline, mispredict_percent=50)
+                self.features = set(_features(outline))
 
     def distance(self, other: _CpuTraits) -> tuple[bool, float]:
         """The kind of pipeline comes first. Having the same instructions matters more than running
@@ -150,7 +149,8 @@ class _CpuTraits:
         probes = 3 * apart(self.lengths, other.lengths) + apart(self.cycles, other.cycles)
         penalties = abs(math.log(self.penalty / other.penalty)) if self.penalty else 0
         unshared = len(self.features ^ other.features) / len(self.features | other.features)
-        return self.in_order not in (None, other.in_order), probes + 6 * (penalties + unshared)
+        others = penalties + unshared * bool(self.features)
+        return self.in_order not in (None, other.in_order), probes + 6 * others
 
 
 def cpu_index() -> str:

@@ -16,6 +16,7 @@ from eqsel.ir.slices import Slice
 from eqsel.ir.terms import Term, postorder, substitute
 from eqsel.lab.discover.windows import Window, recombinations
 from eqsel.lab.laws.generalize import generalize
+from eqsel.lab.laws.reduce import Rewrite
 from eqsel.lab.replay import CountingTools, Replay
 from eqsel.options import Options
 from eqsel.pipeline.run import Run
@@ -97,11 +98,11 @@ def rule_for(use: Use, after: Term, found: tuple[str, ...], run: Run) -> str:
     if _derives(tools, use.subject.exploration(run, piece), (after,)):
         fired = set(tools.fired())
         return next((text for text in found[::-1] if fired.intersection(_parsed(text))), "")
-    for rule in generalize(use.window.term, after, Prover()):
+    for law in generalize(Rewrite(use.window.term, after), Prover()):
         # A proved rule may still not match, as when a constant is too wide to compute with.
-        alone = CountingTools(RuleSet(tuple(rule.rules)), tools.shared)
+        alone = CountingTools(RuleSet(tuple(law.rules)), tools.shared)
         if _derives(alone, use.subject.exploration(run, piece), (after,)):
-            return rule.text
+            return law.statement.text()
     return ""
 
 

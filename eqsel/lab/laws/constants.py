@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +27,7 @@ from eqsel.ir.terms import (
     variable,
 )
 from eqsel.ir.types import I1, Type, int_type, signed
+from eqsel.lab.laws.reduce import Rewrite
 from eqsel.search.rows import ROWS, U64, Truths, Words
 
 SYMBOLS = "ABCD"
@@ -35,14 +35,6 @@ _MOST_CONSTANT_ROWS, _MOST_INPUT_ROWS = 4096, 256
 _MOST_FORMULAS, _MOST_RIGHT_SIDES, _MOST_GUARDED = 6, 16, 3
 _MOST_ATOMS = 500
 _WORTH_A_TEST = 1.03  # how much more a guard must admit for each test that it adds
-
-
-class Draft(NamedTuple):
-    """A rule as terms. Inputs carry the text that stands for them in a rule file."""
-
-    left: Term
-    right: Term
-    guards: tuple[Term, ...] = ()
 
 
 def landmarks(type: Type, names: Mapping[Type, str]) -> dict[int, Term]:
@@ -201,8 +193,8 @@ class Generalizer:
         holds = self._column(fine.all(1, keepdims=True))
         return matches & holds, matches & ~holds
 
-    def drafts(self) -> list[Draft]:
-        """The most general first. None holds a named constant to a single value."""
+    def drafts(self) -> list[Rewrite]:
+        """Their facts are guards. The most general first. None holds a name to one value."""
         sides = [(right, *self._outcomes(right, used)) for right, used in self._right_sides()]
         sides = sorted(sides, key=lambda side: -side[1].sum())[:_MOST_GUARDED]
         atoms, table = self._atoms() if any(wrong.any() for *_, wrong in sides) else ([], None)
@@ -212,7 +204,7 @@ class Generalizer:
                 rows = useful & table[list(chosen)].all(0) if table is not None else useful
                 values = (self._column(self.world.lane(s).word)[rows] for s in self.symbols)
                 if rows.any() and all(len(np.unique(each)) > 2 for each in values):
-                    draft = Draft(self.left, right, tuple(atoms[index] for index in chosen))
+                    draft = Rewrite(self.left, right, tuple(atoms[index] for index in chosen))
                     ranked.append((rows.sum() / _WORTH_A_TEST ** len(chosen), draft))
         return [draft for _, draft in sorted(ranked, key=lambda each: -each[0])]
 

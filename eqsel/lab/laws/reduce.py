@@ -1,41 +1,93 @@
-"""egglog keeps no derivations, so the rules behind a result are found by leaving some out."""
+"""A rewrite, and how it is cut down to what its proof needs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from eqsel.ir.terms import Term, inputs_of, postorder, substitute, variable
-from eqsel.verify.prover import Prover
+from eqsel.verify.prover import Prover, Verdict
 
 Item = TypeVar("Item")
 
 
-def minimal(rules: list[Item], suffice: Callable[[list[Item]], bool]) -> list[Item]:
-    """Drop ever smaller runs of `rules` for as long as the rest suffice."""
-    size = len(rules)
+def minimal(items: list[Item], suffice: Callable[[list[Item]], bool]) -> list[Item]:
+    """Drop ever shorter runs of `items`, the first ones first, for as long as the rest suffice."""
+    size = len(items)
     while size:
-        start, before = 0, len(rules)
-        while start < len(rules):
-            rest = rules[:start] + rules[start + size :]
-            rules, start = (rest, start) if suffice(rest) else (rules, start + size)
-        if size > 1 or len(rules) == before:
+        start, before = 0, len(items)
+        while start < len(items):
+            rest = items[:start] + items[start + size :]
+            items, start = (rest, start) if suffice(rest) else (items, start + size)
+        if size > 1 or len(items) == before:
             size //= 2
-    return rules
+    return items
+
+
+# What a rewrite might do without: ("fact", term), ("noundef", input), (FLAG_BIT, operation), or
+# ("value", term) for an operation or a constant whose place any value could take.
+Need = tuple[str | int, Term]
+
+
+def needs(kind: str, terms: Iterable[Term]) -> list[Need]:
+    return [(kind, term) for term in terms]
+
+
+def flags_on(terms: Iterable[Term]) -> list[Need]:
+    return [(1 << n, t) for t in terms for n in range(t.flags.bit_length()) if t.flags >> n & 1]
 
 
 class Rewrite(NamedTuple):
     before: Term
     after: Term
-    facts: tuple[Term, ...] = ()
+    facts: tuple[Term, ...] = ()  # each is true or poison
 
     @property
     def terms(self) -> list[Term]:
         return [self.before, self.after, *self.facts]
 
+    @property
+    def inputs(self) -> list[Term]:
+        return inputs_of([self.before, *self.facts, self.after])
+
+    @classmethod
+    def of(cls, terms: Sequence[Term]) -> Rewrite:
+        return cls(terms[0], terms[1], tuple(terms[2:]))
+
     def with_terms(self, replacements: Mapping[Term, Term]) -> Rewrite:
-        before, after, *facts = substitute(self.terms, replacements)
-        return Rewrite(before, after, tuple(facts))
+        return Rewrite.of(substitute(self.terms, replacements))
+
+    def with_noundef(self, inputs: Iterable[Term]) -> Rewrite:
+        return self.with_terms({t: variable(t.detail.name, t.type, True) for t in inputs})
+
+    def verdict(self, prover: Prover, undef: bool = False) -> Verdict:
+        return prover.refines(*self, executed=[self.before], undef=undef)
+
+    def holds(self, prover: Prover, undef: bool = False) -> bool:
+        is_closed = set(self.inputs) == set(inputs_of([self.before, *self.facts]))
+        return is_closed and self.verdict(prover, undef).proved
+
+    def trimmed(self, doubtful: list[Need], prover: Prover, undef: bool = False) -> Rewrite:
+        """Without as many of `doubtful` as it can spare."""
+
+        def keeping(kept: list[Need]) -> Rewrite:
+            return self._without({*doubtful} - {*kept})
+
+        return keeping(minimal(doubtful, lambda kept: keeping(kept).holds(prover, undef)))
+
+    def _without(self, dropped: Collection[Need]) -> Rewrite:
+        new: dict[Term, Term] = {}
+        for term in postorder(self.terms):
+            if ("value", term) in dropped:
+                new[term] = variable(f"%{term.rank}", term.type, True)
+            elif ("noundef", term) in dropped:
+                new[term] = variable(term.detail.name, term.type)
+            else:
+                lost = sum(int(need[0]) for need in flags_on([term]) if need in dropped)
+                new[term] = term.with_args(map(new.__getitem__, term.args))
+                new[term] = new[term].with_flags(term.flags ^ lost)
+        facts = (new[fact] for fact in self.facts if ("fact", fact) not in dropped)
+        return Rewrite(new[self.before], new[self.after], tuple(facts))
 
 
 class Reducer:
@@ -47,20 +99,20 @@ class Reducer:
 
     def minimal(self, whole: Rewrite) -> Iterator[tuple[Term, list[Rewrite]]]:
         """Each part that pays: the value that it replaces, and it without and with its flags."""
-        defined = {t: variable(t.detail.name, t.type, True) for t in inputs_of(whole.terms)}
-        self._cut = {twin: term for term, twin in defined.items()}
-        if self._holds(whole := whole.with_terms(defined)):
-            for part in self._parts(whole):
-                if self._is_gain(part):
-                    flagged = self._trimmed(part, _without_context)
-                    forms = [self._trimmed(flagged, _without_a_flag), flagged]
-                    forms = [self._trimmed(form, _without_a_noundef) for form in forms]
-                    yield self._as_in_slice(part.before), forms
-
-    def _holds(self, rewrite: Rewrite) -> bool:
-        before, after, facts = rewrite
-        is_closed = set(inputs_of([after])) <= set(inputs_of([before, *facts]))
-        return is_closed and self._prover.refines(before, after, facts).proved
+        defined, prover = whole.with_noundef(whole.inputs), self._prover
+        self._cut = dict(zip(defined.inputs, whole.inputs, strict=True))
+        for part in filter(self._is_gain, self._parts(defined) if defined.holds(prover) else ()):
+            roots = part.before, *part.facts
+            inner = (term for term in postorder(roots) if term.args and term not in roots)
+            flagged = part.trimmed(needs("fact", part.facts) + needs("value", inner), prover)
+            # New operations on floats keep their flags, which shape the machine code.
+            old = postorder([flagged.before, *flagged.facts])
+            terms = (t for t in postorder(flagged.terms)[::-1] if t in old or t.type.kind == "int")
+            forms = flagged.trimmed(flags_on(terms), prover), flagged
+            yield (
+                self._as_in_slice(part.before),
+                [each.trimmed(needs("noundef", each.inputs), prover, undef=True) for each in forms],
+            )
 
     def _as_in_slice(self, term: Term) -> Term:
         return substitute([term], self._cut)[0]
@@ -70,47 +122,19 @@ class Reducer:
 
     def _parts(self, whole: Rewrite) -> list[Rewrite]:
         """Cut at an operand that is kept, or dropped, or rewritten without regard to its user."""
-        before, after, facts = whole
+        (before, after, facts), prover = whole, self._prover
         if before is after:
             return []
         new = [term for term in postorder([after]) if term.op != "const" or term is after]
         for old in (term for term in postorder([before])[-2::-1] if term.args):
             name = variable(f"%cut{len(self._cut)}", old.type, True)
             self._cut[name] = self._as_in_slice(old)
-            if self._holds(outer := whole.with_terms({old: name})):
+            if (outer := whole.with_terms({old: name})).holds(prover):
                 return self._parts(outer)
             for other in (t for t in new[::-1] if t.type is old.type and old not in new):
-                if self._holds(inner := Rewrite(old, other, facts)):
-                    if self._holds(outer := whole.with_terms({old: name, other: name})):
+                if (inner := Rewrite(old, other, facts)).holds(prover):
+                    if (outer := whole.with_terms({old: name, other: name})).holds(prover):
                         return self._parts(inner) + self._parts(outer)
                     if self._is_gain(inner):
                         return self._parts(inner)
         return [whole]
-
-    def _trimmed(self, rewrite: Rewrite, step: Callable[[Rewrite], Iterator[Rewrite]]) -> Rewrite:
-        while simpler := next(filter(self._holds, step(rewrite)), None):
-            rewrite = simpler
-        return rewrite
-
-
-def _without_context(rewrite: Rewrite) -> Iterator[Rewrite]:
-    """With a fact or an operation less."""
-    before, _, facts = rewrite
-    yield from (rewrite._replace(facts=facts[:n] + facts[n + 1 :]) for n in range(len(facts)))
-    for term in postorder([before, *facts]):
-        if term.args and term not in (before, *facts):
-            yield rewrite.with_terms({term: variable(f"%{term.rank}", term.type, True)})
-
-
-def _without_a_flag(rewrite: Rewrite) -> Iterator[Rewrite]:
-    """New operations on floats keep theirs, which shape the machine code."""
-    old = postorder([rewrite.before, *rewrite.facts])
-    for term in reversed(postorder(rewrite.terms)):
-        bits = (1 << bit for bit in range(term.flags.bit_length()) if term.flags >> bit & 1)
-        if term in old or term.type.kind == "int":
-            yield from (rewrite.with_terms({term: term.with_flags(term.flags ^ b)}) for b in bits)
-
-
-def _without_a_noundef(rewrite: Rewrite) -> Iterator[Rewrite]:
-    for term in (term for term in inputs_of(rewrite.terms) if term.detail.noundef):
-        yield rewrite.with_terms({term: variable(term.detail.name, term.type)})

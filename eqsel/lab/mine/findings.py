@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from eqsel.backend.baseline import optimized
 from eqsel.backend.judge import judge
 from eqsel.backend.measure import measure_variants
 from eqsel.batch.studies import Answer, Question, Studies
-from eqsel.ir.text.module import Function, Module
+from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import read_module
+from eqsel.lab.laws.ir_text import form_of, operations_in
 from eqsel.lab.mine.pair import Pair
 from eqsel.lab.mine.sightings import sightings
 from eqsel.lab.replay import Location
@@ -27,7 +28,7 @@ _CLEAR_CYCLES = 3
 
 class Gain(NamedTuple):
     is_made: bool  # by `opt -O2`, in this form or one as short
-    is_undone: bool  # `opt -O2` makes @tgt into what it makes of @src
+    is_undone: bool  # `opt -O2` turns @tgt back, or into something that has lost the gain
     operations: tuple[int, int]  # in IR
     verdict: str = ""  # on the machine code, if there is any
     instructions: tuple[int, int] = (0, 0)
@@ -40,6 +41,12 @@ class Gain(NamedTuple):
         saves_cycles = self.cycles[0] - self.cycles[1] >= _CLEAR_CYCLES
         return self.verdict == "better" and (saves_cycles or change > (self.operations == (1, 1)))
 
+    @property
+    def trades_cycles(self) -> bool:
+        """Whether it pays a cycle or more for each instruction that it saves."""
+        saved = self.instructions[0] - self.instructions[1]
+        return saved > 0 and self.cycles[1] - self.cycles[0] >= max(2, saved)
+
 
 def gains(pairs: Sequence[Pair], run: Run) -> list[Gain]:
     """For `canonical`, the baseline has no target, as when `opt` is given the pair's file."""
@@ -50,31 +57,24 @@ def gains(pairs: Sequence[Pair], run: Run) -> list[Gain]:
     given = read_module(header + "".join(named))
     baseline = Module(optimized(given.text(), model.triple, model.cpu))
     sources, targets = given.functions[::2], given.functions[1::2]
-    old = measure_variants(baseline, baseline.functions[::2], model)
-    new = measure_variants(given, targets, model)
+    codes = measure_variants(baseline, baseline.functions, model)
     found = []
-    for index, (before, after) in enumerate(zip(old, new, strict=True)):
+    for index, after in enumerate(measure_variants(given, targets, model)):
         both = sources[index], targets[index], *baseline.functions[2 * index : 2 * index + 2]
-        source, target, llvms, undone = map(_operations, both)
+        source, target, llvms, again = map(operations_in, both)
         is_made = llvms == target != source or llvms.total() <= target.total() < source.total()
-        gain = Gain(is_made, undone == llvms != target, (llvms.total(), target.total()))
-        if before and after:
+        _, form, *forms = map(form_of, both)
+        is_undone = again == llvms != target or forms[0] == forms[1] != form
+        gain = Gain(is_made, is_undone, (llvms.total(), target.total()))
+        before, later = codes[2 * index : 2 * index + 2]
+        if before and after and later:
+            is_undone |= forms[1] != form and not judge(before, later).wins
+            verdict = judge(before, after).outcome
             counts = before.instructions, after.instructions
-            gain = Gain(
-                *gain[:3], judge(before, after).outcome, counts, (before.cycles, after.cycles)
-            )
+            cycles = before.cycles, after.cycles
+            gain = Gain(is_made, is_undone, gain.operations, verdict, counts, cycles)
         found.append(gain)
     return found
-
-
-def _operations(function: Function) -> Counter[str]:
-    """Those that the result needs, which leaves out the assumptions."""
-    needed, found = set(function.blocks[-1].terminator.uses), Counter[str]()
-    for each in reversed(list(function.instructions())):
-        if each.name in needed:
-            needed.update(each.uses)
-            found[each.operation.op if each.operation else each.opcode] += each.opcode != "freeze"
-    return +found
 
 
 def proofs(pairs: Sequence[Pair], run: Run) -> list[bool]:
@@ -85,6 +85,10 @@ def proofs(pairs: Sequence[Pair], run: Run) -> list[bool]:
 
 USUAL_CPUS = ("x86-64", "znver3", "neoverse-v2", "sifive-p670")
 _PAIRS_IN_A_JOB = 100
+
+
+Drawback = Literal["turned back", "loses", "slower"]
+DRAWBACKS: tuple[Drawback, ...] = ("turned back", "loses", "slower")
 
 
 class Occurrence(NamedTuple):
@@ -103,6 +107,21 @@ class Finding(NamedTuple):
     @property
     def runs(self) -> int:
         return sum(each.runs for each in self.occurrences)
+
+    @property
+    def drawbacks(self) -> list[Drawback]:
+        """Why a reviewer would not take it as a fold for every target."""
+        wins, losses = (
+            [gain for gain in self.gains.values() if gain.verdict == verdict]
+            for verdict in ("better", "worse")
+        )
+        shorter = [g for g in self.gains.values() if g.instructions[1] < g.instructions[0]]
+        found = (
+            self.in_ir.is_undone or (wins and all(gain.is_undone for gain in wins)),
+            losses and len(losses) >= len(wins),
+            shorter and 2 * sum(gain.trades_cycles for gain in shorter) >= len(shorter),
+        )
+        return [name for name, holds in zip(DRAWBACKS, found, strict=True) if holds]
 
 
 def mine(
@@ -191,4 +210,6 @@ def _growth(gains: Iterable[Gain]) -> int:
 
 
 def _rank(finding: Finding) -> tuple[object, ...]:
-    return -finding.runs, -len(finding.occurrences), _growth(finding.gains.values()), finding.pair
+    group = min(map(DRAWBACKS.index, finding.drawbacks), default=-1)
+    growth = _growth(finding.gains.values())
+    return group, -finding.runs, -len(finding.occurrences), growth, finding.pair

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from itertools import count, islice, permutations
 from typing import NamedTuple
 
 from eqsel.ir import flags as F
 from eqsel.ir.operators import commuted
-from eqsel.ir.terms import Term, apply, inputs_of, postorder, substitute, variable
-from eqsel.ir.text.render import render_body, show, spell_out
+from eqsel.ir.terms import Term, inputs_of, postorder
+from eqsel.ir.text.render import show
 from eqsel.ir.types import I1
+from eqsel.lab.laws.ir_text import pair_functions
 from eqsel.lab.laws.reduce import Rewrite
+from eqsel.lab.laws.rule_text import title, with_letters
 
 _MOST_RENAMINGS = 120
 
@@ -21,6 +22,7 @@ class Pair(NamedTuple):
     target: str
     layout: str  # a `target datalayout` line, if the byte order is not LLVM's default
     title: str  # such as `select-of-add`
+    result: str  # what the target ends with, such as `and`
     summary: str  # both sides on one line
     defined: tuple[str, ...]  # the inputs whose `noundef` the proof needs
     shape: str  # equal for pairs that differ in names, operand order, flags, types or constants
@@ -29,59 +31,23 @@ class Pair(NamedTuple):
     def text(self) -> str:
         return f"{self.layout}{self.source}\n{self.target}"
 
-    def loosened(self) -> Pair:
-        """With only the `noundef` that the proof needs."""
-        source, target = (
-            re.sub(r" noundef( %\w+)", lambda m: m[m[1][1:] not in self.defined], text)
-            for text in (self.source, self.target)
-        )
-        return self._replace(source=source, target=target)
 
-
-def pair_of(rewrite: Rewrite, big_endian: bool) -> Pair:
-    letters = {True: iter("cdef"), False: iter("xyzw")}
-    names = {
-        term: variable(
-            f"%{next(letters[term.type.is_bool], f'a{index}')}", term.type, term.detail.noundef
-        )
-        for index, term in enumerate(inputs_of([rewrite.before, *rewrite.facts]))
-    }
-    before, after, facts = rewrite = rewrite.with_terms(names)
-    # Alive2 often runs out of time on undef.
-    parameters = ", ".join(f"{term.type} noundef {term.detail.name}" for term in names.values())
+def pairs_of(rewrite: Rewrite, big_endian: bool) -> list[Pair]:
+    """With `noundef` everywhere, since Alive2 often runs out of time on undef; then as needed."""
+    before, after, facts = rewrite = with_letters(rewrite, "%")
     types = dict.fromkeys(t.type.text for t in postorder([before]) if t.type is not I1)
-
-    def function(name: str, root: Term, assumed: tuple[Term, ...]) -> str:
-        *tests, value = _with_checked_results([*assumed, root])
-        lines, (*conditions, result) = render_body([*tests, value])
-        # An assumption comes before the rewrite, as the branch that it stands for did.
-        split = len(render_body(tests)[0])
-        lines[split:split] = [f"call void @llvm.assume(i1 {each})" for each in conditions]
-        body = "".join(f"  {line}\n" for line in [*lines, f"ret {root.type} {result}"])
-        return f"define {root.type} @{name}({parameters}) {{\n{body}}}\n"
-
     given = f" given {', '.join(map(show, facts))}" if facts else ""
-    operands = [arg.op for arg in before.args[::-1] if arg.args]
-    return Pair(
-        function("src", before, facts),
-        function("tgt", after, ()),
-        'target datalayout = "E"\n\n' * big_endian,
-        "-of-".join([before.op, *operands[:1]]).replace(".", "-"),
-        f"{show(before)} -> {show(after)}{given} on {', '.join(types) or I1}",
-        tuple(t.detail.name for t in names.values() if t.detail.noundef),
-        _shape(rewrite),
+    pair = Pair(
+        *pair_functions(rewrite),
+        layout='target datalayout = "E"\n\n' * big_endian,
+        title=title(before),
+        result={"input": "an operand", "const": "a constant"}.get(after.op, after.op),
+        summary=f"{show(before)} -> {show(after)}{given} on {', '.join(types) or I1}",
+        defined=tuple(term.detail.name for term in rewrite.inputs if term.detail.noundef),
+        shape=_shape(rewrite),
     )
-
-
-def _with_checked_results(roots: list[Term]) -> list[Term]:
-    """A slice reads the result of a `with.overflow` call as plain arithmetic. LLVM does not."""
-    roots = spell_out(roots)
-    fields = {
-        apply(call.op[1:4], *call.args): Term("extractvalue", call.args[0].type, (call,), 0, (0,))
-        for call in postorder(roots)
-        if call.op.endswith(".with.overflow")
-    }
-    return substitute(roots, fields)
+    source, target = pair_functions(rewrite.with_noundef(rewrite.inputs))
+    return [pair._replace(source=source, target=target), pair]
 
 
 def _shape(rewrite: Rewrite) -> str:

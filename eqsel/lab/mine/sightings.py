@@ -12,7 +12,7 @@ from eqsel.ir.slicing import sites_in
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.module import Function
 from eqsel.lab.laws.reduce import Reducer, Rewrite
-from eqsel.lab.mine.pair import Pair, pair_of
+from eqsel.lab.mine.pair import Pair, pairs_of
 from eqsel.lab.replay import Location, location_of
 from eqsel.pipeline.passes import attach_profile
 from eqsel.pipeline.run import Run
@@ -55,8 +55,7 @@ def sightings(run: Run) -> list[Sighting]:
         explore_once(batch, tools, run.store) if run.store else explore(batch, tools)
     for exploration in explorations:
         for value, forms in _rewrites(exploration, tools):
-            written = [pair_of(form, tools.big_endian) for form in forms]
-            pairs = tuple(dict.fromkeys(p for pair in written for p in (pair, pair.loosened())))
+            pairs = tuple(dict.fromkeys(p for f in forms for p in pairs_of(f, tools.big_endian)))
             for function, site, runs in uses[exploration]:
                 names = [name for name, term in site.terms.items() if term is value]
                 place = location_of(run.module, function, [*names, *site.roots, *site.members])

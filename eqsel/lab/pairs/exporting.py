@@ -15,11 +15,11 @@ from eqsel.ir.terms import (
     negation,
     postorder,
     substitute,
-    variable,
 )
 from eqsel.ir.text.lexing import local_names
-from eqsel.lab.laws.ir_text import Body, listing
-from eqsel.lab.pairs.reading import Rewrite, conjuncts
+from eqsel.lab.laws.ir_text import pair_functions
+from eqsel.lab.laws.reduce import Rewrite
+from eqsel.lab.pairs.reading import conjuncts
 from eqsel.rules.code_proof import SLOT, WIDTH, fragments
 from eqsel.rules.instances import (
     Instance,
@@ -38,20 +38,15 @@ from eqsel.verify.regions import Fragment
 def pair_text(rule: Rule, name: str) -> str | None:
     """None if the rule applies at no type tried."""
     if rule.converts:
-        lines = conversion_functions(rule)
+        parts = ["\n".join([*conversion_functions(rule), ""])]
     elif case := example_of(rule, Prover()):
         case = safe_for_undef(case)
-        idle = _trivial_when_poison(case)
-        left, right, *facts = _defined([case.left, case.right, *case.facts], idle)
-        inputs = inputs_of([left, *facts, right])
-        source, target = Body(left, facts), Body(right)
-        lines = [*listing("src", inputs, source), "", *listing("tgt", inputs, target)]
-        if idle:
-            spare = ", ".join(each.detail.name for each in idle)
-            lines += ["", f"; It holds without noundef on {spare} too, but Alive2 may time out."]
+        parts = list(pair_functions(case.with_noundef(idle := _trivial_when_poison(case))))
+        if spare := ", ".join(each.detail.name for each in idle):
+            parts.append(f"; It holds without noundef on {spare} too, but Alive2 may time out.\n")
     else:
         return None
-    return "\n".join([f"; {name}", f"; {rule.text}", "", *lines, ""])
+    return "\n".join([f"; {name}\n; {rule.text}\n", *parts])
 
 
 def example_of(rule: Rule, prover: Prover, lanes: int = 0) -> Rewrite | None:
@@ -61,9 +56,8 @@ def example_of(rule: Rule, prover: Prover, lanes: int = 0) -> Rewrite | None:
     details = sorted(detail_assignments(rule), key=lambda d: sum(p in (0, 1) for p in d.values()))
     for types in ordinary_assignments(rule, typing, lanes):
         for instance in filter(None, (instantiate(rule, typing, types, d) for d in details)):
-            left, _, facts = case = _as_rewrite(rule, instance)
-            poison = constant(left.type, "poison")
-            if not prover.refines(left, poison, facts, executed=[left], undef=False).proved:
+            case = _as_rewrite(rule, instance)
+            if not case._replace(after=constant(case.after.type, "poison")).holds(prover):
                 return case
     return None
 
@@ -76,7 +70,7 @@ def _as_rewrite(rule: Rule, instance: Instance) -> Rewrite:
     facts += [part for fact in instance.facts for part in conjuncts(fact)]
     # IR cannot say that one value's poison implies another's, but can that the first has none.
     causes = [cause for cause, effect in instance.poison_implies if effect is not FALSE]
-    terms = _defined([left, right, *facts], causes)
+    terms = Rewrite(left, right, tuple(facts)).with_noundef(causes).terms
     # The best bound of a value is the value itself, which turns a guard on bounds into one on it.
     inputs = {each.detail.name: each for each in inputs_of(terms)}
     bounds = {
@@ -111,10 +105,6 @@ def _computable(term: Term) -> Iterator[Term]:
         yield compare("icmp", F.EQUAL, term, term)
 
 
-def _defined(terms: list[Term], inputs: list[Term]) -> list[Term]:
-    return substitute(terms, {t: variable(t.detail.name, t.type, True) for t in inputs})
-
-
 def _trivial_when_poison(case: Rewrite) -> list[Term]:
     """The inputs that the target ignores, or that make the source poison and cannot trap."""
     left, right, _ = case
@@ -136,10 +126,8 @@ def _trivial_when_poison(case: Rewrite) -> list[Term]:
 
 def safe_for_undef(case: Rewrite) -> Rewrite:
     """With `noundef` on each input that undef could upset, where eqsel would write a freeze."""
-    left, right, facts = case
-    upset = undef_sensitive_inputs(Claim(Side(left), Side(right)))
-    left, right, *assumed = _defined([left, right, *facts], [*upset, *inputs_of(facts)])
-    return Rewrite(left, right, tuple(assumed))
+    upset = undef_sensitive_inputs(Claim(Side(case.before), Side(case.after)))
+    return case.with_noundef([*upset, *inputs_of(case.facts)])
 
 
 _TYPES = {"condition": "i1", "pointer": "ptr", "value": f"i{WIDTH}", "list of values": f"i{WIDTH}"}

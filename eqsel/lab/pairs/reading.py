@@ -4,30 +4,27 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from typing import NamedTuple
 
 from eqsel.errors import InputError
-from eqsel.ir import flags as F
 from eqsel.ir.facts import Facts
 from eqsel.ir.flow.views import SliceValues
-from eqsel.ir.instructions import (
-    Address,
-    Branch,
-    Call,
-    Operand,
-    Phi,
-    Return,
-    Store,
-    Switch,
-    assumed_by,
-)
+from eqsel.ir.instructions import Address, Call, Operand, Return, Store, assumed_by
+from eqsel.ir.layout import Layout
+from eqsel.ir.operators import OPERATORS
+from eqsel.ir.regions.forms import CODE
+from eqsel.ir.regions.reading import Reader, Unreadable
+from eqsel.ir.regions.region import Outline
 from eqsel.ir.slices import without_flags
-from eqsel.ir.terms import Term, apply, compare, variable
+from eqsel.ir.terms import Term, apply, variable
 from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.ir.types import I1, parse_type
+from eqsel.lab.laws.reduce import Rewrite
+from eqsel.verify.flatten import loop_free_order
+from eqsel.verify.verdict import Undecided
 
 MOST_INSTRUCTIONS = 100
 _SOURCE = re.compile(r'^("?)src|(?<=[_.])src(?="?$)')
@@ -41,12 +38,6 @@ class Pair(NamedTuple):
     module: Module
     source: Function
     target: Function
-
-
-class Rewrite(NamedTuple):
-    left: Term
-    right: Term
-    facts: tuple[Term, ...]  # each is true or poison
 
 
 def find_pairs(module: Module) -> list[Pair]:
@@ -88,10 +79,16 @@ class _Reader:
 
     def __init__(self, module: Module, function: Function) -> None:
         self.values = values = SliceValues(module, function)
-        place = values.cfg.order.index
-        if any(place(to) <= place(b) for b in values.cfg.order for to in self._successors(b)):
-            raise NoRule(f"@{function.name} has a loop")
-        self.term, self._chosen = cache(self._term), cache(self._choose)
+        try:
+            loop_free_order(function)
+        except Undecided:
+            raise NoRule(f"@{function.name} has a loop") from None
+        self.term, self._layout = cache(self._term), Layout.of(module)
+        self._returns = {
+            block: last.value
+            for block in values.cfg.order
+            if isinstance(last := values.blocks[block].terminator.parsed, Return)
+        }
         self.places: dict[Instruction, str] = {}
         self.names = {each.name: f"argument {n}" for n, each in enumerate(function.parameters)}
         seen: Counter[str] = Counter()
@@ -100,13 +97,14 @@ class _Reader:
             seen[kind] += 1
             self.places[each] = self.names[each.name] = f"{kind} {seen[kind]}"
 
-    def _successors(self, block: str) -> list[str]:
-        return self.values.blocks[block].successors
-
     def observed(self) -> dict[object, Term]:
         found: dict[object, Term] = {}
-        if result := self._chosen(self.values.cfg.order[0], "", ""):
-            found["result"] = result
+        results = {block: self.term(value) for block, value in self._returns.items() if value}
+        merged = list(results.values())
+        if len(results) > 1:
+            entry = self.values.cfg.order[0]
+            merged = self._merged(entry, results, lambda goto: results[goto.detail.targets[0]])
+        found.update(("result", each) for each in merged)
         for block in self.values.cfg.order:
             for each in self.values.blocks[block].instructions:
                 if isinstance(each.parsed, Store):
@@ -121,8 +119,7 @@ class _Reader:
         values, known = self.values, Facts(self.values)
         for each in values.function.parameters:
             yield from known.promised(each.name, self.term((parse_type(each.type), each.name)))
-        ends = [b for b in values.cfg.order if values.blocks[b].terminator.opcode == "ret"]
-        block = ends[0] if len(ends) == 1 else values.cfg.order[0]
+        block = next(iter(self._returns if len(self._returns) == 1 else values.cfg.order))
         for condition in known.on_entry(block):
             yield condition.stated_by(self.term(condition.operand))
         for instruction in values.blocks[block].instructions:
@@ -136,9 +133,7 @@ class _Reader:
         instruction = self.values.instructions.get(name)
         operation = self.values.operation(name)
         if instruction and instruction.operation and instruction.opcode == "freeze":
-            return apply(
-                "freeze", self.term(instruction.operation.operands[0])
-            )  # whatever its name
+            return apply("freeze", self.term(instruction.operation.operands[0]))  # with no name
         if operation:
             return operation.term(tuple(map(self.term, operation.operands)))
         if instruction and isinstance(address := instruction.parsed, Address):
@@ -147,34 +142,44 @@ class _Reader:
                 return Term(
                     "ptradd", type, (self.term(address.base), self.term(address.indices[0]))
                 )
-        if instruction and instruction.opcode == "phi":
-            above = self.values.dominators.idom[self.values.block_of[name]]
-            if merged := self._chosen(above, "", name):
-                return merged
-        return variable(self.names.get(name, name), type)
+        merged = self._phi(instruction) if instruction and instruction.opcode == "phi" else []
+        return merged[0] if merged else variable(self.names.get(name, name), type)
 
-    def _choose(self, block: str, previous: str, phi: str) -> Term | None:
-        """The value of `phi`, or else the result, as selects on the branches from `block` on."""
-        if phi and block == self.values.block_of[phi]:
-            merge = self.values.instructions[phi].parsed
-            assert isinstance(merge, Phi)
-            return self.term((merge.type, {b: value for value, b in merge.incoming}[previous]))
-        match self.values.blocks[block].terminator.parsed:
-            case Return(value) if value and not phi:
-                return self.term(value)
-            case Branch(targets, condition):
-                tests = [self.term((I1, condition))] if condition else []
-            case Switch(value, default, cases):
-                targets = (*(label for _, label in cases), default)
-                numbers = (self.term((value[0], case)) for case, _ in cases)
-                tests = [compare("icmp", F.EQUAL, self.term(value), each) for each in numbers]
-            case _:
-                return None
-        *arms, result = (self._chosen(target, block, phi) for target in targets)
-        for test, arm in reversed(list(zip(tests, arms, strict=True))):
-            if arm and arm is not result:
-                result = apply("select", test, arm, result) if result else arm
-        return result
+    def _phi(self, phi: Instruction) -> list[Term]:
+        join = self.values.block_of[phi.name]
+        index = self.values.blocks[join].instructions.index(phi)
+        above = self.values.dominators.idom[join]
+        assert above
+        return self._merged(above, [join], lambda goto: goto.args[0].args[index])
+
+    def _merged(
+        self, head: str, ends: Collection[str], value_at: Callable[[Term], Term]
+    ) -> list[Term]:
+        """A value at `ends`, as selects on the branches from `head` on, if a region can be read."""
+        cfg, inside = self.values.cfg, set[str]()
+        for block in reversed(cfg.order[cfg.order.index(head) + 1 :]):
+            if block not in ends and not {*ends, *inside}.isdisjoint(cfg.successors[block]):
+                inside.add(block)
+        outline = Outline(head, (), tuple(block for block in cfg.order if block in inside))
+        try:
+            region = Reader(self.values, self._layout, lambda *_: None, outline).branches()
+        except Unreadable:
+            return []
+
+        def named(term: Term) -> Term:
+            name = term.detail.name if term.op == "input" else region.computed.get(term, "")
+            if term.op in ("input", "freeze") or (name and term.op not in OPERATORS):
+                return self.term((term.type, name)) if name[:1] == "%" else term
+            return term.with_args(map(named, term.args))
+
+        def merged(code: Term) -> list[Term]:
+            if code.op == "goto":
+                targets = code.detail.targets
+                return [named(value_at(code))] if len(targets) == 1 and targets[0] in ends else []
+            arms = list(dict.fromkeys(t for a in code.args if a.type is CODE for t in merged(a)))
+            return [apply("select", named(code.args[0]), *arms)] if len(arms) > 1 else arms
+
+        return merged(region.code)
 
 
 def conjuncts(test: Term) -> Iterator[Term]:
