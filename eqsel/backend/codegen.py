@@ -66,6 +66,15 @@ def generate(text: str, machine: Machine, kind: str = "bare") -> bytes:
     return output if isinstance(output, bytes) else str(output).encode()
 
 
+def load_natively(text: str) -> Any:
+    """An engine that has the module's code in this process, for as long as it is kept."""
+    llvm = _llvm()
+    target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text), target)
+    engine.finalize_object()
+    return engine
+
+
 def object_format(triple: str) -> str:
     return str(_llvm().get_object_format(triple))
 

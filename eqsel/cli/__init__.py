@@ -26,7 +26,7 @@ COMMANDS = {
     "compare": "Show how the best form differs between CPUs, beside InstCombine's.",
     "mine": "Find what opt -O2 misses, as pairs and pages for bug reports.",
     "rules": "List, check and study rewrite rules.",
-    "targets": "List, show and calibrate CPU models.",
+    "targets": "List, show, calibrate and measure CPU models.",
     "benchmark": "Time eqsel against opt -O2.",
 }
 

@@ -6,8 +6,8 @@ import sys
 
 import click
 
-from eqsel.cli.common import load_module, output_option, say
-from eqsel.files import write_output
+from eqsel.cli.common import check_outputs, load_module, output_option, reject_nan, say
+from eqsel.files import STREAM, make_parent, write_output
 from eqsel.targets.files import format_model, shipped_model, shipped_names
 from eqsel.targets.select import model_for
 
@@ -64,6 +64,33 @@ def calibrate(cpu: str, output: str | None) -> None:
     else:
         model = derive(name, architecture_with(name))
     write_output(output, format_model(model, f"Written by `eqsel targets calibrate {name}`."))
+
+
+@command.command()
+@click.option("-o", "--output", metavar="FILE", help="The model to write.")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0.5, 600),
+    default=40,
+    show_default=True,
+    callback=reject_nan,
+    help="Stop after this long, even if the figures have not settled.",
+)
+def measure(output: str | None, seconds: float) -> None:
+    """Time this machine, and print its figures beside LLVM's."""
+    from eqsel.lab.calibrate.host import measure_host
+    from eqsel.report.host import host_lines, noise_warning
+
+    check_outputs({"-o": output}, [])
+    make_parent(output or "")
+    timed = measure_host(seconds)
+    table, warning = "\n".join(host_lines(timed)), noise_warning(timed)
+    click.echo(table, err=output == STREAM)
+    if warning:
+        say(f"warning: {warning}")
+    if output:
+        comment = f"Written by `eqsel targets measure`.\n{table}\n{warning}"
+        write_output(output, format_model(timed.model(), comment))
 
 
 @command.command(hidden=True)

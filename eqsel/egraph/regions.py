@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from eqsel.egraph.conversions import Conversion
 from eqsel.egraph.native import Egglog
+from eqsel.ir.flags import inverse
+from eqsel.ir.operators import OPERATORS, commuted
 from eqsel.ir.regions.forms import CODE, SLOT, STEPS, select, walk
 from eqsel.ir.regions.region import Region
-from eqsel.ir.terms import FALSE, TRUE, Term, constant, negation
+from eqsel.ir.terms import FALSE, TRUE, Term, compare, constant, negation
+from eqsel.ir.types import I1, Type, signed
+from eqsel.rules.code import ARITHMETIC
 
 MOST_NODES, MOST_ITERATIONS, _MOST_BRANCHES_TO_REGROUP = 2000, 40, 120
 _LARGEST_VALUE = 256  # written out in full. A user's rule can double one on every iteration.
@@ -23,11 +28,12 @@ _WORDS = {"true": TRUE, "false": FALSE, "slot": SLOT}
 # is rare. Other code has none.
 _SCHEMA = [
     "(datatype Value (Leaf i64) (Word String) (Select Value Value Value) (Not Value)"
-    " (Both Value Value))",
+    " (Both Value Value) (Apply String Value Value))",
     "(datatype Code (If Value Code Code) (Goto i64 Value) (Load i64 Value Value Code)"
     " (Store i64 Value Value Code) (Copy i64 Value Value Code)"
     " (Divide i64 Value Value Value Code))",
     "(relation root (Code))",
+    "(relation computes (Value String Value Value))",
     "(relation defined (Value))",
     "(relation readable (Value))",
     "(relation exit-side (i64 i64))",
@@ -73,7 +79,7 @@ def saturate_region(
 ) -> RegionGraph:
     # egglog refuses a rule that it already has.
     engine = _engine(tuple(dict.fromkeys(rule for each in conversions for rule in each.commands)))
-    loader = _Loader(region, readable)
+    loader = _Loader(region, readable, any(each.reads_values for each in conversions))
     actions = " ".join(loader.actions)
     engine.run(["(push)", "(ruleset load)", f"(rule () ({actions}) :ruleset load)", "(run load 1)"])
     try:
@@ -92,11 +98,11 @@ def saturate_region(
 
 
 class _Loader:
-    def __init__(self, region: Region, readable: Collection[Term]) -> None:
+    def __init__(self, region: Region, readable: Collection[Term], opens_values: bool) -> None:
         self.numbers: dict[Any, int] = {}  # of leaves and details
         self.actions: list[str] = []
         self._names: dict[Term, str] = {}
-        self._defined = region.defined
+        self._defined, self._opens_values = region.defined, opens_values
         self.actions.append(f"(root {self._code(region.code)})")
         self.actions += [f"(defined {self._value(term)})" for term in region.defined]
         self.actions += [f"(readable {self._value(term)})" for term in readable]
@@ -117,12 +123,28 @@ class _Loader:
         if term in (TRUE, FALSE):
             return f'(Word "{"true" if term is TRUE else "false"}")'
         if term.op != "select" or term.args[0] not in self._defined:
-            return f"(Leaf {self._number(term)})"
+            return self._leaf(term)
         if term not in self._names:
             args = " ".join(map(self._value, term.args))
             self._names[term] = f"n{len(self._names)}"
             self.actions.append(f"(let {self._names[term]} (Select {args}))")
         return self._names[term]
+
+    def _leaf(self, term: Term) -> str:
+        if self._opens_values and _is_number(term.type) and term.splat is not None:
+            return f'(Word "{signed(term.splat, term.type.bits)}")'
+        is_new, leaf = term not in self.numbers, f"(Leaf {self._number(term)})"
+        if self._opens_values and is_new and term.op in (*ARITHMETIC, "icmp"):
+            self._describe(leaf, term)
+            if term.op == "icmp":
+                opposite = compare("icmp", inverse("icmp", term.detail), term.args[0], term.args[1])
+                self._describe(f"(Not {leaf})", opposite)
+        return leaf
+
+    def _describe(self, value: str, term: Term) -> None:
+        for each in filter(None, (term, commuted(term))):
+            a, b = self._value(each.args[0]), self._value(each.args[-1])
+            self.actions.append(f'(computes {value} "{each.op} {each.detail or ""}" {a} {b})')
 
     def _code(self, code: Term) -> str:
         if code not in self._names:
@@ -133,31 +155,57 @@ class _Loader:
         return self._names[code]
 
 
+def _is_number(type: Type | None) -> bool:
+    return bool(type and type.kind == "int" and type.bits > 1 and not type.lanes)
+
+
+class _IllTyped(Exception):
+    """A rule has computed with a float or an address, or with integers of two widths."""
+
+
 def _read(graph: Any, numbered: list[Any]) -> RegionGraph:
     functions = graph.freeze().functions
     definitions = {
         row.output: (table, row.inputs)
-        for table in ("Leaf", "Word", "Select", "Not", "Both")
+        for table in ("Leaf", "Word", "Select", "Not", "Both", "Apply")
         for row in functions[table].rows
     }
 
     @cache
     def size(id: Any) -> int:
         table, inputs = definitions[id]
-        return 1 if table in ("Leaf", "Word") else 1 + sum(map(size, inputs))
+        return 1 if table in ("Leaf", "Word") else 1 + sum(map(size, inputs[table == "Apply" :]))
 
     @cache
-    def value(id: Any, type: Any = None) -> Term:
-        """`type` is that of a divide, for its literal 1."""
+    def value(id: Any, type: Any = None, is_name: bool = False) -> Term:
+        """`type` is for a number, or an extension, that has no operand to take one from."""
         table, inputs = definitions[id]
         if table == "Leaf":
             return numbered[graph.value_to_i64(inputs[0])]  # type: ignore[no-any-return]
         if table == "Word":
-            return _WORDS.get(graph.value_to_string(inputs[0])) or constant(type, 1)
-        args = [value(each, type) for each in inputs]
+            if (word := graph.value_to_string(inputs[0])) not in _WORDS and not _is_number(type):
+                raise _IllTyped
+            return _WORDS.get(word) or constant(type, int(word))
+        if table == "Apply":
+            return computed(graph.value_to_string(inputs[0]), inputs[1:], type)
+        args = [value(each, type, is_name) for each in inputs]
         if table == "Both":
-            return Term("both", args[0].type, tuple(args))
+            return Term("both", args[0].type, tuple(args)) if is_name else args[0]
         return select(*args) if table == "Select" else negation(args[0])
+
+    def computed(head: str, operands: list[Any], type: Any) -> Term:
+        op, predicate = head.split(" ")
+        if op.endswith("ext"):
+            if not _is_number(type) or (test := value(operands[0])).type is not I1:
+                raise _IllTyped
+            return Term(op, type, (test,))
+        for operand in operands:
+            with suppress(_IllTyped):
+                type = value(operand).type
+        args = tuple(value(each, type) for each in operands[: OPERATORS[op].arity])
+        if type.kind != "int" or type.lanes or any(arg.type is not type for arg in args):
+            raise _IllTyped
+        return compare(op, int(predicate), args[0], args[1]) if predicate else Term(op, type, args)
 
     ids: dict[Any, int] = {}
     classes: dict[int, list[CodeNode]] = defaultdict(list)
@@ -171,7 +219,15 @@ def _read(graph: Any, numbered: list[Any]) -> RegionGraph:
             split = len(inputs) - followers
             if any(size(each) > _LARGEST_VALUE for each in inputs[:split]):
                 continue
-            values = tuple(value(each, type) for each in inputs[:split])
+            name = split - 1 if op in ("load", "divide") else None
+            try:
+                values = tuple(
+                    value(each, type, n == name) for n, each in enumerate(inputs[:split])
+                )
+            except _IllTyped:
+                continue
+            if op == "store" and values[1].type is not type:
+                continue
             rest = tuple(ids.setdefault(each, len(ids)) for each in inputs[split:])
             node = CodeNode(op, detail, values, rest)
             classes[ids.setdefault(row.output, len(ids))].append(node)

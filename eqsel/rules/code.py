@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from eqsel.errors import near_names
-from eqsel.rules.pattern import Node
+from eqsel.ir.flags import FLAGS, ICMP
+from eqsel.ir.operators import OPERATORS
+from eqsel.rules.pattern import Detail, Node
 from eqsel.rules.sexpr import Sexpr
 
 # The sorts of each operator's operands, then of its result.
@@ -18,7 +21,14 @@ CODE_OPERATORS = {
     "divide": ("value", "value", "name", "code", "code"),
 }
 _SIGNATURES = {**CODE_OPERATORS, "not": ("condition", "condition"), "both": ("name",) * 3}
-_WORDS = {"true": "condition", "false": "condition", "slot": "pointer", "1": "value"}
+_WORDS = {"true": "condition", "false": "condition", "slot": "pointer"}
+# What values can be computed with. A divide is a step, since it can trap.
+ARITHMETIC = {
+    name: ("value",) * (op.arity + 1)
+    for name, op in OPERATORS.items()
+    if (op.shape, op.operand_kind) == ("same", "int") and op.arity < 3 and not op.traps
+} | {"zext": ("condition", "value"), "sext": ("condition", "value")}
+del ARITHMETIC["bswap"]  # it has no meaning at the width of the proof
 _GUARDS = {
     "defined": ("condition",),
     "readable": ("pointer",),
@@ -55,22 +65,38 @@ def parse_conversion(left: Sexpr, right: Sexpr, guards: Sequence[Sexpr]) -> list
 
 
 def _parse_code(form: Sexpr, sort: str, sorts: dict[str, str], binds: bool) -> Node:
-    if form.word in _WORDS and _WORDS[form.word] == sort:
+    is_number = sort == "value" and re.fullmatch(r"-?\d{1,19}", form.word, re.ASCII)
+    if is_number or _WORDS.get(form.word) == sort:
         return Node("literal", form.word, form.place)
     if form.word.isidentifier() and form.word.isascii() and form.word not in _WORDS:
         if not binds and form.word not in sorts:
             raise form.place.error(f"'{form}' is not on the left side")
+        if (sorts.get(form.word), sort) == ("name", "value"):
+            return Node("variable", form.word, form.place, pinned="name")
         if sorts.setdefault(form.word, sort) != sort:
             raise form.place.error(f"'{form}' is {_a(sorts[form.word])}, not {_a(sort)}")
         return Node("variable", form.word, form.place, pinned=sort)
-    if form.head == "xor" and [item.word for item in form.items[2:]] == ["-1"]:
+    if sort == "condition" and form.head == "icmp" and len(form.items) == 4:
+        if (predicate := form.items[1].word) not in ICMP:
+            raise form.items[1].place.error(f"unknown predicate; {near_names(predicate, ICMP)}")
+        args = tuple(_parse_code(item, "value", sorts, binds) for item in form.items[2:])
+        return Node("operator", "icmp", form.place, args, detail=Detail(ICMP[predicate]))
+    if (
+        sort == "condition"
+        and form.head == "xor"
+        and [item.word for item in form.items[2:]] == ["-1"]
+    ):
         # The prelude's macro has already written `not` out.
         form = Sexpr(form.place, "", (Sexpr(form.place, "not"), form.items[1]))
-    signature = _SIGNATURES.get(form.head)
+    signature = _SIGNATURES.get(form.head) or ARITHMETIC.get(form.head)
+    if form.head in ("and", "or", "xor") and sort == "condition":
+        signature = (sort,) * 3
     if form.head == "select" and sort in _SELECTABLE:
         signature = ("condition", sort, sort, sort)
     if not signature or signature[-1] != sort:
-        raise form.place.error(f"expected {_a(sort)} here")
+        is_other = form.head in OPERATORS and not signature
+        hint = "; rules on memory compute only with integers, and cannot trap" * is_other
+        raise form.place.error(f"expected {_a(sort)} here{hint}")
     return Node("operator", form.head, form.place, _operands(form, signature[:-1], sorts, binds))
 
 
@@ -82,6 +108,7 @@ def _operands(
     form: Sexpr, wanted: Sequence[str], sorts: dict[str, str], binds: bool
 ) -> tuple[Node, ...]:
     if len(form.items) != len(wanted) + 1:
-        raise form.place.error(f"'{form.head}' takes {', '.join(wanted)}")
+        hint = ", and no flag in a rule on memory" * any(item.word in FLAGS for item in form.items)
+        raise form.place.error(f"'{form.head}' takes {', '.join(wanted)}{hint}")
     pairs = zip(form.items[1:], wanted, strict=True)
     return tuple(_parse_code(item, sort, sorts, binds) for item, sort in pairs)

@@ -12,6 +12,7 @@ from eqsel.ir.regions.spelling import Speller, Unspellable
 from eqsel.ir.terms import FALSE, TRUE, Term, constant, negation, variable
 from eqsel.ir.text.module import Module
 from eqsel.ir.types import I1, int_type
+from eqsel.rules.code import ARITHMETIC
 from eqsel.rules.pattern import Node, Rule
 from eqsel.verify.prover import Prover
 from eqsel.verify.regions import Fragment, prove_region
@@ -20,12 +21,7 @@ from eqsel.verify.verdict import Verdict
 WIDTH = 8
 _WORD, _SIZE, SLOT = int_type(WIDTH), WIDTH // 8, "%the.slot"
 _TYPES = {"condition": I1, "pointer": POINTER}
-_LITERALS = {
-    "true": TRUE,
-    "false": FALSE,
-    "slot": variable(SLOT, POINTER),
-    "1": constant(_WORD, 1),
-}
+_LITERALS = {"true": TRUE, "false": FALSE, "slot": variable(SLOT, POINTER)}
 
 
 def prove_conversion(rule: Rule, prover: Prover) -> Verdict:
@@ -77,7 +73,7 @@ def _names_above(node: Node, given: list[str]) -> dict[str, list[str]]:
 def _fragment(side: Node, names: dict[str, list[str]], divide: str) -> Fragment:
     def term(node: Node) -> Term:
         if node.kind == "literal":
-            return _LITERALS[node.name]
+            return _LITERALS.get(node.name) or constant(_WORD, int(node.name))
         if node.kind == "variable" and node.pinned == "code":
             handed = [variable(f"%{name}", _WORD) for name in names[node.name]]
             return goto(Exit((f"%{node.name}",), (len(handed),)), values_of(handed))
@@ -89,8 +85,10 @@ def _fragment(side: Node, names: dict[str, list[str]], divide: str) -> Fragment:
         args = tuple(map(term, node.args))
         if node.name in ("select", "not"):
             return select(*args) if node.name == "select" else negation(args[0])
-        if node.name in ("both", "if"):
-            return Term(node.name, args[-1].type, args)
+        if node.detail:
+            return Term("icmp", I1, args, 0, node.detail.head)
+        if node.name in ("both", "if", *ARITHMETIC):
+            return Term(node.name, _WORD if node.name.endswith("ext") else args[-1].type, args)
         access = Access(None if node.name == "copy" else _WORD, _SIZE, _SIZE)
         return Term(
             node.name, CODE, args, 0, (divide, _WORD, 0) if node.name == "divide" else access

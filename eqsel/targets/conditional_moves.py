@@ -14,16 +14,24 @@ _INSTRUCTION = re.compile(r"cmov|cs(el|inc|inv|neg)|c(inc|inv|neg)|czero")
 _FORM = re.compile(r"(select(?! \S+ (0|-?1) (0|-?1)$)(\.minmax)?|[su]m(in|ax)|abs) ")
 
 
-def with_move_latency(model: CpuModel, cycles: int) -> CpuModel:
-    """Change both the instructions and the operations on integers that compile to them."""
-    moves = {
+def _moves(model: CpuModel) -> dict[str, list[str]]:
+    """By timing."""
+    return {
         timing: found
         for timing, keys in model.instructions.items()
         if (found := list(filter(_INSTRUCTION.match, keys.split())))
     }
-    if not moves:
+
+
+def move_latency(model: CpuModel) -> int | None:
+    return min((model.timings[keys[0]].latency for keys in _moves(model).values()), default=None)
+
+
+def with_move_latency(model: CpuModel, cycles: int) -> CpuModel:
+    """Change both the instructions and the operations on integers that compile to them."""
+    if (old := move_latency(model)) is None:
         raise ValueError(f"{model.cpu} has no conditional move")
-    change = cycles - min(model.timings[keys[0]].latency for keys in moves.values())
+    moves, change = _moves(model), cycles - old
 
     def slowed(timing: str) -> str:
         latencies, _, rest = timing.partition(" ")

@@ -1,7 +1,7 @@
 """Rules whose sides are code, as a user writes them."""
 
 import pytest
-from commands import eqsel
+from commands import TRIPLE, eqsel, write_files
 from hot_loops import NESTED, RANDOM, choose, extra_jumps, loop
 
 from eqsel.errors import InputError
@@ -15,6 +15,9 @@ WRONG = {
     "early-load": "(if c (load p u a) b) (load p u (if c a b))",
     "another-is-readable": "(if c (load p u a) (store q x b)) (load p u (if c a (store q x b)))"
     " :when (readable q)",
+    "counted-on-every-path": "(if c (load p u (store p (add u 1) a)) a)"
+    " (load p u (store p (add u (zext c)) a))",
+    "step-down": "(if c (store p (add x 1) a) (store p x b)) (store p (add x (sext c)) (if c a b))",
     "stores-exchanged": "(store p x (store q y a)) (store q y (store p x a))",
     "load-before-store": "(store p x (load q u a)) (load q u (store p x a))",
     "copy-backwards": "(copy p q a) (copy q p a)",
@@ -70,7 +73,9 @@ def test_rules_check_names_the_wrong_one_and_opt_refuses_it(tmp_path):
         ("(if c a b) (add a b)", "expected code here"),
         ("(if c a b) (if slot a b)", "expected a condition here"),
         ("(load p u a) (store p slot a)", "expected a value here"),
-        ("(load p u a) (load p u (store p u a))", "'u' is a name, not a value"),
+        ("(store p u a) (load p u a)", "'u' is a value, not a name"),
+        ("(store p x a) (store p (fadd x x) a)", "compute only with integers"),
+        ("(store p x a) (store p (add nsw x 0) a)", "no flag"),
         ("(load p u a) (copy p p a)", "this 'copy' has none on the left to take its type from"),
         ("(if c a b) a :when (defnied c)", "defined"),
         ("(if c a b) a :when (defined true)", "'defined' takes variables"),
@@ -108,3 +113,42 @@ def test_an_odd_but_sound_conversion_does_no_harm(tmp_path, sides):
     )
     module, _ = choose(loop(body), RANDOM, rules=("default", str(rules)))
     assert extra_jumps(module) == 0
+
+
+def two_arms(type, test, first, second):
+    return f"""{TRIPLE}define void @f({type} noundef %k, ptr %p) {{
+      %c = {test}
+      br i1 %c, label %a, label %b, !unpredictable !{{}}
+    a:
+      %u = load {type}, ptr %p
+      %x = {first}
+      store {type} %x, ptr %p
+      br label %j
+    b:
+      %v = load {type}, ptr %p
+      %y = {second}
+      store {type} %y, ptr %p
+      br label %j
+    j:
+      ret void
+    }}"""
+
+
+STEP = """(rewrite step
+  (if (icmp slt k 5) (load p u (store p (add u 1) a)) (load p v (store p (add v k) b)))
+  (load p (both u v) (store p (add u (select (icmp slt k 5) 1 k)) (if (icmp slt k 5) a b))))
+(rewrite same (if c a a) a)"""
+
+
+@pytest.mark.parametrize(
+    ("module", "fires"),
+    [
+        (two_arms("i32", "icmp slt i32 %k, 5", "add nsw i32 %u, 1", "add i32 %k, %v"), True),
+        (two_arms("i64", "icmp sle i64 5, %k", "add i64 %u, %k", "add i64 %v, 1"), True),
+        (two_arms("i32", "icmp slt i32 %k, 5", "add i32 %u, 2", "add i32 %v, %k"), False),
+    ],
+)
+def test_a_rule_on_memory_computes(tmp_path, module, fires):
+    write_files(tmp_path, {"my.rules": STEP})
+    text = eqsel("opt", "-", "--rules", "my.rules", stdin=module, cwd=tmp_path).out
+    assert (text.count("store"), "br i1" in text) == ((1, False) if fires else (2, True))

@@ -89,7 +89,7 @@ def _features(outline: CpuModel) -> tuple[str, ...]:
     done = run_tool("clang", *target, "-xc", "-S", "-emit-llvm", "-o-", "-", stdin="void f() {}")
     listed = re.search(r'"target-features"="([^"]*)"', done.stdout)
     if not listed:
-        raise InputError(f"clang does not list the features of `{outline.cpu}`")
+        raise InputError(f"clang has no CPU `{outline.cpu}`; use the name that {flag} takes for it")
     features = {word[1:] for word in listed[1].split(",") if word.startswith("+")}
     return tuple(sorted(features - {"outline-atomics"}))  # that one says which libgcc is installed
 

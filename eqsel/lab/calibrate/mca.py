@@ -16,6 +16,8 @@ from eqsel.targets.model import CpuModel
 _RESOURCE = re.compile(r"^\[\d+\] +- (\w+):(\d+) *(.*)", re.M)
 _USE = re.compile(r"(\w+)(?:\[(?:(\d+),)?(\d+)\])?")
 _ROW = re.compile(r" (\d+) +(\d+) +([\d.]+|-)? +[*U ]* (\d+) +(\S+ +)?([A-Z]\w*) +[a-z]")
+# Every scheduling model has these, and some have no `nop`.
+_ADDITIONS = {"x86_64": "addl %eax, %eax", "aarch64": "add x0, x0, x0", "riscv64": "add a0, a0, a0"}
 
 
 def run_tool(tool: str, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
@@ -25,11 +27,13 @@ def run_tool(tool: str, *arguments: str, stdin: str = "") -> subprocess.Complete
     return subprocess.run([path, *arguments], input=stdin, capture_output=True, text=True)
 
 
-def _mca(model: CpuModel, regions: Iterable[Sequence[str]], *options: str) -> str:
+def _mca(
+    model: CpuModel, regions: Iterable[Sequence[str]], *options: str, first: str = "nop"
+) -> str:
     comment = "//" if model.architecture == "aarch64" else "#"
-    # The `nop` keeps a region in the report even if all its instructions are skipped.
+    # The `first` keeps a region in the report even if all its own instructions are skipped.
     text = "".join(
-        "\n".join([f"{comment} LLVM-MCA-BEGIN", "\tnop", *lines, f"{comment} LLVM-MCA-END\n"])
+        "\n".join([f"{comment} LLVM-MCA-BEGIN", f"\t{first}", *lines, f"{comment} LLVM-MCA-END\n"])
         for lines in regions
     )
     target = (f"-mtriple={model.triple}", f"-mcpu={model.cpu}")
@@ -48,12 +52,7 @@ def total_cycles(model: CpuModel, functions: Sequence[Sequence[str]]) -> list[in
 
 def pipeline_shape(model: CpuModel) -> tuple[int, bool]:
     """The issue width, and whether the CPU runs in order."""
-    addition = {
-        "x86_64": "addl %eax, %eax",
-        "aarch64": "add x0, x0, x0",
-        "riscv64": "add a0, a0, a0",
-    }
-    code = [[f"\t{addition[model.architecture]}"]]  # some models have no `nop`
+    code = [[f"\t{_ADDITIONS[model.architecture]}"]]
     report = _mca(model, code, "-iterations=1", "-all-views=false", "-summary-view", "-timeline")
     width = re.search(r"Dispatch Width: +(\d+)", report)
     assert width, report
@@ -84,7 +83,8 @@ def instruction_table(model: CpuModel, functions: Iterable[Sequence[str]]) -> In
             examples.setdefault(step.key, step)
     regions = [_in_context(step) for step in examples.values()]
     options = ("-instruction-tables=full", "-resource-pressure=false")
-    reports = _mca(model, regions, *options).split("Code Region")[1:]
+    text = _mca(model, regions, *options, first=_ADDITIONS[model.architecture])
+    reports = text.split("Code Region")[1:]
     pipes = _pipes(reports[0])
     table = InstructionTable()
     forwarding = _forwarding(model, examples) if model.in_order else {}
