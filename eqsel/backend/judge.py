@@ -101,7 +101,7 @@ class Estimate(NamedTuple):
     """A model's opinion of code that was not compiled."""
 
     cost: float  # in cycles for a `Choice`, and else as `CpuModel.cost` gives it
-    ir: tuple[int, ...] = ()  # its instructions, then whatever else makes IR less plain
+    ir: tuple[float, ...] = ()  # its instructions, then whatever else makes IR less plain
     latency: float = 0  # of a path that must not get longer
 
 

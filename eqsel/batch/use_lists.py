@@ -11,8 +11,8 @@ from eqsel.batch.jobs import Job
 from eqsel.ir.text.dialects import calls_newer_intrinsic
 from eqsel.ir.text.module import Function, Module
 from eqsel.options import Options
-from eqsel.rewrite.objective import objective_of
 from eqsel.rewrite.results import FunctionResult, ModuleResult
+from eqsel.rewrite.work import objective_of
 
 
 def keep_compilers_own(edited: Module, original: Module, job: Job, result: ModuleResult) -> str:

@@ -14,8 +14,8 @@ from eqsel.ir.text.dialects import without_use_lists
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.structure import unquoted
 from eqsel.rewrite.constant_time import gain_in_code
-from eqsel.rewrite.objective import objective_of
 from eqsel.rewrite.results import FunctionResult
+from eqsel.rewrite.work import objective_of
 from eqsel.targets.select import model_for
 
 # Where a function's code ends, on ELF and on Mach-O.

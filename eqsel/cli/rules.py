@@ -231,7 +231,7 @@ def stats(inputs: tuple[str, ...], places: int, options: Options, batch: Batch) 
         if found := studies.ask_of_modules(paths, measure_usage, [options]):
             by_module = {name: answer for name, (answer,) in found.items()}
             click.echo("\n".join(usage_lines(rules, by_module, places)))
-        if found and "search" in rules.mechanisms:
+        if found and "synthesis" in rules.mechanisms:
             say("the search stands in for many rules; add -search to --rules to measure them alone")
 
 

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 from eqsel.egraph.snapshot import ENode, Snapshot
 from eqsel.extract.weights import Weights
 from eqsel.ir.meaning.concrete import fold
+from eqsel.ir.slices import Program
 from eqsel.ir.terms import Term, postorder, substitute
-
-Program = tuple[Term, ...]  # one term for each root
 
 _NOTHING: frozenset[Term] = frozenset()
 _FIRST = -(1 << 64)  # below any rank

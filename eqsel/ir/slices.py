@@ -10,6 +10,8 @@ from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, transform
 from eqsel.ir.text.module import Instruction
 
+Program = tuple[Term, ...]  # one term for each root of a slice
+
 
 @dataclass(frozen=True)
 class Slice:

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any, NamedTuple
 
+from eqsel.backend.judge import Judgement, Reason
 from eqsel.egraph.conversions import Conversion
 from eqsel.egraph.snapshot import Snapshot
-from eqsel.extract.greedy import Program
 from eqsel.ir.regions.forms import outline_of
-from eqsel.ir.slices import Site, without_flags
+from eqsel.ir.slices import Program, Site
 from eqsel.ir.text.module import Function
 from eqsel.lab.laws.reduce import minimal
 from eqsel.lab.replay import CountingTools, Replay
 from eqsel.pipeline.run import Run
-from eqsel.rewrite.budget import graph_bounds, rival_count
+from eqsel.rewrite.bench import Bench
+from eqsel.rewrite.confirm import confirm
 from eqsel.rewrite.explore import Exploration, explore, problem_of
 from eqsel.rewrite.expressions import attach_sites, rewrite_expressions
+from eqsel.rewrite.loop import Contest
 from eqsel.rewrite.regions.decisions import Decision
 from eqsel.rewrite.regions.trials import forms_of
-from eqsel.rewrite.repair import Repairer, with_old_flags
+from eqsel.rewrite.repair import with_old_flags
 from eqsel.rewrite.results import FunctionResult, Rewrite
-from eqsel.rewrite.selection import Contest, Selector
+from eqsel.rewrite.slices import Slices, SliceSubject
 from eqsel.rules.catalog import RuleSet
 from eqsel.rules.pattern import Rule
 
@@ -58,19 +59,12 @@ def _explain_choice(site: dict[str, Any], decision: Decision) -> ChoiceExplanati
     return ChoiceExplanation(site, outline_of(region.code), outline_of(form), tuple(needed))
 
 
-_REFUSALS = {
-    "worse in the back end": "its machine code is worse than the input's",
-    "same in the back end": "its machine code is no better than the input's",
-    "no cheaper": "it is no cheaper than the input",
-    "repaired": "wrong for poison or undef as it stands, and not the best once repaired",
-}
-
-
 class Alternative(NamedTuple):
     program: Program
     cost: float
-    origin: str  # such as "rules" or "search"
+    origin: str  # "rules", or the name of another source
     fate: str
+    judgement: Judgement
 
 
 @dataclass
@@ -82,7 +76,7 @@ class SliceExplanation:
     written_cost: float = 0
     candidate: Program | None = None  # `written` as it was found, before any repair
     rules: list[Rule] = field(default_factory=list)  # needed, in the order they first fired
-    needs_search: bool = False
+    sources: list[str] = field(default_factory=list)  # those needed besides the rules
     rivals: list[Alternative] = field(default_factory=list)
     graph: Snapshot | None = None
 
@@ -98,29 +92,28 @@ class Explanation(NamedTuple):
 def explain(replay: Replay, function: Function, rules: RuleSet, draws: bool) -> Explanation:
     work, tools = replay.work(function), replay.tools(rules)
     explore(attach_sites(replay.module, [work], tools), tools)
-    selector = Selector(replay.module, tools)
-    kept = selector.confirm(selector.winners([work]))
-    written = {site.roots: tuple(program) for site, program in (kept[work][0] if kept else ())}
-    # Equal slices may share one contest.
-    contests: dict[object, Contest] = {each.exploration: each for each in selector.contests}
-    contests |= {each.site.roots: each for each in selector.contests}
+    bench = Bench(replay.module, tools.options.backend_check)
+    slices = Slices(bench, tools, [work])
+    edits = slices.edits(work)
+    together = confirm(bench, {work: edits})[work] if edits else None
+    written = dict((together and together.winner) or ())
     fired = rules.only(tools.fired())
     stories = []
     for site, exploration in work.sites:
         weights = exploration.weights
-        bounds = graph_bounds(exploration.is_deep, replay.options.effort)
+        budget = exploration.budget
         # egglog reports a change for its whole database, so the slice has to be alone in it.
-        (alone,) = tools.saturate([problem_of(site.slice, [site.slice.roots], bounds)]).values()
+        (alone,) = tools.saturate([problem_of(site.slice, [site.slice.roots], budget)]).values()
         story = SliceExplanation(site, alone.stop, weights.cost(site.slice.roots))
-        if contest := contests.get(site.roots) or contests.get(exploration):
-            story.written = written.get(site.roots)
-            _judge_rivals(story, contest, selector.repairer(contest))
+        story.written, subject = written.get(site), slices.subjects[work, site]
+        in_function = together.judgements[edits] if together else None
+        _judge_rivals(story, subject, slices.contests[subject], in_function)
         if story.written and story.candidate:
             story.written_cost = weights.cost(story.written)
             _find_rules(story, replay, exploration, fired)
         if draws:
             programs = [site.slice.roots, *filter(None, [story.candidate])]
-            problem = problem_of(site.slice, programs, bounds)
+            problem = problem_of(site.slice, programs, budget)
             story.graph = replay.tools(fired).saturate([problem])[problem]
         stories.append(story)
     whole = replay.work(function)
@@ -130,51 +123,53 @@ def explain(replay: Replay, function: Function, rules: RuleSet, draws: bool) -> 
     return Explanation(whole.result, work.objective, stories, later, choices)
 
 
-def _judge_rivals(story: SliceExplanation, contest: Contest, repairer: Repairer) -> None:
-    exploration, verdicts = contest.exploration, contest.verdicts
-    rivals = exploration.candidates(rival_count(exploration.is_deep, len(contest.work.sites)))
-    best = _as_found(contest, rivals, repairer)
-    for program in rivals:
-        verdict = verdicts.get(program, "")
-        if program == best:
-            fate = "chosen" if story.written else "the best, but no gain in the whole function"
-        elif verdict == "not proved":
-            proof = repairer.check(with_old_flags(story.site.slice, program))
+def _judge_rivals(
+    story: SliceExplanation,
+    subject: SliceSubject,
+    contest: Contest[Program],
+    in_function: Judgement | None,
+) -> None:
+    """Each form shares the fate of the best that was made from it."""
+    made_from = {new: old for old, new in reversed(contest.repairs.items())} | subject.made_from
+    best = contest.winner
+    while best and best not in subject.candidates:
+        best = made_from[best]
+    for program in subject.candidates:
+        last, judgement = program, contest.judgements[program]
+        if judgement.reason is Reason.REPAIRED:
+            judgement = contest.judgements[last := contest.repairs[program]]
+        if program == best and contest.winner:
+            judgement, fate = contest.judgements[contest.winner], "chosen"
+            if not story.written:
+                is_lost = in_function and not in_function.wins
+                fate = "the best, but " + (
+                    f"in the whole function, {in_function}" if is_lost else "not kept at this site"
+                )
+        elif judgement.reason is Reason.UNPROVED:
+            proof = subject.repairer().check(with_old_flags(story.site.slice, last))
             fate = f"{proof.status} ({proof.reason}), and no repair was proved"
             if proof.proved:
                 fate = "it holds, but its proof needs `--effort high`"
-        elif verdict in ("", "chosen"):
-            fate = "it ranks below the best form" if best else "it was not tried"
         else:
-            fate = _REFUSALS.get(verdict, verdict)
-        cost = exploration.weights.cost(program)
-        story.rivals.append(Alternative(program, cost, exploration.found[program], fate))
+            words = {"better": "it ranks below the best form", "same": "no gain"}
+            fate = f"{words.get(judgement.outcome, 'refused')}: {judgement}"
+        cost, origin = subject.exploration.weights.cost(program), subject.exploration.found[program]
+        story.rivals.append(Alternative(program, cost, origin, fate, judgement))
     story.candidate = best if story.written else None
-
-
-def _as_found(contest: Contest, rivals: Sequence[Program], repairer: Repairer) -> Program | None:
-    """The rival that became the winner, which may have gained flags or been repaired."""
-    if not contest.candidates:
-        return None
-    winner = contest.candidates[0]
-    alike = [p for p in rivals if without_flags(p) == without_flags(winner)]
-    repaired = [p for p in rivals if contest.verdicts.get(p) == "repaired"]
-    matching = (p for p in repaired if repairer.prove(p) == winner)
-    return winner if winner in rivals else next(chain(alike, matching, repaired), None)
 
 
 def _find_rules(story: SliceExplanation, replay: Replay, like: Exploration, fired: RuleSet) -> None:
     """egglog keeps no proofs, so shrink the rules to a minimal set that still finds the result."""
 
-    def attempt(rules: Sequence[Rule]) -> CountingTools | None:
-        mechanisms = fired.mechanisms if story.needs_search else frozenset()
-        tools = replay.tools(RuleSet(tuple(rules), mechanisms))
-        again = Exploration(like.slice, like.model, like.objective, like.depth)
+    def attempt(rules: Sequence[Rule], sources: Sequence[str] = ()) -> CountingTools | None:
+        tools = replay.tools(RuleSet(tuple(rules), frozenset(sources or story.sources)))
+        again = Exploration(like.slice, like.model, like.objective, like.budget)
         explore([again], tools)
         return tools if story.candidate in again.found else None
 
     if not (tools := attempt(fired.rules)):
-        story.needs_search = True
+        every = sorted(fired.mechanisms)
+        story.sources = minimal(every, lambda some: attempt(fired.rules, some) is not None)
         tools = attempt(fired.rules)
     if tools:
         needed = minimal(tools.fired(), lambda rules: attempt(rules) is not None)

@@ -19,7 +19,7 @@ from eqsel.ir.slicing import find_sites, may_have_slices
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import read_file
 from eqsel.options import Options
-from eqsel.rewrite.budget import graph_bounds
+from eqsel.rewrite.budget import SEARCH
 from eqsel.rewrite.explore import problem_of, spellings_of
 from eqsel.rewrite.tools import Tools
 from eqsel.targets.model import CpuModel
@@ -60,8 +60,7 @@ def extract_both_ways(
 ) -> Iterator[list[Extractions]]:
     """For each model, the results on each slice."""
     options = Options()
-    bounds = graph_bounds(True, options.effort)
-    problems = {piece: problem_of(piece, [piece.roots], bounds) for piece in slices}
+    problems = {piece: problem_of(piece, [piece.roots], SEARCH) for piece in slices}
     snapshots = Tools(load_rulebook(options.rules), options).saturate(problems.values())
     for model in models:
         results = []

@@ -10,8 +10,7 @@ from eqsel.egraph.loader import Problem
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.egraph.saturate import Engine, Statistics
 from eqsel.egraph.snapshot import Snapshot
-from eqsel.extract.greedy import Program
-from eqsel.ir.slices import Slice
+from eqsel.ir.slices import Program, Slice
 from eqsel.ir.text.locations import source_line
 from eqsel.ir.text.module import Function, Module
 from eqsel.options import Options

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from eqsel.ir.text.module import Module
 from eqsel.options import Options
 from eqsel.pipeline import passes
 from eqsel.pipeline.run import Run
 from eqsel.rewrite.results import ModuleResult
-from eqsel.rewrite.store import Store
+
+if TYPE_CHECKING:
+    from eqsel.rewrite.tools import Store
 
 PASSES = {
     "profile": passes.attach_profile,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from eqsel.ir.text.weights import has_hints
 from eqsel.pipeline.run import Run
-from eqsel.rewrite.objective import optimizes_for_size
+from eqsel.rewrite.work import optimizes_for_size
 
 _MOST_NAMES_SHOWN = 5
 
@@ -71,7 +71,7 @@ def rewrite_slices(run: Run) -> None:
     if not wanted or not (run.rulebook.rules or run.rulebook.mechanisms):
         return
     from eqsel.rewrite.expressions import rewrite_expressions, work_for
-    from eqsel.rewrite.lines import locate
+    from eqsel.rewrite.results import locate
 
     works = {}
     for index, heat in wanted.items():

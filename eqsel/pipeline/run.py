@@ -13,14 +13,13 @@ from eqsel.options import Options
 from eqsel.profile.heat import Heat, heat_of, least_hot_runs, may_be_hot
 from eqsel.rewrite.budget import why_too_large
 from eqsel.rewrite.results import FunctionResult, ModuleResult
-from eqsel.rewrite.store import Store
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import model_for
 
 if TYPE_CHECKING:
     from eqsel.profile.counts import FunctionCounts
     from eqsel.rewrite.regions.choosing import Converted
-    from eqsel.rewrite.tools import Tools
+    from eqsel.rewrite.tools import Store, Tools
 
 
 class Run:

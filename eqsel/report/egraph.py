@@ -9,9 +9,9 @@ from html import escape
 
 from eqsel.egraph.snapshot import ENode, Snapshot
 from eqsel.errors import InputError
-from eqsel.extract.greedy import Program
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
+from eqsel.ir.slices import Program
 from eqsel.ir.terms import Term, postorder
 from eqsel.lab.explain import Explanation, SliceExplanation
 from eqsel.rewrite.explore import spellings_of
@@ -133,7 +133,7 @@ class _Drawing:
         for old, new in zip(self.before, self.after, strict=True):
             source, target = self.graph.class_of[old], self.graph.class_of[new]
             if source != target and target not in self.graph.at(source).refinements:
-                label = "search" if self.story.needs_search else "refines"
+                label = "search" if self.story.sources else "refines"
                 yield f'{self._id(source)} -> {self._id(target)} [style=dashed, label="{label}"]'
         yield "}"
 

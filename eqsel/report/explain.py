@@ -78,12 +78,14 @@ def _slice_lines(story: SliceExplanation) -> Iterator[str]:
         yield f"  proof   proved for all inputs, poison and undef included{mended}"
     for index, rival in enumerate(story.rivals):
         yield f"  {'' if index else 'forms':6}  {rival.cost:5.2f}  {named(site, rival.program)}"
-        yield f"{'':17}from the {rival.origin}; {rival.fate}"
+        origin = "the rules" if rival.origin == "rules" else rival.origin
+        yield f"{'':17}from {origin}; {rival.fate}"
 
 
 def _route_lines(story: SliceExplanation) -> Iterator[str]:
     steps = [f"{rule.label}: {rule.text}" for rule in story.rules]
-    if story.needs_search:
-        steps.append(f"the search found it{', with the rules above' if steps else ''}")
+    if story.sources:
+        helped = ", with the rules above" if steps else ""
+        steps.append(f"the search found it, by {' and '.join(story.sources)}{helped}")
     for index, step in enumerate(steps or ["none: constant folding and known facts are enough"]):
         yield f"  {'' if index else 'rules':6}  {step}"

@@ -1,12 +1,16 @@
-"""Where to spend time. Decisions go by size and by a profile, never by a clock."""
+"""How much effort code is worth. It goes by heat and size, never by a clock.
+
+A slice earns points, and each doubling of them is a level. Every bound on the work grows with the
+level, and each dear step is bought at a level of its own.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from enum import IntEnum
-from typing import TYPE_CHECKING
+from math import floor, log2
+from typing import TYPE_CHECKING, NamedTuple
 
 from eqsel.ir.choices import is_choice
 from eqsel.ir.operators import can_trap
@@ -19,23 +23,124 @@ from eqsel.ir.text.module import Function
 if TYPE_CHECKING:
     from eqsel.profile.heat import Heat
 
-# Up to this many instructions, compiling a function costs little more than starting to.
-TINY_FUNCTION = 36
-LARGE_FUNCTION = 400
 MOST_LINES = 40_000
 MOST_SLICES = 400  # distinct ones, in one function
 _ARITHMETIC = re.compile(r"mul|[suf](div|rem)|f(add|sub|mul|ma|muladd)|sqrt|fp.*|.itofp")
-_INSTRUCTIONS_PER_GAIN = 250
-# In one hot function: the slices that are looked at, and the hottest, which are searched.
-_MOST_HOT_SLICES, _MOST_SEARCHES = 32, 8
-_RANKED, _SEARCHED = 5, 30  # the least weight of a hot slice; see `hot_depths`
-_HOT_INSTRUCTIONS_COMPILED, _FEWEST_HOT_TRIALS, _MOST_HOT_TRIALS = 6000, 2, 16
 
 
-class Depth(IntEnum):
-    QUICK = 1  # the model's cheapest form
-    RIVALS = 2  # and rival forms, for the back end to rank
-    SEARCH = 3  # and the search
+class Budget(NamedTuple):
+    level: int
+
+    @classmethod
+    def of(cls, points: float) -> Budget:
+        return min(cls(floor(log2(points))), SEARCH)
+
+    @property
+    def iterations(self) -> int:
+        return max(3, self.level - 1)
+
+    @property
+    def nodes(self) -> int:
+        """A slice's e-graph stops growing once it has more."""
+        return min(max(100, 5 << max(self.level, 0)), 2000)
+
+    @property
+    def rounds(self) -> int:
+        """How often a slice is saturated, if each time makes it cheaper."""
+        return 3 if self >= SEARCH else 1
+
+    @property
+    def breadth(self) -> int:
+        """How many alternatives a step keeps: 3 for rivals, and 10 for the search."""
+        return max(2, 3 * (self.level - 3), 2 * self.level - 2 if self >= SEARCH else 0)
+
+    def proofs(self, piece: Slice, is_tie: bool) -> Sequence[float]:
+        """The solver's allowance for each of a slice's forms in turn; later ones are not tried."""
+        if self >= HIGH:
+            return (8, 8, 2, 2)
+        if is_tie:  # the IR would be tidier, but the code no better
+            return (1,) if self >= SEARCH else (0.05,)
+        if self < SEARCH:
+            return (0.2, 0.2)
+        operations = [term for term in postorder(piece.roots) if term.args]
+        if len(operations) <= 10 and all(term.args[-1].type.kind == "float" for term in operations):
+            # Every way in which a NaN can get through has to be matched.
+            return (20 if len(operations) <= 4 else 6, 1, 0.4, 0.4)
+        is_hard = any(_ARITHMETIC.fullmatch(term.op) for term in operations)
+        return (4 if len(operations) <= (5 if is_hard else 30) else 0.6, 0.4, 0.4, 0.4)
+
+
+# What each level buys for a slice, and what it buys for a function.
+QUICK = Budget(2)  # the model's cheapest forms; slices outside loops
+RIVALS = Budget(4)  # rival forms for the back end to rank; each of them compiled in place
+THOROUGH = Budget(5)  # for a function: slices without a choice, edits across blocks, tidier IR
+SEARCH = Budget(6)  # the search and further rounds. Only `--effort high` gives more.
+HIGH = Budget(10)
+
+
+def function_budget(size: int, members: int = 2) -> Budget:
+    """With no profile, all functions count alike, so a slice's heat is its share of one.
+
+    A change is kept only after its function is compiled twice, which bounds the same thing.
+    """
+    return Budget.of(128 * (8 + min(members, 10)) / max(size, 1))
+
+
+def scope_of(size: int, effort: str, compiles: bool) -> Scope:
+    budget = HIGH if effort == "high" else function_budget(size)
+    if budget >= THOROUGH:
+        return Scope.ALL
+    return Scope.LOOPS if budget < QUICK and compiles else Scope.CHOICES
+
+
+def cold_budgets(
+    sites: Sequence[Site], size: int, blocks: int, effort: str, scope: Scope
+) -> dict[Site, Budget]:
+    """For the sites that are worth exploring in a function that no profile knows."""
+    budgets = {}
+    for site in (site for site in sites if not _is_bare(site.slice)):
+        piece, budget = site.slice, function_budget(size, len(site.members))
+        # What is known of a divide's operands may leave it only a few results to choose from.
+        chooses = _chooses(piece) or (piece.facts and any(map(can_trap, piece.roots)))
+        if effort == "high":
+            budgets[site] = HIGH
+        elif scope is Scope.ALL:
+            budgets[site] = budget if chooses or blocks == 1 else RIVALS
+        elif chooses and (site.loop_depth or scope is Scope.CHOICES):
+            budgets[site] = max(function_budget(size), QUICK)
+    return budgets
+
+
+def hot_budgets(sites: Sequence[Site], heat: Heat, effort: str) -> dict[Site, Budget]:
+    """Two points for each instruction run, in units of a barely hot block's runs."""
+    points: Counter[Slice] = Counter()
+    for site in sites:
+        if not _is_bare(site.slice):
+            points[site.slice] += round(2 * len(site.members) * heat.runs[site.block] / heat.least)
+    budgets: dict[Slice, Budget] = {}
+    for piece, earned in points.most_common():
+        is_rich = len(_members(piece)) > 2 or _chooses(piece)
+        # The n-th hottest gets no more than an n-th of the function's allowance.
+        cap = Budget.of(512 / (len(budgets) + 1))
+        if effort == "high":
+            budgets[piece] = HIGH
+        elif earned >= (10 if is_rich else 60) and cap >= RIVALS:
+            budgets[piece] = max(min(Budget.of(earned), cap), RIVALS) if is_rich else RIVALS
+    return {site: budgets[site.slice] for site in sites if site.slice in budgets}
+
+
+def timed_forms(size: int, effort: str) -> int:
+    """How many forms are timed in their place, each by compiling a hot function of this size."""
+    return min(max(6000 // size, 2), 16) * (8 if effort == "high" else 1)
+
+
+def edits_across_blocks(size: int, effort: str) -> bool:
+    """Whether to look at phis and later uses, which LLVM's own passes have mostly settled."""
+    return function_budget(size // 20 if effort == "high" else size) >= THOROUGH
+
+
+def pays_for_compiling(size: int, instructions_saved: float, effort: str) -> bool:
+    return effort == "high" or 250 * instructions_saved >= size - SMALL_FUNCTION
 
 
 def why_too_large(function: Function) -> str:
@@ -45,15 +150,12 @@ def why_too_large(function: Function) -> str:
     return "an outsized integer or vector type" if has_outsized_type(function) else ""
 
 
-def scope_of(size: int, effort: str, compiles: bool) -> Scope:
-    if effort == "high" or size <= TINY_FUNCTION:
-        return Scope.ALL
-    # Compiling a large function twice pays only for code that runs often.
-    return Scope.LOOPS if size > LARGE_FUNCTION and compiles else Scope.CHOICES
-
-
 def _members(piece: Slice) -> list[Term]:
     return [term for term in postorder(piece.roots) if term.args and term not in piece.staying]
+
+
+def _chooses(piece: Slice) -> bool:
+    return any(map(is_choice, postorder(piece.roots)))
 
 
 def _is_bare(piece: Slice) -> bool:
@@ -61,85 +163,3 @@ def _is_bare(piece: Slice) -> bool:
     operands = [arg for term in _members(piece) for arg in term.args]
     unrelated = all(arg.op == "input" for arg in operands) and len(set(operands)) == len(operands)
     return unrelated and not piece.facts
-
-
-def hot_depths(sites: Sequence[Site], heat: Heat, effort: str) -> dict[Site, Depth]:
-    """The sites of hot blocks that are worth exploring, and how far."""
-    weights: Counter[Slice] = Counter()  # instructions run, in units of a barely hot block's runs
-    for site in sites:
-        if not _is_bare(site.slice):
-            weights[site.slice] += round(len(site.members) * heat.runs[site.block] / heat.least)
-    depths: dict[Slice, Depth] = {}
-    searches = 0
-    for piece, weight in weights.most_common():
-        is_rich = len(_members(piece)) > 2 or any(map(is_choice, postorder(piece.roots)))
-        if effort == "high" or (is_rich and weight >= _SEARCHED and searches < _MOST_SEARCHES):
-            depths[piece], searches = Depth.SEARCH, searches + 1
-        elif weight >= (_RANKED if is_rich else _SEARCHED) and len(depths) < _MOST_HOT_SLICES:
-            depths[piece] = Depth.RIVALS
-    return {site: depths[site.slice] for site in sites if site.slice in depths}
-
-
-def hot_trials(size: int, effort: str) -> int:
-    """How many forms are timed in their place, each by compiling a function of this size."""
-    count = min(max(_HOT_INSTRUCTIONS_COMPILED // size, _FEWEST_HOT_TRIALS), _MOST_HOT_TRIALS)
-    return count * (8 if effort == "high" else 1)
-
-
-def depth_of(site: Site, size: int, blocks: int, effort: str, scope: Scope) -> Depth | None:
-    """How far to explore a site in a function of this size; None for not at all."""
-    if _is_bare(site.slice):
-        return None
-    chooses = any(map(is_choice, postorder(site.slice.roots)))
-    # What is known of a divide's operands may leave it only a few results to choose from.
-    chooses |= bool(site.slice.facts) and any(map(can_trap, site.slice.roots))
-    if effort == "high" or (size <= TINY_FUNCTION and (chooses or blocks == 1)):
-        return Depth.SEARCH
-    if size <= TINY_FUNCTION or (size <= SMALL_FUNCTION and chooses):
-        return Depth.RIVALS
-    is_worthwhile = site.loop_depth or scope is not Scope.LOOPS
-    return Depth.QUICK if chooses and is_worthwhile else None
-
-
-def graph_bounds(deep: bool, effort: str, is_repeat: bool = False) -> tuple[int, int]:
-    """The most iterations for one slice, and the number of nodes past which it stops growing."""
-    if effort == "high":
-        return 9, 2000
-    # A large graph comes round again only for a cheaper form, so there may be more to find.
-    return (6, 400) if is_repeat else (5, 300) if deep else (3, 100)
-
-
-def rounds(deep: bool) -> int:
-    """How often a slice is saturated, if each time makes it cheaper."""
-    return 3 if deep else 1
-
-
-def rival_count(deep: bool, sites: int) -> int:
-    """How many forms of a slice the back end gets to compare, from each cost model's list."""
-    return 3 if not deep else 10 if sites <= 2 else 4
-
-
-def proof_efforts(piece: Slice, deep: bool, is_tie: bool, effort: str) -> Sequence[float]:
-    """The solver's allowance for each candidate in turn; later ones are not tried."""
-    if effort == "high":
-        return (8, 8, 2, 2)
-    if is_tie:  # the IR would be tidier, but the code no better
-        return (1,) if deep else (0.05,)
-    if not deep:
-        return (0.2, 0.2)
-    operations = [term for term in postorder(piece.roots) if term.args]
-    if len(operations) <= 10 and all(term.args[-1].type.kind == "float" for term in operations):
-        # Every way in which a NaN can get through has to be matched.
-        return (20 if len(operations) <= 4 else 6, 1, 0.4, 0.4)
-    is_hard = any(_ARITHMETIC.fullmatch(term.op) for term in operations)
-    return (4 if len(operations) <= (5 if is_hard else 30) else 0.6, 0.4, 0.4, 0.4)
-
-
-def is_worth_editing_across(size: int, effort: str) -> bool:
-    """Whether to look at phis and later uses, which LLVM's own passes have mostly settled."""
-    return size <= (10 * SMALL_FUNCTION if effort == "high" else TINY_FUNCTION)
-
-
-def is_worth_compiling(size: int, expected_gain: float, effort: str) -> bool:
-    """A change is kept only after the whole function is compiled with and without it."""
-    return effort == "high" or expected_gain * _INSTRUCTIONS_PER_GAIN >= size - SMALL_FUNCTION

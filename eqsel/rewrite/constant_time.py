@@ -16,7 +16,7 @@ from eqsel.ir.slices import Site, without_flags
 from eqsel.ir.terms import Term, inputs_of, postorder
 from eqsel.ir.text.module import Function
 from eqsel.lower.hints import question_of
-from eqsel.rewrite.budget import TINY_FUNCTION
+from eqsel.rewrite.budget import THOROUGH, function_budget
 from eqsel.rewrite.work import count_instructions
 
 if TYPE_CHECKING:
@@ -55,9 +55,9 @@ def gain_in_code(before: Measurement, after: Measurement) -> str:
 @lru_cache(maxsize=64)
 def _jump_alike(before: Measurement, after: Measurement) -> bool:
     old, new = before.function, after.function
-    if not (before.module and old and new) or count_instructions(old) > TINY_FUNCTION:
+    if not (before.module and old and new) or function_budget(count_instructions(old)) < THOROUGH:
         return False
-    from eqsel.rewrite.questions import jump_alike
+    from eqsel.rewrite.jump_conditions import jump_alike
 
     return jump_alike(before.module, before.model, old, new)
 

@@ -1,8 +1,8 @@
-"""Rewrite the expressions of a module: slice, explore, select, and write back."""
+"""Rewrite the expressions of a module: slice, explore, choose, confirm, and write back."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from eqsel.ir.slices import Site, Slice
@@ -10,30 +10,28 @@ from eqsel.ir.slicing import SMALL_FUNCTION, Scope, find_sites, sites_in
 from eqsel.ir.terms import Term, substitute, variable
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.render import show
-from eqsel.lower.rewrite import Edit, rewritten
+from eqsel.lower.rewrite import Edit
 from eqsel.options import Options
 from eqsel.profile.heat import Heat
-from eqsel.rewrite.bench import Bench
+from eqsel.rewrite.across_blocks import Editor, fold_into_phis, settle_later_uses
+from eqsel.rewrite.bench import Bench, Edits, Variant
 from eqsel.rewrite.budget import (
     MOST_SLICES,
-    Depth,
-    depth_of,
-    hot_depths,
-    is_worth_editing_across,
+    QUICK,
+    SEARCH,
+    cold_budgets,
+    edits_across_blocks,
+    hot_budgets,
     scope_of,
 )
-from eqsel.rewrite.explore import Exploration, explore
-from eqsel.rewrite.later_uses import settle_later_uses
-from eqsel.rewrite.memory import explore_once
-from eqsel.rewrite.objective import objective_of
-from eqsel.rewrite.phis import fold_into_phis
+from eqsel.rewrite.cache import explore_once
+from eqsel.rewrite.confirm import FunctionSubject, confirm
+from eqsel.rewrite.explore import Exploration
 from eqsel.rewrite.results import FunctionResult, Rewrite
-from eqsel.rewrite.selection import Selector
+from eqsel.rewrite.slices import Slices
 from eqsel.rewrite.tools import Tools
-from eqsel.rewrite.work import Work, count_instructions
+from eqsel.rewrite.work import Work, count_instructions, objective_of
 from eqsel.targets.model import CpuModel
-
-Changes = dict[Work, tuple[Function, list[Rewrite]]]
 
 
 def work_for(
@@ -45,8 +43,8 @@ def work_for(
     heat: Heat | None = None,
 ) -> Work:
     objective = objective_of(module, function, options)
-    size = count_instructions(function)
-    return Work(function, result, model, objective, size, heat, shares=size <= SMALL_FUNCTION)
+    shares = count_instructions(function) <= SMALL_FUNCTION
+    return Work(function, result, model, objective, (function,), heat, shares)
 
 
 def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Exploration]:
@@ -54,33 +52,30 @@ def attach_sites(module: Module, works: Sequence[Work], tools: Tools) -> list[Ex
     explorations: dict[object, Exploration] = {}
     sites_of: dict[tuple[Function, Scope], list[Site]] = {}
     for work in works:
-        function, result = work.function, work.result
+        function, result, effort = work.function, work.result, tools.options.effort
         if module.shadows_a_type(function):
             result.skipped = "a value in it has the name of a type"
             continue
-        effort = tools.options.effort
-        blocks = len(function.blocks)
         if work.heat:
             sites = sites_in(module, function, work.heat.hot_blocks, work.shares)
-            depths: Mapping[Site, Depth | None] = hot_depths(sites, work.heat, effort)
+            budgets = hot_budgets(sites, work.heat, effort)
         else:
             scope = scope_of(work.size, effort, compiles=not work.model.is_canonical)
             if (function, scope) not in sites_of:
                 sites_of[function, scope] = find_sites(module, function, scope)
             sites = sites_of[function, scope]
-            depths = {site: depth_of(site, work.size, blocks, effort, scope) for site in sites}
+            budgets = cold_budgets(sites, work.size, len(function.blocks), effort, scope)
         distinct: set[Slice] = set()
-        for site in sites:
-            depth = depths.get(site)
-            if depth is None or (len(distinct) >= MOST_SLICES and site.slice not in distinct):
+        for site, budget in budgets.items():
+            if len(distinct) >= MOST_SLICES and site.slice not in distinct:
                 continue
             distinct.add(site.slice)
-            key = (site.slice, work.model, work.objective)
-            if depth is Depth.RIVALS and not tools.options.backend_check:
-                depth = Depth.QUICK  # rival forms are of use only to the back end
-            if key not in explorations:
-                explorations[key] = Exploration(*key, depth)
-            explorations[key].depth = max(explorations[key].depth, depth)
+            if budget < SEARCH and not tools.options.backend_check:
+                budget = QUICK  # rival forms are of use only to the back end
+            if (key := (site.slice, work.model, work.objective)) not in explorations:
+                explorations[key] = Exploration(*key, budget)
+                explorations[key].weights = tools.weights(*key)
+            explorations[key].budget = max(explorations[key].budget, budget)
             work.sites.append((site, explorations[key]))
         result.slices = result.slices or len(work.sites)
     return list(explorations.values())
@@ -90,101 +85,82 @@ def rewrite_expressions(
     module: Module, works: Sequence[Work], tools: Tools
 ) -> dict[Work, Function]:
     """The new body of each function that changed. The module itself is left as it is."""
-    current = {work: work for work in works}
+    bench, current = Bench(module, tools.options.backend_check), {work: work for work in works}
 
-    def advance(changes: Changes) -> None:
-        for work, now in current.items():
-            if now in changes:
-                function, rewrites = changes[now]
-                result, size = work.result, count_instructions(function)
-                result.changed, result.rewrites = True, [*result.rewrites, *rewrites]
-                result.ir_before, result.ir_after = result.ir_before or work.size, size
-                current[work] = replace(now, function=function, size=size, sites=[])
-
-    def room() -> int | None:
+    def advance(starts: dict[Work, Work]) -> list[Work]:
+        """Rewrite the slices of these bodies. Gives the works that changed."""
         limit = tools.options.rewrite_limit
-        return limit and max(0, limit - sum(len(work.result.rewrites) for work in works))
+        room = limit and max(0, limit - sum(len(work.result.rewrites) for work in works))
+        if not starts or room == 0:
+            return []
+        kept = dict(_within(room, bench, _kept_edits(bench, [*starts.values()], tools)))
+        changed = [work for work, start in starts.items() if start in kept]
+        current.update({w: _edited(bench, starts[w], kept[starts[w]]) for w in changed})
+        return changed
 
-    if "search" in tools.rulebook.mechanisms:
-        advance(_edit_each(settle_later_uses, module, works, tools, room()))
-    advance(_rewrite_slices(module, list(current.values()), tools, room()))
+    def edited_by(name: str, editor: Editor) -> dict[Work, Work]:
+        """Such an edit may pay only with what it lets the rules do, so it is confirmed later."""
+        wanted = {
+            work: now.function
+            for work, now in current.items()
+            if name in tools.rulebook.mechanisms and len(now.function.blocks) > 1
+            if edits_across_blocks(now.size, tools.options.effort) and not now.result.skipped
+            if not module.shadows_a_type(now.function)
+        }
+        edited = editor(module, [*wanted.values()], tools)
+        return {
+            work: replace(current[work], function=edited[old][0], unconfirmed=edited[old][1])
+            for work, old in wanted.items()
+            if old in edited
+        }
+
+    done = advance(edited_by("later-uses", settle_later_uses))
+    advance({work: now for work, now in current.items() if work not in done})
     # Some values that share a condition gain only together, but each is searched better alone.
     again = {work: now for work, now in current.items() if now.is_timed and now.shares}
-    current |= {work: replace(now, sites=[], shares=False) for work, now in again.items()}
-    advance(_rewrite_slices(module, [current[work] for work in again], tools, room()))
-    if "phi-folding" in tools.rulebook.mechanisms:
-        advance(_edit_each(fold_into_phis, module, list(current.values()), tools, room()))
-    return {
-        work: now.function for work, now in current.items() if now.function is not work.function
-    }
+    advance({work: replace(now, shares=False) for work, now in again.items()})
+    advance(edited_by("phi-folding", fold_into_phis))
+    return {work: now.function for work, now in current.items() if now is not work}
 
 
-def _rewrite_slices(
-    module: Module, works: Sequence[Work], tools: Tools, limit: int | None
-) -> Changes:
-    if not works or limit == 0:
-        return {}
-    explorations = attach_sites(module, works, tools)
-    if tools.store:
-        explore_once(explorations, tools, tools.store)
-    else:
-        explore(explorations, tools)
-    selector = Selector(module, tools)
-    kept = selector.confirm(selector.winners(works))
-    if limit is not None:
-        kept = _first_edits(selector.bench, works, kept, limit)
-    return {
-        work: (function, list(map(describe, edits))) for work, (edits, function) in kept.items()
-    }
+def _kept_edits(bench: Bench, works: Sequence[Work], tools: Tools) -> dict[Work, Edits]:
+    explore_once(attach_sites(bench.module, works, tools), tools)
+    slices = Slices(bench, tools, works)
+    proposals = {work: edits for work in works if (edits := slices.edits(work)) or work.unconfirmed}
+    contests = confirm(bench, proposals)
+    return {work: each.winner for work, each in contests.items() if each.winner is not None}
 
 
-def _edit_each(
-    edit: Callable[[Module, Function, Tools], tuple[Function, list[Rewrite]]],
-    module: Module,
-    works: Sequence[Work],
-    tools: Tools,
-    limit: int | None,
-) -> Changes:
-    """Edits that span blocks. Those in one function stand or fall together, as one rewrite."""
-    changes: Changes = {}
-    for work in works:
-        function = work.function
-        if len(function.blocks) == 1 or len(changes) == limit or work.result.skipped:
-            continue
-        if not is_worth_editing_across(work.size, tools.options.effort):
-            continue
-        if module.shadows_a_type(function):
-            continue
-        function, done = edit(module, function, tools)
-        if done and not Bench(module, tools.options.backend_check).accepts(work, function):
-            # It may still pay together with what it lets the rules do.
-            edited = replace(work, function=function, size=count_instructions(function), sites=[])
-            function, more = _rewrite_slices(module, [edited], tools, None).get(
-                edited, (function, [])
-            )
-            done = done + more if more and count_instructions(function) <= work.size else []
-        if done:
-            parts = zip(*((each.value, each.before, each.after) for each in done), strict=True)
-            value, before, after = map("; ".join, parts)
-            changes[work] = function, [Rewrite(value, before, after)]
-    return changes
+def _within(
+    room: int | None, bench: Bench, kept: dict[Work, Edits]
+) -> Iterator[tuple[Work, Edits]]:
+    """The first edits of a full run, so that a larger limit only ever adds to them."""
+    for work, edits in kept.items():
+        count = 1 if work.unconfirmed else len(edits)
+        if room is None or room >= count:
+            yield work, edits
+        elif room > 0:
+            part = FunctionSubject(bench, work, edits[:room])
+            bench.measure([part.variant(part.edits)])
+            if part.prove(part.edits) == part.edits:
+                yield work, part.edits
+        room = room and max(0, room - count)
 
 
-def _first_edits(
-    bench: Bench, works: Sequence[Work], kept: dict[Work, tuple[list[Edit], Function]], limit: int
-) -> dict[Work, tuple[list[Edit], Function]]:
-    """The first `limit` edits of a full run, so that a larger limit only ever adds to them."""
-    first = {}
-    for work in filter(kept.__contains__, works):
-        edits = kept[work][0]
-        if limit < len(edits):
-            work.result.machine_before = work.result.machine_after = None
-        if limit > 0:
-            function = rewritten(bench.module, work.function, edits[:limit])
-            if bench.keeps_secrets(work, function):
-                first[work] = edits[:limit], function
-        limit -= len(edits)
-    return first
+def _edited(bench: Bench, work: Work, edits: Edits) -> Work:
+    """The work after these edits, which are put in its result."""
+    variant, result, first = Variant(work, work.function, edits), work.result, work.baselines[0]
+    function, rewrites = bench.body(variant), [*work.unconfirmed, *map(describe, edits)]
+    if work.unconfirmed:  # they stand or fall together, as one rewrite
+        parts = zip(*((each.value, each.before, each.after) for each in rewrites), strict=True)
+        value, old, new = map("; ".join, parts)
+        rewrites = [Rewrite(value, old, new)]
+    result.changed, result.rewrites = True, [*result.rewrites, *rewrites]
+    result.ir_before = result.ir_before or count_instructions(first)
+    result.ir_after = count_instructions(function)
+    if (before := bench.code(Variant(work, first))) and (after := bench.code(variant)):
+        result.machine_before, result.machine_after = before.instructions, after.instructions
+    return replace(work, function=function, baselines=(first, function), unconfirmed=[])
 
 
 def describe(edit: Edit) -> Rewrite:

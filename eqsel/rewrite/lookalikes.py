@@ -5,22 +5,21 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
-from eqsel.extract.greedy import Program
 from eqsel.ir import flags as F
 from eqsel.ir.operators import commuted
-from eqsel.ir.slices import without_flags
+from eqsel.ir.slices import Program, without_flags
 from eqsel.ir.terms import Term, compare, postorder, substitute, transform
 
 _WITH_THE_SAME_OPERATIONS = 2
 
 
 def varied(programs: Iterable[Program]) -> Iterator[Program]:
-    """Only the first few of those that are made of the same operations."""
+    """Only the first few of those that are made of the same operations, and end in the same."""
     looks: Counter[object] = Counter()
     for program in programs:
         # Whether a machine has one instruction for a choice of floats depends on the predicate.
         kinds = ((t.op, t.type, t.op == "fcmp" and t.detail) for t in postorder(program) if t.args)
-        look = frozenset(Counter(kinds).items())
+        look = frozenset(Counter(kinds).items()), *(root.op for root in program)
         looks[look] += 1
         if looks[look] <= _WITH_THE_SAME_OPERATIONS:
             yield program

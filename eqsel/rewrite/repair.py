@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
-from eqsel.extract.greedy import Program
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
-from eqsel.ir.slices import Slice, is_free_to_vary, without_flags
+from eqsel.ir.slices import Program, Slice, is_free_to_vary, without_flags
 from eqsel.ir.terms import Term, apply, constant, inputs_of, postorder, substitute, transform
 from eqsel.ir.types import struct_type
-from eqsel.rewrite.extremes import machine_readings
+from eqsel.rewrite.minnum import machine_readings
 
 if TYPE_CHECKING:
     from eqsel.verify.prover import Prover, Verdict

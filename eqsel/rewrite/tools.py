@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from eqsel.egraph.loader import Problem
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.egraph.saturate import Engine
 from eqsel.egraph.snapshot import Snapshot
-from eqsel.extract.greedy import Program
-from eqsel.ir.slices import Slice
+from eqsel.extract.greedy import Greedy, extract
+from eqsel.extract.weights import Weights
+from eqsel.ir.slices import Program, Slice
 from eqsel.options import Options
-from eqsel.rewrite.store import Store
+from eqsel.rewrite.budget import HIGH, SEARCH
+from eqsel.targets.model import CpuModel
 
 if TYPE_CHECKING:
     from eqsel.verify.prover import Prover
+
+
+class Store(Protocol):
+    """Where results can be kept from one run to the next."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def put(self, key: bytes, content: bytes) -> None: ...
 
 
 @lru_cache(maxsize=2)
@@ -49,9 +59,23 @@ class Tools:
         snapshots = self.engine.saturate(distinct)
         return dict(zip(distinct, snapshots, strict=True))
 
+    def weights(self, piece: Slice, model: CpuModel, objective: str) -> Weights:
+        """The prices by which a slice's forms are extracted and ranked."""
+        return Weights(piece, model, objective)
+
+    def extract(self, greedy: Greedy, spellings: Sequence[Program]) -> list[Program]:
+        """The cheapest programs of a saturated slice, under the weights that `greedy` has."""
+        best = extract(greedy, spellings)
+        if self.options.extractor != "ilp":
+            return [best]
+        from eqsel.extract.ilp.exact import extract_exactly
+
+        return [best, extract_exactly(greedy, spellings, best)]
+
     def search(self, piece: Slice, start: Program) -> list[Program]:
         if (piece, start) not in self._searches:
-            from eqsel.search.improve import improve
+            from eqsel.propose.synthesis.improve import improve
 
-            self._searches[piece, start] = improve(piece, start, self.prover)
+            budget = HIGH if self.options.effort == "high" else SEARCH
+            self._searches[piece, start] = improve(piece, start, self.prover, budget.breadth)
         return self._searches[piece, start]

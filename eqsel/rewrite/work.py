@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from eqsel.ir.slices import Site
-from eqsel.ir.slicing import SMALL_FUNCTION
-from eqsel.ir.text.module import Function
-from eqsel.rewrite.results import FunctionResult
+from eqsel.ir.text.module import Function, Module
+from eqsel.options import Options
+from eqsel.rewrite.budget import Budget, function_budget
+from eqsel.rewrite.results import FunctionResult, Rewrite
 from eqsel.targets.model import CpuModel
 
 if TYPE_CHECKING:
-    from eqsel.backend.measure import Measurement
     from eqsel.profile.heat import Heat
     from eqsel.rewrite.explore import Exploration
 
@@ -23,22 +24,36 @@ class Work:
     result: FunctionResult
     model: CpuModel
     objective: str
-    size: int
+    # The bodies that a change must beat. The first stays, so that small losses cannot add up.
+    baselines: tuple[Function, ...]
     heat: Heat | None = None  # None if no profile knows the function
     shares: bool = True  # whether a slice of its hot code may have several roots
-    sites: list[tuple[Site, Exploration]] = field(default_factory=list)
-    first_code: Measurement | None = None  # before any change, so that small losses cannot add up
+    unconfirmed: list[Rewrite] = field(default_factory=list)  # that `function` has had already
+    sites: list[tuple[Site, Exploration]] = field(default_factory=list, init=False)
+
+    @cached_property
+    def size(self) -> int:
+        return count_instructions(self.function)
+
+    @cached_property
+    def budget(self) -> Budget:
+        return function_budget(self.size)
 
     @property
     def is_timed(self) -> bool:
         """Whether it is judged by the cycles of a profiled run."""
         return bool(self.heat) and self.objective != "size" and not self.model.is_canonical
 
-    @property
-    def is_small(self) -> bool:
-        """Small functions are compiled whole for each candidate; in others, only the slice is."""
-        return self.size <= SMALL_FUNCTION
-
 
 def count_instructions(function: Function) -> int:
     return sum(len(block.instructions) for block in function.blocks)
+
+
+def objective_of(module: Module, function: Function, options: Options) -> str:
+    """`--objective` decides if it is given, and else the function's attributes."""
+    wants_size = not {"optsize", "minsize"}.isdisjoint(module.attributes(function))
+    return options.objective or ("size" if wants_size else "speed")
+
+
+def optimizes_for_size(module: Module, function: Function, options: Options) -> bool:
+    return objective_of(module, function, options) == "size"

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 SUFFIX = ".rules"
 _PRELUDE = "prelude"
 _ANALYSES = ("bounds", "guards")  # the sets whose `infer` rules answer a guard on values
+_WITH_ANY_RULE = ("lane-by-lane", "narrowing")  # sources that carry the rules to more types
 
 
 class Source(NamedTuple):
@@ -121,13 +122,15 @@ def _select(sources: tuple[Source, ...], excluded: tuple[str, ...]) -> RuleSet:
     files = [(source.set_name, parse_source(source)) for source in sources]
     names = {name for name, _ in files}
     names |= {rule.name for _, file in files for rule in file.rules + file.conversions}
+    names |= {*_WITH_ANY_RULE, *(name for _, file in files for name in file.mechanisms)}
     for name in excluded:
         if name not in names and name not in shipped_sets():
             raise InputError(f"no rule or set '{name}' to leave out; {near_names(name, names)}")
     kept = [file for name, file in files if name not in excluded]
     _refuse_clashing_views(kept)
     rules = tuple(rule for file in kept for rule in file.rules if rule.name not in excluded)
-    mechanisms = frozenset(name for file in kept for name in file.mechanisms) - set(excluded)
+    mechanisms = frozenset(name for file in kept for name in file.mechanisms)
+    mechanisms = mechanisms.union(_WITH_ANY_RULE if rules or mechanisms else ()) - set(excluded)
     conversions = [rule for file in kept for rule in file.conversions if rule.name not in excluded]
     return RuleSet(rules, mechanisms, _digest(sources, excluded), (), tuple(conversions))
 

@@ -17,7 +17,9 @@ from eqsel.rules.sexpr import Sexpr, read_sexprs
 from eqsel.rules.spelling import meant_as_values, respelled
 
 FORMAT_VERSION = 1
-MECHANISMS = ("search", "phi-folding")
+# The sources of forms that are not rules. `search` stands for all of these.
+SEARCH_SOURCES = ("synthesis", "case-split", "guard-removal", "shuffles", "balancing", "later-uses")
+MECHANISMS = ("search", "phi-folding", *SEARCH_SOURCES)
 _LARGEST_FAMILY = 1000
 _STATEMENTS = ("rewrite", "birewrite", "infer", "define", "view", "table", "enable", "version")
 _NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
@@ -61,7 +63,7 @@ def parse_rules(text: str, file: str, set_name: str, prelude: RuleFile | None = 
             if subject.word not in MECHANISMS:
                 hint = near_names(subject.word, MECHANISMS)
                 raise subject.place.error(f"unknown mechanism '{subject}'; {hint}")
-            parsed.mechanisms.add(subject.word)
+            parsed.mechanisms.update(SEARCH_SOURCES if subject.word == "search" else [subject.word])
         elif form.head == "table":
             if len(form.items) < 4:
                 raise form.place.error("expected (table NAME (COLUMN...) (CELL...)...)")

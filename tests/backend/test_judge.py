@@ -52,7 +52,7 @@ def test_losing_the_quick_divide_saves_none():
     assert judge(code(wide, narrow, "retq"), code(wide, "retq")).wins
 
 
-def test_a_divide_by_chosen_constants_goes_or_keeps_its_bypass():
+def test_a_divide_by_chosen_constants_really_goes():
     text = """define i64 @f(i64 noundef %x, i32 noundef %unit) {
       %minutes = icmp eq i32 %unit, 0
       %by = select i1 %minutes, i64 60, i64 3600
@@ -61,7 +61,7 @@ def test_a_divide_by_chosen_constants_goes_or_keeps_its_bypass():
     }"""
     module = optimized(text, "skylake")
     (after,) = measure_variants(module, module.functions, load_model("skylake"))
-    assert sorted(after.divide_widths) in ([], [32, 64])
+    assert not after.divides and not after.branches
 
 
 def test_a_judgement_says_by_how_much():

@@ -6,16 +6,16 @@ from commands import ROOT, TRIPLE, improvable
 from eqsel.batch.jobs import Job
 from eqsel.batch.work import run_job
 from eqsel.options import Options
-from eqsel.rewrite import memory
+from eqsel.rewrite import cache
 
 
 @pytest.fixture
 def explored(tmp_path, monkeypatch):
     """Gives a module's output, and how many slices had to be explored for it."""
     monkeypatch.setenv("EQSEL_CACHE_DIR", str(tmp_path))
-    seen, explore = [], memory.explore
+    seen, explore = [], cache.explore
     monkeypatch.setattr(
-        memory, "explore", lambda new, tools: explore(seen.extend(new) or new, tools)
+        cache, "explore", lambda new, tools: explore(seen.extend(new) or new, tools)
     )
 
     def optimize(text, **options):
@@ -45,11 +45,11 @@ def test_stored_candidates_give_the_same_output(explored, name):
 
 def test_a_wrong_entry_is_not_shipped(explored, monkeypatch):
     explored(TRIPLE + improvable())
-    programs = memory._programs
+    programs = cache._programs
 
     def with_a_lie(*flat):
         roots, *others = programs(*flat)
         return [roots, *(tuple(root.args[0] for root in roots) for _ in others)]
 
-    monkeypatch.setattr(memory, "_programs", with_a_lie)
+    monkeypatch.setattr(cache, "_programs", with_a_lie)
     assert "udiv" in explored(TRIPLE + improvable())[0]

@@ -7,6 +7,7 @@ from eqsel.egraph.rulebook import load_rulebook
 from eqsel.egraph.saturate import Engine, Statistics
 from eqsel.ir.slicing import find_sites
 from eqsel.ir.text.reader import read_module
+from eqsel.rewrite.budget import QUICK
 from eqsel.rewrite.explore import problem_of
 from eqsel.rules.catalog import parse_text
 from eqsel.rules.prove import prove_rule
@@ -63,7 +64,7 @@ def test_a_guarded_rule_fires_only_where_its_guard_is_known(tmp_path, rule, y, b
     module, statistics = read_module(function(body, y)), Statistics()
     slices = [site.slice for site in find_sites(module, module.functions[0])]
     engine = Engine(load_rulebook([str(tmp_path / "mine.rules")]).rules, statistics)
-    engine.saturate([problem_of(piece, [piece.roots], (3, 100)) for piece in slices])
+    engine.saturate([problem_of(piece, [piece.roots], QUICK) for piece in slices])
     assert bool(statistics.matches[0]) == fires
 
 

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from eqsel.backend.judge import Reason, refusal
 from eqsel.ir.flags import ICMP, NSZ
 from eqsel.ir.slices import Slice
 from eqsel.ir.terms import TRUE, Term, apply, compare, constant, postorder, variable
@@ -11,7 +12,6 @@ from eqsel.ir.text.reader import normalize, read_module
 from eqsel.ir.types import I1, int_type, parse_type
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
-from eqsel.rewrite import bench
 from eqsel.rewrite.lookalikes import without_mirror_images
 from eqsel.rewrite.repair import Repairer
 from eqsel.rules.verdicts import Entry
@@ -64,7 +64,7 @@ def test_a_wrong_rule_that_got_past_its_proof_still_writes_nothing(tmp_path, mon
 def test_the_back_end_can_veto_what_the_model_prefers(monkeypatch):
     text = TRIPLE + shared_multiply("f")
     assert optimize(text)[1].functions[0].changed
-    monkeypatch.setattr(bench, "verdict_on", lambda *_: "worse")
+    monkeypatch.setattr("eqsel.rewrite.confirm.judge", lambda *_, **__: refusal(Reason.LATENCY))
     output, result = optimize(text)
     assert output == normalize(text)
     assert result.functions[0].no_gain == 1
@@ -76,10 +76,7 @@ def test_a_large_function_is_compiled_whole_before_its_change_is_kept(monkeypatc
     text = TRIPLE + improvable().replace("  ret", padding + "  ret")
     (function,) = optimize(text)[1].functions
     assert 200 < function.machine_after < function.machine_before
-    honest = bench.verdict_on
-    monkeypatch.setattr(
-        bench, "verdict_on", lambda w, a, b: "worse" if a.instructions > 200 else honest(w, a, b)
-    )
+    monkeypatch.setattr("eqsel.rewrite.confirm.judge", lambda *_, heat: refusal(Reason.LATENCY))
     assert optimize(text)[0] == normalize(text)
 
 

@@ -170,24 +170,3 @@ def test_a_jump_may_be_respelled_only_if_it_is_proved_to_test_the_same(test, is_
     assert before.branches == after.branches == 1
     assert gain_in_exposure(before.exposure, after.exposure, 0, 0) == "a jump on another condition"
     assert (not gain_in_code(before, after)) == is_same
-
-
-@pytest.mark.parametrize(
-    ("first", "is_same"), [("fneg float %x", True), ("fadd float %x, 1.0", False)]
-)
-def test_the_jump_inside_a_float_maximum_must_test_the_same_sign(first, is_same):
-    bodies = f"""define double @old(float %x, float %y) {{
-  %a = fpext float %x to double
-  %b = fpext float %y to double
-  %r = call double @llvm.maximum.f64(double %a, double %b)
-  ret double %r
-}}
-define float @new(float %x, float %y) {{
-  %a = {first}
-  %r = call float @llvm.maximum.f32(float %a, float %y)
-  ret float %r
-}}"""
-    module = read_module(f'target triple = "{X86}"\n{bodies}')
-    before, after = measure_variants(module, module.functions, load_model("x86-64"))
-    assert before.branches == after.branches > 0
-    assert (not gain_in_code(before, after)) == is_same

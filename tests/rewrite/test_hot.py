@@ -12,7 +12,7 @@ from eqsel.backend.judge import Reason, judge
 from eqsel.ir.text.reader import read_module
 from eqsel.profile.counts import FunctionCounts, Outcomes
 from eqsel.profile.heat import Heat, heat_of
-from eqsel.rewrite.hot import measure_hot
+from eqsel.rewrite.bench import measure_hot
 from eqsel.targets.select import load_model
 from tests.support.commands import TRIPLE, improvable, run
 

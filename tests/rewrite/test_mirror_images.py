@@ -10,7 +10,6 @@ from eqsel.ir.types import int_type
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
 from eqsel.rewrite.lookalikes import mirror_images
-from eqsel.rewrite.selection import Selector
 
 GREATEST = """
 target triple = "x86_64-unknown-linux-gnu"
@@ -41,6 +40,6 @@ def test_they_save_moves_and_never_cost_any():
 
     mirrored = lengths()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Selector, "_mirrored", lambda self, contest, winner: winner)
+        patch.setattr("eqsel.rewrite.slices.mirror_images", lambda *_: [])
         plain = lengths()
     assert all(map(int.__le__, mirrored, plain)) and mirrored != plain

@@ -11,10 +11,11 @@ from collections.abc import Iterable, Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from eqsel.extract.greedy import Greedy, Program
+from eqsel.extract.greedy import Greedy
 from eqsel.extract.ilp.kinds import Kind, Kinds, Recipe, Value, useful_recipes
 from eqsel.extract.ilp.solver import IntegerProgram
 from eqsel.extract.weights import Weights
+from eqsel.ir.slices import Program
 from eqsel.ir.terms import Term
 
 MOST_RECIPES = 3000

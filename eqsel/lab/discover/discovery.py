@@ -16,7 +16,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from eqsel.batch.studies import Question, Studies
-from eqsel.extract.greedy import Program
+from eqsel.ir.slices import Program
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.render import show
 from eqsel.lab.discover import steps

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from eqsel.backend.judge import judge
 from eqsel.backend.measure import measure_terms
 from eqsel.egraph.rulebook import Rulebook
-from eqsel.extract.greedy import Program
 from eqsel.ir.choices import is_choice
-from eqsel.ir.slices import Slice
+from eqsel.ir.slices import Program, Slice
 from eqsel.ir.terms import Term, postorder, substitute
 from eqsel.lab.discover.windows import Window, recombinations
 from eqsel.lab.laws.generalize import generalize
@@ -20,14 +19,14 @@ from eqsel.lab.laws.reduce import Rewrite
 from eqsel.lab.replay import CountingTools, Replay
 from eqsel.options import Options
 from eqsel.pipeline.run import Run
-from eqsel.rewrite.budget import Depth
+from eqsel.propose.synthesis.improve import improve
+from eqsel.rewrite.budget import QUICK, SEARCH, Budget
 from eqsel.rewrite.explore import Exploration, explore
 from eqsel.rewrite.expressions import attach_sites
 from eqsel.rewrite.tools import Tools
 from eqsel.rules.catalog import RuleSet, load_rules, parse_text
 from eqsel.rules.pattern import Rule
 from eqsel.rules.verdicts import classify
-from eqsel.search.improve import improve
 from eqsel.targets.select import model_for
 from eqsel.verify.prover import Prover
 
@@ -43,9 +42,9 @@ class SliceOnCpu(NamedTuple):
     attributes: dict[str, str]
     sites: int
 
-    def exploration(self, run: Run, piece: Slice, depth: Depth = Depth.SEARCH) -> Exploration:
+    def exploration(self, run: Run, piece: Slice, budget: Budget = SEARCH) -> Exploration:
         model, _ = model_for(run.options.cpu, self.triple, self.attributes)
-        return Exploration(piece, model, self.objective, depth)
+        return Exploration(piece, model, self.objective, budget)
 
 
 class Use(NamedTuple):
@@ -77,7 +76,7 @@ def collect_slices(run: Run) -> list[tuple[str, SliceOnCpu]]:
 def cheapest_forms(
     found: tuple[str, ...], subjects: Sequence[SliceOnCpu], run: Run
 ) -> list[list[Program]]:
-    explorations = [each.exploration(run, each.slice, Depth.QUICK) for each in subjects]
+    explorations = [each.exploration(run, each.slice, QUICK) for each in subjects]
     explore(explorations, _tools(load_rules(run.options.rules), found))
     return [
         list(dict.fromkeys(map(each.best, (each.weights, each.plain_weights))))

@@ -11,7 +11,7 @@ import numpy as np
 from eqsel.ir.choices import is_choice
 from eqsel.ir.slices import Slice, without_flags
 from eqsel.ir.terms import Term, inputs_of, postorder, variable
-from eqsel.search.simulation import Simulation, is_simulated
+from eqsel.propose.synthesis.simulation import Simulation, is_simulated
 
 _MOST_FOR_EACH_SIZE = 24  # of the windows on one operation
 _MOST_VARIABLES = 4

@@ -28,7 +28,7 @@ from eqsel.ir.terms import (
 )
 from eqsel.ir.types import I1, Type, int_type, signed
 from eqsel.lab.laws.reduce import Rewrite
-from eqsel.search.rows import ROWS, U64, Truths, Words
+from eqsel.propose.synthesis.rows import ROWS, U64, Truths, Words
 
 SYMBOLS = "ABCD"
 _MOST_CONSTANT_ROWS, _MOST_INPUT_ROWS = 4096, 256

@@ -27,11 +27,11 @@ from eqsel.ir.types import Type, signed
 from eqsel.lab.laws.constants import SYMBOLS, Generalizer, landmarks
 from eqsel.lab.laws.reduce import Rewrite, flags_on, needs
 from eqsel.lab.laws.rule_text import Statement, mirrors, state, title, with_letters
+from eqsel.propose.synthesis.simulation import is_simulated
 from eqsel.rules.catalog import parse_text
 from eqsel.rules.pattern import Rule
 from eqsel.rules.prove import Counterexample, RuleProof, prove_rule
 from eqsel.rules.verdicts import Entry, remember
-from eqsel.search.simulation import is_simulated
 from eqsel.verify.prover import Prover
 
 _MOST_DRAFTS, _MOST_REPAIRS = 3, 5

@@ -17,13 +17,12 @@ from eqsel.lab.replay import Location, location_of
 from eqsel.pipeline.passes import attach_profile
 from eqsel.pipeline.run import Run
 from eqsel.profile.heat import heat_of
-from eqsel.rewrite.budget import TINY_FUNCTION, Depth
-from eqsel.rewrite.explore import Exploration, explore
-from eqsel.rewrite.memory import explore_once
-from eqsel.rewrite.objective import objective_of
+from eqsel.rewrite.budget import RIVALS, SEARCH, THOROUGH, function_budget
+from eqsel.rewrite.cache import explore_once
+from eqsel.rewrite.explore import Exploration
 from eqsel.rewrite.repair import with_old_flags
 from eqsel.rewrite.tools import Tools
-from eqsel.rewrite.work import count_instructions
+from eqsel.rewrite.work import count_instructions, objective_of
 from eqsel.targets.select import load_model
 
 _MOST_SEARCHES = 150  # in one module, beyond its smallest functions
@@ -49,10 +48,10 @@ def sightings(run: Run) -> list[Sighting]:
     """Unlike `eqsel opt`, it leaves the branches as LLVM made them, and looks at all the code."""
     uses = _explorations(run)
     tools = Tools(run.rulebook, run.options, run.module.big_endian)
-    explorations, found = list(uses), []
+    tools.store, explorations, found = run.store, list(uses), []
     for start in range(0, len(explorations), _SLICES_AT_A_TIME):
         batch = explorations[start : start + _SLICES_AT_A_TIME]
-        explore_once(batch, tools, run.store) if run.store else explore(batch, tools)
+        explore_once(batch, tools)
     for exploration in explorations:
         for value, forms in _rewrites(exploration, tools):
             pairs = tuple(dict.fromkeys(p for f in forms for p in pairs_of(f, tools.big_endian)))
@@ -76,17 +75,17 @@ def _explorations(run: Run) -> dict[Exploration, list[_Use]]:
         for site in sites_in(module, function, [each.name for each in function.blocks], False):
             use = _Use(function, site, round(runs.get(site.block, 0)))
             uses.setdefault((site.slice, model, objective), []).append(use)
-    found = {Exploration(*key, Depth.RIVALS): each for key, each in uses.items()}  # type: ignore[arg-type,call-arg]
+    found = {Exploration(*key, RIVALS): each for key, each in uses.items()}  # type: ignore[arg-type,call-arg]
     weights: Counter[Exploration] = Counter()
     for each, its_uses in found.items():
         terms = [term for term in postorder(each.slice.roots) if term.args]
         sizes = (count_instructions(use.function) for use in its_uses)
-        if len(terms) > 1 and (options.effort == "high" or min(sizes) <= TINY_FUNCTION):
-            each.depth = Depth.SEARCH
+        if len(terms) > 1 and (options.effort == "high" or function_budget(min(sizes)) >= THOROUGH):
+            each.budget = SEARCH
         elif len(terms) > 1 and any(is_choice(t) for t in terms if t not in each.slice.staying):
             weights[each] = sum(1 + use.runs for use in its_uses)
     for each, _ in weights.most_common(_MOST_SEARCHES):
-        each.depth = Depth.SEARCH
+        each.budget = SEARCH
     return found
 
 

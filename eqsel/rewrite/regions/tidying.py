@@ -6,7 +6,7 @@ from eqsel.ir.operators import OPERATORS
 from eqsel.ir.regions.forms import CODE, VALUES, walk
 from eqsel.ir.slices import Slice
 from eqsel.ir.terms import Term, postorder, substitute, variable
-from eqsel.rewrite.budget import Depth
+from eqsel.rewrite.budget import RIVALS
 from eqsel.rewrite.explore import Exploration, explore
 from eqsel.rewrite.tools import Tools
 from eqsel.targets.model import CpuModel
@@ -25,8 +25,8 @@ def tidied(code: Term, model: CpuModel, tools: Tools) -> list[Term]:
     if not old or not tools.rulebook.rules:
         return []
     piece = Slice(tuple(substitute(old, hidden)))
-    exploration = Exploration(piece, model, "latency", Depth.RIVALS)
+    exploration = Exploration(piece, model, "latency", RIVALS)
     explore([exploration], tools)
     shown = {name: term for term, name in hidden.items()}
-    programs = (substitute(each, shown) for each in exploration.candidates(2))
+    programs = (substitute(each, shown) for each in exploration.candidates())
     return [substitute([code], dict(zip(old, new, strict=True)))[0] for new in programs]

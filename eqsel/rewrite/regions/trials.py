@@ -21,7 +21,7 @@ from eqsel.ir.text.module import Block, Instruction
 from eqsel.ir.types import int_type
 from eqsel.lower.cfg.editor import Editor
 from eqsel.lower.cfg.splice import annotate, splice
-from eqsel.rewrite.extremes import selects_become_minnum
+from eqsel.rewrite.minnum import selects_become_minnum
 from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.settling import Settler
 from eqsel.rewrite.regions.timing import Scope, Timer

@@ -11,9 +11,8 @@ import numpy as np
 from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.types import Type
-from eqsel.search.bank import Shape, hashes
-from eqsel.search.goals import Goal, Pool, row_sets
-from eqsel.search.rows import U64, Words
+from eqsel.propose.synthesis.bank import Goal, Pool, Shape, hashes, row_sets
+from eqsel.propose.synthesis.rows import U64, Words
 
 Matches = Iterator[tuple[Shape, Any, Any]]
 

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from eqsel.extract.greedy import Program
 from eqsel.ir.operators import OPERATORS, commuted
-from eqsel.ir.slices import Slice, without_flags
+from eqsel.ir.slices import Program, Slice, without_flags
 from eqsel.ir.terms import (
     Term,
     apply,

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from eqsel.ir.operators import OPERATORS, can_trap
+from eqsel.ir.slices import Program
 from eqsel.ir.terms import Term, constant, constant_lanes, postorder, transform
 from eqsel.ir.types import int_type, vector_type
 
-Program = tuple[Term, ...]
 Source = tuple[Term, int] | None  # a lane of a vector; None for one that may be anything
 
 _MOVES = ("shufflevector", "extractelement", "insertelement")

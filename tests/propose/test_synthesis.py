@@ -15,9 +15,9 @@ from eqsel.ir.slicing import find_sites
 from eqsel.ir.terms import postorder
 from eqsel.ir.text.reader import read_module
 from eqsel.ir.text.render import show
-from eqsel.search.improve import improve
-from eqsel.search.rows import ROWS
-from eqsel.search.simulation import is_simulated
+from eqsel.propose.synthesis.improve import improve
+from eqsel.propose.synthesis.rows import ROWS
+from eqsel.propose.synthesis.simulation import is_simulated
 from eqsel.verify.prover import Prover
 
 

@@ -14,17 +14,19 @@ from hashlib import sha256
 from itertools import chain
 from typing import Any
 
-from eqsel.extract.greedy import Program
+from eqsel.ir.slices import Program
 from eqsel.ir.terms import Input, Term, postorder
 from eqsel.ir.types import parse_type
 from eqsel.rewrite.explore import Exploration, explore
-from eqsel.rewrite.store import Store
 from eqsel.rewrite.tools import Tools
 from eqsel.targets.model import CpuModel
 
 
-def explore_once(explorations: Sequence[Exploration], tools: Tools, store: Store) -> None:
-    """`store` is for one set of rules and options."""
+def explore_once(explorations: Sequence[Exploration], tools: Tools) -> None:
+    """The tools' store is for one set of rules and options."""
+    if not (store := tools.store):
+        explore(explorations, tools)
+        return
     new: dict[Exploration, bytes] = {}
     for each in explorations:
         piece = each.slice
@@ -33,7 +35,7 @@ def explore_once(explorations: Sequence[Exploration], tools: Tools, store: Store
             piece.only_stored,
             piece.runs_to_its_end,
         )
-        setting = _described(each.model), each.objective, each.depth.name, tools.big_endian
+        setting = _described(each.model), each.objective, each.budget.level, tools.big_endian
         if stored := store.get(key := json.dumps([shape, setting]).encode()):
             origins, *flat = json.loads(stored)
             programs = _programs(*flat)

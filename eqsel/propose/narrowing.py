@@ -8,19 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from eqsel.extract.greedy import Program
 from eqsel.ir.operators import OPERATORS
-from eqsel.ir.slices import Slice
+from eqsel.ir.slices import Program, Slice
 from eqsel.ir.terms import Term, constant, postorder
 from eqsel.ir.types import int_type, signed
 
-NARROW = 64
+_NARROW = 64
 
 
-def wide_width(piece: Slice) -> int:
+def _wide_width(piece: Slice) -> int:
     """The slice's one width above 64 bits, if it has no other width near that; else 0."""
     terms = postorder([*piece.roots, *piece.staying, *piece.facts])
-    widths = {term.type.bits for term in terms if term.type.bits > NARROW // 2}
+    widths = {term.type.bits for term in terms if term.type.bits > _NARROW // 2}
     is_plain = all(
         term.type.kind == "int"
         and (
@@ -30,7 +29,7 @@ def wide_width(piece: Slice) -> int:
         )
         for term in terms
     )
-    return widths.pop() if is_plain and len(widths) == 1 and max(widths) > NARROW else 0
+    return widths.pop() if is_plain and len(widths) == 1 and max(widths) > _NARROW else 0
 
 
 def _moved(word: int, old: int, new: int) -> int:
@@ -41,7 +40,7 @@ def _moved(word: int, old: int, new: int) -> int:
     return (1 << new - 1) + distance if abs(distance) <= 2 else signed(word, old)
 
 
-def resized(roots: Sequence[Term], old: int, new: int) -> Program:
+def _resized(roots: Sequence[Term], old: int, new: int) -> Program:
     done: dict[Term, Term] = {}
     for term in postorder(roots):
         type = int_type(new, term.type.lanes) if term.type.bits == old else term.type
@@ -53,8 +52,16 @@ def resized(roots: Sequence[Term], old: int, new: int) -> Program:
     return tuple(done[root] for root in roots)
 
 
-def narrowed(piece: Slice, width: int) -> Slice:
-    roots, staying, facts = (
-        resized(p, width, NARROW) for p in (piece.roots, piece.staying, piece.facts)
-    )
-    return Slice(roots, staying, facts)
+def narrowed(piece: Slice) -> list[Slice]:
+    """The slice at 64 bits, if it is such a one."""
+    if not (width := _wide_width(piece)):
+        return []
+    parts = piece.roots, piece.staying, piece.facts
+    roots, staying, facts = (_resized(each, width, _NARROW) for each in parts)
+    return [Slice(roots, staying, facts)]
+
+
+def widened(piece: Slice, found: Sequence[Sequence[Program]]) -> list[Program]:
+    """What was found for each of the `narrowed` slices, at this one's width."""
+    width = _wide_width(piece)
+    return [_resized(program, _NARROW, width) for programs in found for program in programs]

@@ -14,7 +14,7 @@ import numpy as np
 from eqsel.ir import flags as F
 from eqsel.ir.terms import Term, apply, compare, constant
 from eqsel.ir.types import Type
-from eqsel.search.rows import U64, Truths, Words
+from eqsel.propose.synthesis.rows import U64, Truths, Words
 
 Fit = tuple[Truths, Callable[[int, Term], Term]]
 Fitter = Callable[[Type, Words, Words, int], Fit]  # (operand type, words, want, mask)

@@ -10,12 +10,11 @@ import numpy as np
 
 from eqsel.ir.terms import Term, apply, constant, postorder
 from eqsel.ir.types import Type, int_type
-from eqsel.search.bank import Bank, Shape, family
-from eqsel.search.fitting import INTEGER_FITTERS, TEST_FITTERS, Fitter
-from eqsel.search.goals import Goal, Pool, row_sets
-from eqsel.search.pairs import compared_pairs, joined_pairs, tried_pairs
-from eqsel.search.rows import U64, Words
-from eqsel.search.simulation import Simulation
+from eqsel.propose.synthesis.bank import Bank, Goal, Pool, Shape, family, row_sets
+from eqsel.propose.synthesis.fitting import INTEGER_FITTERS, TEST_FITTERS, Fitter
+from eqsel.propose.synthesis.pairs import compared_pairs, joined_pairs, tried_pairs
+from eqsel.propose.synthesis.rows import U64, Words
+from eqsel.propose.synthesis.simulation import Simulation
 
 MOST_OPERATIONS = 6
 _TRIED, _KEPT = 8, 2  # for each way of building a term

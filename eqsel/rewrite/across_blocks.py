@@ -1,7 +1,13 @@
-"""Fold an operation into the phis that feed it, where the rules remove it on all edges but one."""
+"""Values that the rules reduce to a constant or an operand, once the path to them is known.
+
+A slice stands in one block and is the same on every path. Here a value is cut out as one later
+block sees it, or as one edge into its phis makes it, and is explored like any other slice.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from eqsel.ir.flow.values import MOVABLE_METADATA, Values
@@ -9,17 +15,56 @@ from eqsel.ir.instructions import Branch, Operation, Phi
 from eqsel.ir.meaning.concrete import fold
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.slices import Slice
+from eqsel.ir.slicing import later_views
 from eqsel.ir.terms import Term
 from eqsel.ir.text.constants import leaf, render_constant
 from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.lower.rewrite import remove_unused
-from eqsel.rewrite.budget import Depth
-from eqsel.rewrite.explore import Exploration, explore
+from eqsel.rewrite.budget import QUICK, SEARCH, Budget
+from eqsel.rewrite.cache import explore_once
+from eqsel.rewrite.explore import Exploration
 from eqsel.rewrite.results import Rewrite
 from eqsel.rewrite.tools import Tools
 from eqsel.targets.model import CANONICAL
 
-_MOST_FOLDS = 16
+Edited = dict[Function, tuple[Function, list[Rewrite]]]  # a copy of each that changed
+Editor = Callable[[Module, Sequence[Function], Tools], Edited]
+
+
+def _leaves(pieces: Iterable[Slice], budget: Budget, tools: Tools) -> dict[Slice, Term]:
+    """The constant or input that each slice's root is proved to be, if there is one."""
+    explorations = {piece: Exploration(piece, CANONICAL, "size", budget) for piece in pieces}
+    explore_once([*explorations.values()], tools)
+    return {
+        piece: term
+        for piece, each in explorations.items()
+        for term in each.best(each.weights)
+        if not term.args and tools.prover.refines(piece.roots[0], term, piece.facts).proved
+    }
+
+
+def settle_later_uses(module: Module, functions: Sequence[Function], tools: Tools) -> Edited:
+    """Where a branch has settled a choice made earlier, use its outcome in place of the choice."""
+    views = [
+        (function, site, blocks, replace(site.slice, staying=()))
+        for function in dict.fromkeys(functions)
+        for site, blocks in later_views(module, function)
+    ]
+    leaves, edited = _leaves((view[-1] for view in views), SEARCH, tools), Edited()
+    for function, site, blocks, piece in (view for view in views if view[-1] in leaves):
+        (name,), term = site.roots, leaves[piece]
+        outcome = render_constant(term) if term.op == "const" else site.operands[term]
+        copy, rewrites = edited.setdefault(function, (function.copy(), []))
+        for block in (block for block in copy.blocks if block.name in blocks):
+            # A phi reads its operand before the block is entered.
+            block.instructions = [
+                each if each.opcode == "phi" else each.renamed({name: outcome})
+                for each in block.instructions
+            ]
+        rewrites.append(Rewrite(name, f"{name} in {blocks[0]}", outcome))
+    for copy, _ in edited.values():
+        remove_unused(copy)
+    return edited
 
 
 class _Fold(NamedTuple):
@@ -29,22 +74,20 @@ class _Fold(NamedTuple):
     incoming: dict[str, dict[str, str]]  # for each edge, the value of each phi
 
 
-def fold_into_phis(
-    module: Module, function: Function, tools: Tools
-) -> tuple[Function, list[Rewrite]]:
-    """A copy with each such operation as a phi of its results. Each vanishing is proved."""
-    rewrites: list[Rewrite] = []
-    while len(rewrites) < _MOST_FOLDS and any(e.opcode == "phi" for e in function.instructions()):
-        values = Values(module, function)
-        found = next(
-            filter(None, (_find(values, name, tools) for name in values.instructions)), None
-        )
-        if found is None:
-            break
-        function = function.copy()
-        before = values.instructions[found.name].spelling()
-        rewrites.append(Rewrite(found.name, before, _write(values, function, found)))
-    return function, rewrites
+def fold_into_phis(module: Module, functions: Sequence[Function], tools: Tools) -> Edited:
+    """Make an operation a phi of its results, if it vanishes on all edges but one."""
+    edited = Edited()
+    for old in dict.fromkeys(functions):
+        function, rewrites = old, list[Rewrite]()
+        while len(rewrites) < SEARCH.breadth:
+            values = Values(module, function)
+            folds = (_find(values, name, tools) for name in values.instructions)
+            if not (found := next(filter(None, folds), None)):
+                break
+            function, before = function.copy(), values.instructions[found.name].spelling()
+            rewrites.append(Rewrite(found.name, before, _write(values, function, found)))
+            edited[old] = function, rewrites
+    return edited
 
 
 def _write(values: Values, function: Function, found: _Fold) -> str:
@@ -58,10 +101,11 @@ def _write(values: Values, function: Function, found: _Fold) -> str:
             moved = Instruction.of(result, old.parsed, old.attached(*MOVABLE_METADATA))
             blocks[edge].instructions.insert(-1, moved.renamed(found.incoming[edge]))
         pairs.append((result, edge))
-    name = function.fresh_name(found.name)
-    phi = Instruction.of(name, Phi(operation.type, tuple(pairs)), old.attached("dbg"))
+    phi = Instruction.of(found.name, Phi(operation.type, tuple(pairs)), old.attached("dbg"))
+    rest = blocks[values.block_of[found.name]].instructions
+    del rest[index := [each.name for each in rest].index(found.name)]
+    rest[index] = rest[index].with_records(old.records + rest[index].records)  # no phi has any
     blocks[found.home].instructions.insert(0, phi)
-    function.replace_uses({found.name: name})
     remove_unused(function)
     return phi.spelling()
 
@@ -116,11 +160,11 @@ def _on_edge(operation: Operation, incoming: dict[str, str]) -> Term:
 
 def _vanished(term: Term, tools: Tools) -> str | None:
     """The constant or operand that the rules make of it, if that is proved."""
-    result = fold(term, tools.big_endian)
-    if result.args:
-        exploration = Exploration(Slice((term,)), CANONICAL, "size", Depth.QUICK)
-        explore([exploration], tools)
-        (result,) = exploration.best(exploration.weights)
-    if result.args or not tools.prover.refines(term, result).proved:
+    result: Term | None = fold(term, tools.big_endian)
+    if not result or result.args:
+        result = _leaves([piece := Slice((term,))], QUICK, tools).get(piece)
+    elif not tools.prover.refines(term, result).proved:
+        return None
+    if not result:
         return None
     return render_constant(result) if result.op == "const" else str(result.detail.name)

@@ -6,21 +6,20 @@ from collections.abc import Iterator
 from functools import cache
 
 from eqsel.backend.tracing import jumps_of
-from eqsel.ir.flags import ICMP
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Operand
 from eqsel.ir.regions.picks import condition_of
-from eqsel.ir.terms import Term, compare, constant, negation, variable
+from eqsel.ir.terms import Term, negation, variable
 from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.module import Function, Instruction, Module
-from eqsel.ir.types import I1, int_type
+from eqsel.ir.types import I1
 from eqsel.targets.model import CpuModel
 from eqsel.verify.prover import Prover
 
 _DEEPEST = 8
 _EFFORT = 0.25
 
-Jump = tuple[str, tuple[Term, ...]]  # its block, and what it may test; nothing if that is unknown
+Jump = tuple[str, Term | None]  # its block, and what it tests if that is known
 
 
 def jump_alike(module: Module, model: CpuModel, old: Function, new: Function) -> bool:
@@ -29,12 +28,10 @@ def jump_alike(module: Module, model: CpuModel, old: Function, new: Function) ->
 
     def agree(first: Jump, second: Jump) -> bool:
         (block, before), (other, after) = first, second
-        if block != other or not before or len(before) != len(after):
+        if block != other or not before or not after:
             return False
-        return all(
-            any(prover.refines(a, way, effort=_EFFORT).proved for way in (b, negation(b)))
-            for a, b in zip(before, after, strict=True)
-        )
+        ways = after, negation(after)
+        return any(prover.refines(before, way, effort=_EFFORT).proved for way in ways)
 
     for jump in _jumps(module, model, new):
         if not (twin := next((each for each in left if agree(each, jump)), None)):
@@ -58,33 +55,17 @@ def _jumps(module: Module, model: CpuModel, function: Function) -> Iterator[Jump
             return operation.term(args).with_flags(0)
         return parse_constant(type, text) or variable(text, type, True)
 
-    def tests(origin: Instruction) -> tuple[Term, ...]:
+    def tests(origin: Instruction) -> Term | None:
         operation = origin.operation
-        if operation and _orders_zeros(origin):
-            return tuple(_sign(term(each, _DEEPEST)) for each in operation.operands)
         tested: Operand | None = (I1, name) if (name := condition_of(origin)) else None
         if operation and operation.op == "select":
             tested = operation.operands[0]
-        return (term(tested, _DEEPEST),) if tested and tested[0] is I1 else ()
+        return term(tested, _DEEPEST) if tested and tested[0] is I1 else None
 
     jumps = jumps_of(module, function, model)
     if jumps is None:
-        yield "", ()
+        yield "", None
     for origin, count in (jumps or {}).items():
-        # One condition that became two jumps shows its parts. A sign has none.
-        is_known = (count == 1 or _orders_zeros(origin)) and origin in values.block_at
-        yield from [(values.block_at[origin], tests(origin)) if is_known else ("", ())] * count
-
-
-def _orders_zeros(instruction: Instruction) -> bool:
-    """x86 does that by jumping on the sign of an operand."""
-    operation = instruction.operation
-    return bool(operation and operation.op in ("minimum", "maximum") and not operation.type.lanes)
-
-
-def _sign(value: Term) -> Term:
-    """Or its opposite. Machines keep even a NaN's sign through these, though LLVM need not."""
-    while value.op in ("fneg", "fpext", "fptrunc"):
-        value = value.args[0]
-    bits = Term("bitcast", int_type(value.type.bits), (value,))
-    return compare("icmp", ICMP["slt"], bits, constant(bits.type, 0))
+        # One condition that became two jumps shows its parts.
+        is_known = count == 1 and origin in values.block_at
+        yield from [(values.block_at[origin], tests(origin)) if is_known else ("", None)] * count

@@ -12,27 +12,26 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from eqsel.ir.operators import can_trap
-from eqsel.ir.slices import Slice
+from eqsel.ir.slices import Program, Slice
 from eqsel.ir.terms import Term, inputs_of, postorder, substitute, variable
-from eqsel.search.bank import Bank
-from eqsel.search.goals import Goal
-from eqsel.search.simulation import Simulation, is_simulated, observed
-from eqsel.search.solver import MOST_OPERATIONS, Solver
-from eqsel.search.special_cases import unguarded
+from eqsel.propose.synthesis.bank import Bank, Goal
+from eqsel.propose.synthesis.simulation import Simulation, is_simulated, observed
+from eqsel.propose.synthesis.solver import MOST_OPERATIONS, Solver
 
 if TYPE_CHECKING:
     from eqsel.verify.prover import Prover
 
-Program = tuple[Term, ...]
 
-_MOST_TARGETS, _MOST_PROOFS, _MOST_RIVALS = 9, 24, 5  # targets beyond the roots
-_MOST_ROOMY_GOALS, _LEAST_ROWS = 1, 8
+_PROOFS_FOR_A_TARGET, _LEAST_ROWS = 3, 8
 
 
-def improve(piece: Slice, start: Program, prover: Prover) -> list[Program]:
-    """Programs that refine the slice on every test row. The first was reached by proved steps."""
+def improve(piece: Slice, start: Program, prover: Prover, breadth: int = 10) -> list[Program]:
+    """Programs that refine the slice on every test row. The first was reached by proved steps.
+
+    About `breadth` operations are looked at.
+    """
     with np.errstate(all="ignore"):
-        return _Improver(piece, start, prover).run() if observed(start) else []
+        return _Improver(piece, start, prover, breadth).run() if observed(start) else []
 
 
 def _effort(term: Term) -> int:
@@ -40,20 +39,20 @@ def _effort(term: Term) -> int:
 
 
 class _Improver:
-    def __init__(self, piece: Slice, start: Program, prover: Prover) -> None:
+    def __init__(self, piece: Slice, start: Program, prover: Prover, breadth: int) -> None:
         self.piece, self.program, self.prover = piece, start, prover
         self.simulation = Simulation(piece, start)
         self.free = set(postorder(piece.staying))
         self.found: list[Program] = []
-        self.proofs = self.roomy_goals = 0
+        self.breadth, self.roomy_goals = breadth, breadth // 9
+        self.proofs = _PROOFS_FOR_A_TARGET * (breadth - 2)  # that are left
 
     def run(self) -> list[Program]:
         if self.simulation.count < _LEAST_ROWS:
             return []
-        self._drop_special_case()
         self.bank = Bank(self.simulation, [*self.program, *self.piece.staying, *self.piece.facts])
         done: set[Term] = set()
-        while len(done) < _MOST_TARGETS + len(self.program) and self.proofs < _MOST_PROOFS:
+        while len(done) < self.breadth + len(self.program) - 1 and self.proofs > 0:
             order = [*self.program, *reversed(postorder(self.program))]
             target = next(
                 (t for t in order if is_simulated(t) and t not in done and t not in self.free), None
@@ -63,21 +62,6 @@ class _Improver:
             done.add(target)
             self._replace(target, done)
         return [self.program, *self.found]
-
-    def _drop_special_case(self) -> None:
-        """Only an arm that had to change is tried here, since any other is a block."""
-        for select, arm, option in unguarded(self.program, postorder(self.program)):
-            is_new = arm not in select.args and all(map(is_simulated, (select, arm)))
-            if (
-                is_new
-                and self.simulation.covers(option)
-                and self.simulation.agrees(option)
-                and self._holds(option)
-            ):
-                self.found.append(option)
-                if self._size(option) < self._size(self.program):
-                    self.program = option
-                return
 
     def _size(self, program: Sequence[Term]) -> tuple[int, int]:
         """Operations to pay for, then how much each root depends on."""
@@ -93,8 +77,8 @@ class _Improver:
         budget, is_root = min(budget, MOST_OPERATIONS), target in program
         solver = Solver(self.simulation, self.bank, alive, target, budget)
         # Most of the time goes to goals with room for several operations.
-        self.roomy_goals += budget > 2
-        depth = 2 if self.roomy_goals <= _MOST_ROOMY_GOALS else 0
+        self.roomy_goals -= budget > 2
+        depth = 2 if self.roomy_goals >= 0 else 0
         for _ in range(3):
             care, mask = self.simulation.care(program, target)
             goal = Goal(target.type, self.simulation.word(target), care, mask)
@@ -108,7 +92,7 @@ class _Improver:
             holds = best is not None and self._holds(best)
             if self.simulation.count > count:
                 continue  # the counterexample is a row now, so look again
-            self.found += likely[: _MOST_RIVALS if is_root else 1]
+            self.found += likely[: self.breadth // 2 if is_root else 1]
             if best and holds:
                 self.program = best
                 done.add(options[best])
@@ -123,7 +107,7 @@ class _Improver:
         ):
             if option[index] is self.program[index]:
                 continue
-            self.proofs += 1
+            self.proofs -= 1
             executed = terms[: count if self.piece.runs_to_its_end else index]
             verdict = self.prover.refines(
                 old, new, terms[2 * count :], executed=executed, effort=0.15
@@ -133,6 +117,6 @@ class _Improver:
                     {t: found[twin] for t, twin in defined.items() if twin in found}
                 )
             if not verdict.proved:
-                self.proofs += _MOST_PROOFS * (verdict.status == "undecided")
+                self.proofs = 0 if verdict.status == "undecided" else self.proofs
                 return False
         return True

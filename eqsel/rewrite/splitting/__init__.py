@@ -1,1 +1,0 @@
-"""Smaller problems that stand for a slice: by case, by lane and by width."""
