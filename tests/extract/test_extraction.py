@@ -199,6 +199,7 @@ def test_against_brute_force(cpu):
         assert finished and is_in_graph(graph, weights, exact), seed
         assert weights.guess(exact) <= least + 1e-6, seed
         assert weights.guess(helped) <= weights.guess(quick) <= start, seed
+        assert weights.total(quick) <= weights.total(roots), seed
         assert is_in_graph(graph, weights, quick), seed
         greedy_misses += weights.guess(quick) > least + 0.1
         improved += least < start - 0.1
