@@ -152,6 +152,12 @@ class Greedy:
 
 def extract(greedy: Greedy, spellings: Sequence[Program]) -> Program:
     """The cheapest program found for roots that were loaded in each of these `spellings`."""
+    # The weights are only a guess, so what they prefer may really cost more.
+    best, total = _lightest(greedy, spellings), greedy.weights.total
+    return best if total(best) <= total(spellings[0]) else spellings[0]
+
+
+def _lightest(greedy: Greedy, spellings: Sequence[Program]) -> Program:
     snapshot, weights, start = greedy.snapshot, greedy.weights, spellings[0]
 
     def options(source: Greedy, index: int) -> list[Term]:
