@@ -70,8 +70,7 @@ def rewrite_slices(run: Run) -> None:
     wanted = run.worth_slicing()
     if not wanted or not (run.rulebook.rules or run.rulebook.mechanisms):
         return
-    from eqsel.rewrite.expressions import rewrite_expressions, work_for
-    from eqsel.rewrite.results import locate
+    from eqsel.rewrite.expressions import locate, rewrite_expressions, work_for
 
     works = {}
     for index, heat in wanted.items():

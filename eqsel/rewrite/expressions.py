@@ -8,6 +8,8 @@ from dataclasses import replace
 from eqsel.ir.slices import Site, Slice
 from eqsel.ir.slicing import SMALL_FUNCTION, Scope, find_sites, sites_in
 from eqsel.ir.terms import Term, substitute, variable
+from eqsel.ir.text.lexing import local_names
+from eqsel.ir.text.locations import source_line
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.render import show
 from eqsel.lower.rewrite import Edit
@@ -178,3 +180,12 @@ def named(site: Site, terms: Sequence[Term]) -> str:
     """With inputs under their names in the function."""
     names = {term: variable(text, term.type) for term, text in site.operands.items()}
     return ", ".join(map(show, substitute(terms, names)))
+
+
+def locate(rewrites: Sequence[Rewrite], module: Module, bodies: Sequence[Function]) -> None:
+    """Each takes the first line that its values have, in any of a function's `bodies`."""
+    defined = [{each.name: each for each in body.instructions()} for body in bodies]
+    for rewrite in (each for each in rewrites if not each.line):
+        names = local_names(rewrite.value)
+        lines = (source_line(module, body[n]) for n in names for body in defined if n in body)
+        rewrite.file, rewrite.line = next((each for each in lines if each[1]), (None, None))

@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
-
-from eqsel.ir.text.lexing import local_names
-from eqsel.ir.text.locations import source_line
-from eqsel.ir.text.module import Function, Module
 
 
 @dataclass
@@ -47,12 +42,3 @@ class ModuleResult:
     functions: list[FunctionResult] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # things the user should know
     loops: str = ""  # the updated loop forests, when asked for
-
-
-def locate(rewrites: Sequence[Rewrite], module: Module, bodies: Sequence[Function]) -> None:
-    """Each takes the first line that its values have, in any of a function's `bodies`."""
-    defined = [{each.name: each for each in body.instructions()} for body in bodies]
-    for rewrite in (each for each in rewrites if not each.line):
-        names = local_names(rewrite.value)
-        lines = (source_line(module, body[n]) for n in names for body in defined if n in body)
-        rewrite.file, rewrite.line = next((each for each in lines if each[1]), (None, None))
