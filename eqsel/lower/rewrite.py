@@ -10,7 +10,7 @@ from eqsel.ir.instructions import Address, Load, Operand, Operation, Parsed, Phi
 from eqsel.ir.slices import Site, is_plain_store_of, sheds_its_cast
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.constants import render_constant
-from eqsel.ir.text.module import Block, Function, Instruction, Module
+from eqsel.ir.text.module import Block, Function, Hints, Instruction, Module
 from eqsel.ir.text.render import spell_out
 from eqsel.ir.types import parse_type
 from eqsel.lower.hints import carried_hints
@@ -45,6 +45,8 @@ def rewritten(module: Module, function: Function, edits: Sequence[Edit]) -> Func
     if forwarded:
         function.replace_uses(forwarded)
     remove_unused(function, {name for site, _ in edits for name in site.members})
+    inputs = {name: set(site.operands.values()) for site, _ in edits for name in site.roots}
+    function.hints = Hints(forwarded, inputs=inputs)
     return function
 
 

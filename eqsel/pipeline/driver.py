@@ -19,6 +19,7 @@ PASSES = {
     "regions": passes.convert_regions,
     "expressions": passes.rewrite_slices,
     "confirm": passes.confirm_choices,
+    "prove": passes.prove_functions,
 }
 
 

@@ -84,21 +84,26 @@ def rewrite_slices(run: Run) -> None:
 def confirm_choices(run: Run) -> None:
     """Take back the expression rewrites of a function if they let the back end undo a branch."""
     for index, converted in run.converted.items():
-        function, result = run.module.functions[index], run.result.functions[index]
+        function = run.module.functions[index]
         made = [each for each in converted.decisions if each.changed]
         if function is converted.function or not any(d.held and d.wants_branch for d in made):
             continue
         from eqsel.backend.tracing import jumps_of
-        from eqsel.rewrite.work import count_instructions
 
         jumps = jumps_of(run.module, function, run.model_of(function))
-        if converted.function and (jumps is None or jumps.total() != converted.jumps):
-            run.module.functions[index] = converted.function
-            result.rewrites, result.ir_after = (
-                result.rewrites[: len(made)],
-                count_instructions(converted.function),
-            )
-            result.machine_before = result.machine_after = None
+        if jumps is None or jumps.total() != converted.jumps:
+            run.take_back_expressions(index)
+
+
+def prove_functions(run: Run) -> None:
+    """Prove what is about to be written against what was read, or else keep that."""
+    for index, function in enumerate(run.module.functions):
+        if function is not (proved := run.last_proved(index)):
+            from eqsel.verify.edits.proof import prove_edits
+
+            if not prove_edits(run.tools.prover, run.module, proved, function).proved:
+                run.result.functions[index].unproved += 1
+                run.take_back_expressions(index)
 
 
 def print_loops(run: Run) -> None:

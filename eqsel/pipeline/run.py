@@ -54,6 +54,21 @@ class Run:
             (index, each) for index, each in functions if not self.result.functions[index].skipped
         ]
 
+    def last_proved(self, index: int) -> Function:
+        """The function as it was read, or as its regions left it, whose proof is made at once."""
+        converted = self.converted.get(index)
+        return (converted and converted.function) or self._originals[index]
+
+    def take_back_expressions(self, index: int) -> None:
+        from eqsel.rewrite.work import count_instructions
+
+        function = self.module.functions[index] = self.last_proved(index)
+        result, converted = self.result.functions[index], self.converted.get(index)
+        del result.rewrites[sum(each.changed for each in converted.decisions) if converted else 0 :]
+        result.changed, result.machine_before, result.machine_after = bool(converted), None, None
+        result.ir_after = count_instructions(function) if converted else 0
+        result.ir_before *= result.changed
+
     def worth_slicing(self) -> dict[int, Heat | None]:
         """The hot functions, and with None those that may have slices but have no full counts."""
         least = least_hot_runs(self.total_branches, self.options.effort)

@@ -105,10 +105,10 @@ def test_random_edits_keep_the_results(seed):
         assert versions[0].run("f", arguments) is versions[1].run("f", arguments)
 
 
-def test_nearly_all_random_edits_are_proved():
-    """The others are not written. They meld arithmetic on the way to an address or a divisor."""
-    proved = [verdict.proved for seed in SEEDS for verdict in edited(seed)[4]]
-    assert sum(proved) >= 0.9 * len(proved)
+def test_every_random_edit_is_proved():
+    verdicts = [(seed, verdict) for seed in SEEDS for verdict in edited(seed)[4]]
+    assert len(verdicts) > 100
+    assert not [(seed, verdict.reason) for seed, verdict in verdicts if not verdict.proved]
 
 
 def test_the_random_edits_cover_every_kind_and_shape():

@@ -11,7 +11,7 @@ from eqsel.options import Options
 from eqsel.pipeline import passes
 from eqsel.pipeline.run import Run
 from eqsel.rewrite.regions.timing import Timer
-from eqsel.verify import regions
+from eqsel.verify.edits.proof import Proof
 
 
 def convert_at_random(module, seed, profiled=None, **options):
@@ -19,7 +19,7 @@ def convert_at_random(module, seed, profiled=None, **options):
 
     Returns the run, and the verdict on each form that was to be written.
     """
-    random, true_time, true_proof, verdicts = Random(seed), Timer.time, regions.prove_region, []
+    random, true_time, true_proof, verdicts = Random(seed), Timer.time, Proof.replace_region, []
 
     def time(*arguments):
         return true_time(*arguments)._replace(cycles=1000 * random.random() ** 2)
@@ -31,7 +31,7 @@ def convert_at_random(module, seed, profiled=None, **options):
 
     with TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(Timer, "time", time)
-        patch.setattr(regions, "prove_region", prove)
+        patch.setattr(Proof, "replace_region", prove)
         if profiled is not False:
             options["profile"] = f"{folder}/p"
             Path(options["profile"]).write_text(random_profile(profiled or module, random))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,21 +13,13 @@ from eqsel.ir.instructions import Attribute, Attributes, Call, Operation, effect
 from eqsel.ir.operators import can_make_poison
 from eqsel.ir.terms import variable
 from eqsel.ir.text.constants import parse_constant
-from eqsel.ir.text.module import Function, Instruction, Module
+from eqsel.ir.text.module import Block, Function, Instruction, Module
 from eqsel.ir.types import Type
 
 WIDEST, MOST_LANES = 1024, 256
 # These promise nothing. Any other kind may hold only where its instruction stands.
 MOVABLE_METADATA = {"dbg", "prof", "unpredictable"}
-_AT_WORST_POISON = {
-    "range",
-    "nofpclass",
-    "fpmath",
-    "annotation",
-    "nosanitize",
-    "signext",
-    "zeroext",
-}
+_AT_WORST_POISON = {"range", "nofpclass", "fpmath", "annotation", "signext", "zeroext"}
 _NOUNDEF_DEPTH = 6
 
 
@@ -87,6 +80,35 @@ class Values:
     @cached_property
     def loops(self) -> LoopInfo:
         return LoopInfo(self.cfg, self.dominators)
+
+    def replace_blocks(
+        self, changes: Mapping[str, list[Instruction]]
+    ) -> dict[str, list[Instruction]]:
+        """Give blocks other instructions, or none. Returns the change that undoes this.
+
+        It costs what it touches, and does not keep `position`, `dominators` or `loops` current.
+        """
+        users, homes = self.users, self.block_at
+        old = {n: self.blocks.pop(n).instructions if n in self.blocks else [] for n in changes}
+        for name, instructions in old.items():
+            for each in set(instructions).difference(changes[name]):
+                del homes[each]
+                for used in each.uses:
+                    users[used].remove(each)
+                for index in (self.instructions, self.block_of, self._operations):
+                    index.pop(each.name, None)
+        for name, instructions in changes.items():
+            for each in (each for each in instructions if each not in homes):
+                homes[each] = name
+                for used in each.uses:
+                    users.setdefault(used, []).append(each)
+                if each.name:
+                    self.instructions[each.name], self.block_of[each.name] = each, name
+                    self._operations.pop(each.name, None)
+            if instructions:
+                self.blocks[name] = Block(name, instructions)
+            self.cfg.connect(name, self.blocks[name].successors if instructions else ())
+        return old
 
     def same_loop(self, first: str, second: str) -> bool:
         return first == second or self.loops.loop_of(first) is self.loops.loop_of(second)

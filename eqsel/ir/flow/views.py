@@ -21,6 +21,7 @@ from eqsel.ir.instructions import (
     Store,
     effects_of,
 )
+from eqsel.ir.layout import Layout
 from eqsel.ir.terms import Term, apply, constant
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.types import Type, int_type
@@ -42,6 +43,28 @@ class _Offset(Operation):
         for part in rest:
             offset = apply("add", offset, part)
         return Term("ptradd", self.type, (args[0], offset))
+
+
+def offset_operation(layout: Layout, address: Address) -> Operation | None:
+    """A `getelementptr` as the sum that it computes, without its flags."""
+    if address.base[1][0] not in "%@":
+        return None
+    if layout.index_bits != 64 or any(type.bits > 64 for type, _ in address.indices):
+        return None
+    varying = [place for place, (_, text) in enumerate(address.indices) if text[0] == "%"]
+    texts = ["0" if text[0] == "%" else text for _, text in address.indices]
+    if not all(text.removeprefix("-").isdigit() for text in texts):
+        return None
+    numbers = list(map(int, texts))
+    if (fixed := layout.offset(address.element, numbers)) is None:
+        return None
+    steps = (
+        layout.offset(address.element, [*numbers[:place], 1, *numbers[place + 1 :]])
+        for place in varying
+    )
+    strides = [step - fixed for step in steps if step is not None]
+    operands = address.base, *(address.indices[place] for place in varying)
+    return _Offset("ptradd", address.base[0], operands, detail=(*strides, fixed))
 
 
 def _scaled(index: Term, stride: int) -> Term:
@@ -89,7 +112,8 @@ class SliceValues(Values):
         if not self.models_pointers:
             return super()._model(instruction)
         if instruction.opcode == "getelementptr" and self._is_beside_select(instruction):
-            return self._offset(instruction)
+            address, layout = instruction.parsed, self.addresses.layout
+            return offset_operation(layout, address) if isinstance(address, Address) else None
         if instruction.opcode == "load" and any(map(self._select, instruction.uses)):
             return self._reload(instruction)
         return super()._model(instruction)
@@ -103,27 +127,6 @@ class SliceValues(Values):
         return any(user.opcode == "select" for user in users) or any(
             map(self._select, instruction.uses)
         )
-
-    def _offset(self, instruction: Instruction) -> Operation | None:
-        address, layout = instruction.parsed, self.addresses.layout
-        if not isinstance(address, Address) or address.base[1][0] not in "%@":
-            return None
-        if layout.index_bits != 64 or any(type.bits > 64 for type, _ in address.indices):
-            return None
-        varying = [place for place, (_, text) in enumerate(address.indices) if text[0] == "%"]
-        texts = ["0" if text[0] == "%" else text for _, text in address.indices]
-        if not all(text.removeprefix("-").isdigit() for text in texts):
-            return None
-        numbers = list(map(int, texts))
-        if (fixed := layout.offset(address.element, numbers)) is None:
-            return None
-        steps = (
-            layout.offset(address.element, [*numbers[:place], 1, *numbers[place + 1 :]])
-            for place in varying
-        )
-        strides = [step - fixed for step in steps if step is not None]
-        operands = address.base, *(address.indices[place] for place in varying)
-        return _Offset("ptradd", address.base[0], operands, detail=(*strides, fixed))
 
     def _reload(self, instruction: Instruction) -> Operation | None:
         load = instruction.parsed

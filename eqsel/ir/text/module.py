@@ -6,10 +6,11 @@ renames it first. Intrinsics need no declaration: LLVM's parser adds them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from eqsel.ir.byte_order import is_big_endian
 from eqsel.ir.instructions import Operation, Parsed, Phi
@@ -123,6 +124,17 @@ class Block:
         return structure.labels_in(self.terminator.text)
 
 
+class Hints(NamedTuple):
+    """What an edit says that it did. They guide its proof, which takes none of them on trust."""
+
+    heirs: Mapping[str, str] = {}  # the operand that is now used in the place of a value
+    since: str = ""  # if that is so only in the blocks that this one dominates
+    inputs: Mapping[
+        str, Collection[str]
+    ] = {}  # what each rewritten value was seen as a function of
+    renamed: Mapping[str, str] = {}  # the name that a value had
+
+
 class Function:
     """A definition. Its body is parsed on first use of `blocks`, and printed anew if edited."""
 
@@ -134,6 +146,8 @@ class Function:
         self._taken: set[str] | None = None
         self._last_suffix: dict[str, int] = {}  # for each stem of a fresh name
         self._as_parsed: list[object] = []
+        self.parent: Function | None = None  # of which it is an edited copy
+        self.hints = Hints()
 
     def __repr__(self) -> str:
         return f"<function @{self.name}>"
@@ -171,6 +185,7 @@ class Function:
         blocks = [Block(block.name, block.instructions[:]) for block in self.blocks]
         twin = copy(self)
         twin.blocks, twin._taken, twin._last_suffix = blocks, None, {}
+        twin.parent, twin.hints = self, Hints()
         return twin
 
     def fresh_name(self, stem: str) -> str:

@@ -18,7 +18,7 @@ class Editor(Values):
 
     def __init__(self, module: Module, function: Function) -> None:
         super().__init__(module, function.copy())
-        self._loops, self._users, self._homes = self.loops, self.users, self.block_at
+        self._loops = self.loops
         self._places: dict[str, tuple[int, ...]] = {b: (i,) for i, b in enumerate(self.blocks)}
         self.heirs: dict[str, str] = {}  # for a value that is gone, the new one that stands for it
         self._journal: list[tuple[str, list[Instruction], Loop | None]] = []
@@ -31,8 +31,10 @@ class Editor(Values):
         while len(self._journal) > mark:
             self._set(*self._journal.pop())
 
-    def touched_since(self, mark: int) -> set[str]:
-        return {name for name, _, _ in self._journal[mark:]}
+    def changes_since(self, mark: int) -> dict[str, list[Instruction]]:
+        """The instructions of each block that was touched. One that is gone has none."""
+        names = (name for name, _, _ in self._journal[mark:])
+        return {n: self.blocks[n].instructions[:] if n in self.blocks else [] for n in names}
 
     def put(self, name: str, instructions: list[Instruction]) -> None:
         """Give a block other instructions. With none, it is removed."""
@@ -47,36 +49,11 @@ class Editor(Values):
         self._set(block.name, block.instructions, loop)
 
     def _set(self, name: str, instructions: list[Instruction], loop: Loop | None) -> None:
-        old = self.blocks.pop(name).instructions if name in self.blocks else []
-        kept = set(old).intersection(instructions)
-        for each in old:
-            if each not in kept:
-                self._forget(each)
-        for each in instructions:
-            if each not in kept:
-                self._learn(each, name)
-        if instructions:
-            self.blocks[name] = Block(name, instructions)
-        self.cfg.connect(name, self.blocks[name].successors if instructions else ())
+        old = self.replace_blocks({name: instructions})[name]
         if not instructions:
             self._loops.remove_block(name)
         elif loop and not old:
             self._loops.add_block(name, beside=loop.header)
-
-    def _forget(self, instruction: Instruction) -> None:
-        del self._homes[instruction]
-        for used in instruction.uses:
-            self._users[used].remove(instruction)
-        for index in (self.instructions, self.block_of, self._operations):
-            index.pop(instruction.name, None)
-
-    def _learn(self, instruction: Instruction, block: str) -> None:
-        self._homes[instruction] = block
-        for used in instruction.uses:
-            self._users.setdefault(used, []).append(instruction)
-        if name := instruction.name:
-            self.instructions[name], self.block_of[name] = instruction, block
-            self._operations.pop(name, None)
 
     def relabel(self, blocks: Collection[str], labels: Mapping[str, str]) -> None:
         """Give the phis of these blocks other names for their predecessors."""

@@ -39,15 +39,17 @@ def finish(editor: Editor, original: Function, prologue: Sequence[Instruction]) 
     editor.renamed = _name_what_is_out_of_order(function)
     renames |= editor.renamed
     # Only debug records still mention the values that are gone.
-    gone = {each.name for each in original.instructions()} - editor.instructions.keys() - {""}
-    renames |= dict.fromkeys(gone, "poison")
+    gone = {each.name for each in original.instructions()} - {e.name for e in editor.block_at}
+    renames |= dict.fromkeys(gone - {""}, "poison")
     for name in reversed(renames):
         renames[name] = _resolved(name, renames)
     function.replace_uses(renames)
     return function
 
 
-def restore_names(function: Function, original: Function, heirs: Mapping[str, str]) -> None:
+def restore_names(
+    function: Function, original: Function, heirs: Mapping[str, str]
+) -> dict[str, str]:
     """Give new values the names of those that they stand for, for whoever reads the IR."""
     old, now = ({each.name for each in body.instructions()} for body in (original, function))
     names: dict[str, str] = {}
@@ -61,6 +63,7 @@ def restore_names(function: Function, original: Function, heirs: Mapping[str, st
     for block in function.blocks:
         renamed = (each.renamed(names) for each in block.instructions)
         block.instructions = [i.with_name(names[i.name]) if i.name in names else i for i in renamed]
+    return names
 
 
 def _resolved(name: str, renames: dict[str, str]) -> str:
@@ -74,7 +77,7 @@ def _resolved(name: str, renames: dict[str, str]) -> str:
 
 def _followers(editor: Editor) -> dict[str, str]:
     """The edited blocks that lead only to another, which nothing else leads to."""
-    edited, found = editor.touched_since(0), {}
+    edited, found = editor.changes_since(0), {}
     for block in filter(edited.__contains__, editor.cfg.order):
         jump = editor.blocks[block].terminator.parsed
         if isinstance(jump, Branch) and not jump.condition:

@@ -45,8 +45,11 @@ def annotate(editor: Editor, region: Region, spelling: Spelling, has_weights: bo
         ] + [last.with_attachments(location | hints)]
 
 
-def splice(editor: Editor, region: Region, spelling: Spelling) -> None:
-    """The head keeps what the region did not take, and jumps to the first new block."""
+def splice(editor: Editor, region: Region, spelling: Spelling) -> dict[str, dict[Operand, str]]:
+    """The head keeps what the region did not take, and jumps to the first new block.
+
+    Returns, for each later block, what now stands there for each of the region's values.
+    """
     head, taken, blocks = region.outline
     old = editor.blocks[head].instructions
     jump = Instruction.of("", Branch((spelling.blocks[0].name,)), location_of(old[-1]))
@@ -61,13 +64,17 @@ def splice(editor: Editor, region: Region, spelling: Spelling) -> None:
             editor.put(name, [])
     for target in region.live:
         _mend_phis(editor, target, {head, *blocks}, spelling.exits)
+    stand_ins: dict[str, dict[Operand, str]] = {}
     for operand in dict.fromkeys(each for live in region.live.values() for each in live):
         handed = {
             edge: values[region.live[edge[1]].index(operand) - len(region.live[edge[1]])][1]
             for edge, values in spelling.exits.items()
             if operand in region.live[edge[1]]
         }
-        _replace_value(editor, operand, handed, region.reach[operand[1]])
+        value_in = _replace_value(editor, operand, handed, region.reach[operand[1]])
+        for name in region.reach[operand[1]]:
+            stand_ins.setdefault(name, {})[operand] = value_in(name)
+    return stand_ins
 
 
 def _loop_of(editor: Editor, block: Block, head: str) -> Loop | None:
@@ -97,13 +104,15 @@ def _mend_phis(
     editor.put(target, instructions)
 
 
-def _replace_value(editor: Editor, old: Operand, handed: dict[Edge, str], live: set[str]) -> None:
-    """`old` now has another operand on each edge out of the region."""
+def _replace_value(
+    editor: Editor, old: Operand, handed: dict[Edge, str], live: set[str]
+) -> Callable[[str], str]:
+    """`old` now has another operand on each edge out of the region. Returns that of each block."""
     type, name = old
     operands = set(handed.values())
     if len(operands) == 1:
-        _rewrite_uses(editor, name, dict.fromkeys(live, operands.pop()).__getitem__)
-        return
+        _rewrite_uses(editor, name, value_in := dict.fromkeys(live, operands.pop()).__getitem__)
+        return value_in
     # Start with a phi in each block, which the block's label stands for, and drop the needless.
     phis = {
         block: [(handed.get((source, block), source), source) for source in sources]
@@ -130,6 +139,7 @@ def _replace_value(editor: Editor, old: Operand, handed: dict[Edge, str], live: 
     for block, incoming in phis.items():
         phi = Phi(type, tuple((resolved(value), source) for value, source in incoming))
         editor.put(block, [Instruction.of(same[block], phi), *editor.blocks[block].instructions])
+    return resolved
 
 
 def _rewrite_uses(editor: Editor, name: str, value_in: Callable[[str], str]) -> None:

@@ -12,7 +12,6 @@ from eqsel.ir.flow.values import Values
 from eqsel.ir.regions.forms import outline_of
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.symbols import has_block_address
-from eqsel.lower.cfg.finish import restore_names
 from eqsel.rewrite.regions.branches import convert_branches
 from eqsel.rewrite.regions.converter import Converter, Policy
 from eqsel.rewrite.regions.decisions import Decision
@@ -76,7 +75,7 @@ def convert_function(
             for decision in changed:
                 decision.held = True if after else None
             _describe_unchanged(converter, jumping_in(new, after.jumps) if after else None)
-            restore_names(new, function, converter.editor.heirs)
+            converter.prove(new)
             jumps = after.jumps.total() if after else None
             return Converted(new, converter.decisions, converter.editor, jumps)
         banned.update(decision.value for decision in failed)

@@ -12,9 +12,9 @@ from eqsel.egraph.conversions import Conversion
 from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.regions.reading import Reader, Unreadable
 from eqsel.ir.regions.region import Outline, Region
-from eqsel.ir.text.module import Function, Instruction, Module
+from eqsel.ir.text.module import Function, Hints, Instruction, Module
 from eqsel.lower.cfg.editor import Editor
-from eqsel.lower.cfg.finish import finish
+from eqsel.lower.cfg.finish import finish, restore_names
 from eqsel.profile.counts import LEAST_RUNS
 from eqsel.rewrite.regions.decisions import Decision, Kind
 from eqsel.rewrite.regions.evidence import Evidence, Source
@@ -85,7 +85,9 @@ class Converter:
 
     @cached_property
     def trials(self) -> Trials:
-        return Trials(self.editor, self.timer, self.policy.conversions, self.policy.tools)
+        return Trials(
+            self._original, self.editor, self.timer, self.policy.conversions, self.policy.tools
+        )
 
     @property
     def decisions(self) -> list[Decision]:
@@ -98,6 +100,14 @@ class Converter:
         if not any(decision.changed for decision in self._decisions.values()):
             return None
         return finish(self.editor, self._original, self.trials.prologue())
+
+    def prove(self, function: Function) -> None:
+        """Each form was proved as it went in. This covers all that has been done since."""
+        old_names = {new: old for old, new in self.editor.renamed.items()}
+        for made, name in restore_names(function, self._original, self.editor.heirs).items():
+            old_names[name] = old_names.pop(made, made)
+        if not (verdict := self.trials.proof.reach(function, Hints(renamed=old_names))).proved:
+            raise AssertionError(f"the finished function is not proved: {verdict.reason}")
 
     def decision(self, kind: Kind, key: str, value: str, origin: Instruction) -> Decision | None:
         """None for a condition of which nothing is known, or that never ran."""

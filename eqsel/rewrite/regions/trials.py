@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from eqsel.egraph.conversions import Conversion
@@ -17,7 +17,7 @@ from eqsel.ir.regions.region import Region
 from eqsel.ir.regions.spelling import Speller, Spelling, Unspellable
 from eqsel.ir.terms import Term, postorder, transform, variable
 from eqsel.ir.text.constants import leaf
-from eqsel.ir.text.module import Block, Instruction
+from eqsel.ir.text.module import Function, Instruction
 from eqsel.ir.types import int_type
 from eqsel.lower.cfg.editor import Editor
 from eqsel.lower.cfg.splice import annotate, splice
@@ -28,6 +28,8 @@ from eqsel.rewrite.regions.timing import Scope, Timer
 
 if TYPE_CHECKING:
     from eqsel.rewrite.tools import Tools
+    from eqsel.verify.edits.proof import Proof
+    from eqsel.verify.edits.regions import StandIns
 
 _MOST_GROWTH = 2  # times the region's steps and branches: paths that shared a block each get a copy
 
@@ -68,12 +70,14 @@ def forms_of(
 class Trials:
     def __init__(
         self,
+        original: Function,
         editor: Editor,
         timer: Timer,
         conversions: Sequence[Conversion],
         tools: Callable[[], Tools],
     ) -> None:
-        self._editor, self._timer, self._tools = editor, timer, tools
+        self._original, self._editor, self._timer, self._tools = original, editor, timer, tools
+        self._proved = 0  # the editor's mark, up to which its edits are proved
         self.limits = limits = slot_limits(editor.module, editor.function)
         self.conversions = [c for c in conversions if not (c.uses_slot and limits.forbidden_by)]
         self.penalty = 1.5 * timer.prices.model.mispredict_penalty / timer.prices.simple
@@ -81,6 +85,12 @@ class Trials:
         self._slots = [variable(fresh(f"slot.{use}"), POINTER) for use in ("read", "write")]
         self._settled: list[Settler] = []
         self.withheld = ""  # what kept a slot from the last region's forms
+
+    @cached_property
+    def proof(self) -> Proof:
+        from eqsel.verify.edits.proof import Proof
+
+        return Proof(self._tools().prover, self._editor.module, self._original)
 
     def candidates(self, region: Region) -> Iterator[Candidate]:
         earlier = self._editor.blocks[region.outline.head].instructions[:-1]
@@ -165,10 +175,16 @@ class Trials:
         annotate(
             self._editor, candidate.region, spelling, source in (Source.WEIGHTS, Source.PROFILE)
         )
-        if not self._proves(candidate, spelling):
+        editor, head = self._editor, candidate.region.outline.head
+        moved, mark = editor.changes_since(self._proved), editor.mark()
+        stand_ins = self._splice(candidate.region, spelling, source)
+        slots = {slot.detail.name: use for slot, use in candidate.settler.slots.items()}
+        changes = editor.changes_since(mark)
+        if not self.proof.replace_region(moved, head, changes, stand_ins, slots).proved:
+            editor.undo(mark)
             return None
-        self._splice(candidate.region, spelling, source)
-        heirs, computed = self._editor.heirs, candidate.region.computed
+        self._proved = editor.mark()
+        heirs, computed = editor.heirs, candidate.region.computed
         heirs.update((old[0], new) for new, old in spelling.names.items() if old)
         heirs.update((computed[t], new) for new, t in spelling.values.items() if t in computed)
         self._settled.append(candidate.settler)
@@ -197,30 +213,11 @@ class Trials:
         speller.spelling.blocks[0].instructions[:0] = candidate.region.markers
         return speller.spelling
 
-    def _splice(self, region: Region, spelling: Spelling, source: Source) -> None:
-        splice(self._editor, region, spelling)
+    def _splice(self, region: Region, spelling: Spelling, source: Source) -> StandIns:
+        stand_ins = splice(self._editor, region, spelling)
         for block, odds in spelling.odds.items():
             self._timer.evidence.learn(block, odds, source)
         misses = self._timer.evidence.misses
         for name, old in spelling.names.items():
             misses[name] = max((misses.get(each, 0) for each in old), default=0)
-
-    def _proves(self, candidate: Candidate, spelling: Spelling) -> bool:
-        from eqsel.verify.regions import Fragment, prove_region
-
-        editor, region = self._editor, candidate.region
-        head, taken, inside = region.outline
-        *earlier, terminator = editor.blocks[head].instructions
-        others = [editor.blocks[name] for name in (*inside, *sorted(region.dead_ends))]
-        addresses = self._timer.addresses
-        return prove_region(
-            self._tools().prover,
-            editor.module,
-            Fragment([Block(head, [*taken, terminator]), *others], region.exits),
-            Fragment(spelling.blocks, spelling.exits),
-            slots={slot.detail.name: use for slot, use in candidate.settler.slots.items()},
-            is_readable=partial(addresses.is_readable, earlier=earlier),
-            outer=editor.instructions.get,
-            is_defined=editor.is_noundef,
-            unmarked=region.unmarked,
-        ).proved
+        return stand_ins

@@ -33,6 +33,7 @@ class Surroundings:
     outer: Callable[[str], Instruction | None]
     is_defined: Callable[[str], bool]
     unmarked: Container[str] = ()  # allocas of which the target function has no lifetime marker
+    slots_hold: bool = True  # whether a load from a slot surely gives what was last stored there
     may_read_stored: bool = True  # whether a store in the source excuses a load in the target
 
 

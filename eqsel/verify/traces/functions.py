@@ -173,5 +173,5 @@ def _surroundings(
     marked = {name for each in after.instructions() if marker_of(each.parsed) for name in each.uses}
     unmarked = _allocas(before).keys() - marked
     return Surroundings(
-        is_readable, lambda _: None, defined.__contains__, unmarked, not is_write_only
+        is_readable, lambda _: None, defined.__contains__, unmarked, True, not is_write_only
     )

@@ -324,7 +324,7 @@ class TargetRun(Run):
                 raise Mismatch(f"the two ends of {shown(access.instruction)} overlap")
         elif origin:
             self._readable(origin)
-        self._slot_writes.append(access.instruction)
+        self._slot_writes += [access.instruction] * self.around.slots_hold
 
     def _match_write(self, write: Instruction, mine: Instruction, accesses: list[Access]) -> None:
         other = f"{shown(mine)} stands where the source has {shown(write)}"

@@ -31,7 +31,6 @@ def check_random_function(seed, folder):
 
 def test_random_functions_with_random_profiles_compute_the_same(tmp_path):
     sites = [site for seed in range(6) for site in check_random_function(seed, tmp_path)]
-    unproved = [site for site in sites if "not proved" in site["note"]]
-    assert len(unproved) <= 1  # whose arithmetic is too wide for the solver
+    assert not [site for site in sites if "not proved" in site["note"]]
     made = Counter((site["kind"], site["choice"]) for site in sites if site["changed"])
     assert made["select", "branch"] and made["branch", "select"], made
