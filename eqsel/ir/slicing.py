@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from eqsel.ir import flags as F
 from eqsel.ir.choices import CHOOSING_OPCODES, is_choice
 from eqsel.ir.facts import Condition, Facts
 from eqsel.ir.flow.values import Values
@@ -260,5 +261,10 @@ class _SiteBuilder:
                 yield from self.facts.accessed(first, text, term)
         relevant = [fact for fact in conditions if not names.isdisjoint(fact.mentions)]
         for fact in relevant[:_MOST_FACTS]:
-            # The condition was not poison, so it holds without its flags too.
-            yield without_flags([fact.stated_by(self._term(fact.operand, _STAYING_DEPTH))])[0]
+            # The condition was not poison, so it holds without its flags too, unless they let it
+            # have another value.
+            stated = fact.stated_by(self._term(fact.operand, _STAYING_DEPTH))
+            is_loose = any(
+                t.flags & (F.NSZ | F.RELAXED) and t.op != "fcmp" for t in postorder([stated])
+            )
+            yield stated if is_loose else without_flags([stated])[0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from eqsel.ir.operators import can_trap
@@ -10,7 +10,7 @@ from eqsel.ir.terms import Term, constant, postorder, substitute
 from eqsel.verify.lanes import lane_input, single_lanes
 from eqsel.verify.miniature import in_miniature
 from eqsel.verify.pointers import as_integers, with_pointers
-from eqsel.verify.programs import Claim, Side, undef_sensitive_inputs, unfolded_size
+from eqsel.verify.programs import Claim, Side, makes_choices, undef_sensitive_inputs, unfolded_size
 from eqsel.verify.refinement import decide
 from eqsel.verify.regrouping import only_regroups
 from eqsel.verify.sharing import differing_parts, generalize
@@ -35,6 +35,7 @@ class Prover:
         self._smt = Smt()
         self._verdicts: dict[tuple[object, ...], Verdict] = {}
         self._hold_for_poison: set[Claim] = set()  # but were not proved for undef
+        self._proved: set[Hashable] = set()
 
     def refines(
         self,
@@ -62,12 +63,25 @@ class Prover:
             return PROVED
         trapping = tuple(filter(can_trap, postorder(executed)))
         claim = Claim(Side(source), Side(target), tuple(facts), trapping, tuple(poison_implies))
+        if (key := _anonymous(claim)) in self._proved:
+            return PROVED
+        # More assumptions do no harm, unless they take a choice out of the source's hands.
+        is_assuming = claim.context and not any(map(makes_choices, claim.context))
+        if is_assuming and _anonymous(Claim(claim.source, claim.target)) in self._proved:
+            return PROVED
+        verdict = self._with_integers(claim, undef, effort)
+        if verdict.proved and undef:
+            self._proved.add(key)
+        return verdict
+
+    def _with_integers(self, claim: Claim, undef: bool, effort: float) -> Verdict:
+        source, target = claim.source.result, claim.target.result
         if not (integers := as_integers([*claim.terms])):
             return self._settle(claim, undef, effort)
         new = integers.__getitem__
         claim = Claim(
             *(Side(new(source)), Side(new(target))),
-            *(tuple(map(new, claim.facts)), tuple(map(new, trapping))),
+            *(tuple(map(new, claim.facts)), tuple(map(new, claim.executed))),
             tuple((new(a), new(b)) for a, b in claim.poison_implies),
         )
         return with_pointers(self._settle(claim, undef, effort), integers, source.type)
@@ -148,6 +162,7 @@ class Prover:
             if len(self._verdicts) >= _MOST_REMEMBERED:
                 self._verdicts.clear()
                 self._hold_for_poison.clear()
+                self._proved.clear()
             self._smt.budget = int(_BUDGET * effort)
             self._verdicts[key] = self._by_lanes(claim, undef, partly, effort >= _THOROUGH_EFFORT)
         return self._verdicts[key]
@@ -176,6 +191,20 @@ class Prover:
                 return PROVED
             self._smt.budget = max(self._smt.budget, budget // 4)
         return decide(self._smt, claim, self.big_endian, undef, partly, thorough)
+
+
+def _anonymous(claim: Claim) -> Hashable:
+    """The same for two claims that differ only in the names of their inputs and freezes."""
+    new: dict[Term, Term] = {}
+    for number, term in enumerate(claim.terms):
+        detail = term.detail._replace(name=str(number)) if term.op == "input" else term.detail
+        args = tuple(map(new.__getitem__, term.args))
+        new[term] = Term(
+            term.op, term.type, args, term.flags, number if term.op == "freeze" else detail
+        )
+    pairs = (claim.source.result, claim.target.result), *claim.poison_implies
+    assumed = (frozenset(map(new.__getitem__, each)) for each in (claim.facts, claim.executed))
+    return *assumed, *((new[a], new[b]) for a, b in pairs)
 
 
 def _in_every_lane(verdict: Verdict, claim: Claim) -> Verdict:

@@ -10,7 +10,7 @@ from itertools import combinations, takewhile
 from eqsel.ir import flags as F
 from eqsel.ir.instructions import Attribute, Branch, Call, Load, Store, assumed_by
 from eqsel.ir.operators import OPERATORS
-from eqsel.ir.terms import Term, constant, negation, postorder, substitute, transform
+from eqsel.ir.terms import Term, compare, constant, negation, postorder, substitute, transform
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.promises import range_attribute
 from eqsel.ir.types import I1, parse_type
@@ -20,6 +20,7 @@ from eqsel.verify.programs import subject
 from eqsel.verify.verdict import Undecided
 
 _FARTHEST = 32  # dominators
+_LOOSE = F.NSZ | F.RELAXED
 _POINTER = parse_type("ptr")
 _NONNULL, _NOT_NEGATIVE = Attribute("nonnull"), Attribute("nofpclass", "ninf nnorm nsub")
 
@@ -105,8 +106,11 @@ class Context:
         elif name[0] == "%" and self._terms.is_closed(name):
             # No flag made it poison. Those that allow other results still count.
             term = self._terms.read((I1, name))
-            (term,) = transform([term], lambda t: t.with_flags(t.flags & (F.NSZ | F.RELAXED)))
-            yield term if holds else negation(term)
+            (term,) = transform([term], lambda t: t.with_flags(t.flags & _LOOSE * (t.op != "fcmp")))
+            if not holds and term.op in F.PREDICATES:
+                yield compare(term.op, F.inverse(term.op, term.detail), term.args[0], term.args[1])
+            else:
+                yield term if holds else negation(term)
 
     def _accessed(self) -> Iterator[str]:
         """The pointers at which a byte or more was read or written, or surely will be."""

@@ -9,15 +9,15 @@ from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Operand, Phi
 from eqsel.ir.terms import Term
 from eqsel.ir.text.constants import leaf
-from eqsel.ir.text.module import Hints
+from eqsel.ir.text.module import Hints, Instruction
 from eqsel.ir.text.spelling import shown
 from eqsel.verify.edits.context import Context
 from eqsel.verify.edits.terms import Edited, Terms, has_promises
 from eqsel.verify.programs import makes_choices
 from eqsel.verify.prover import Prover
-from eqsel.verify.verdict import Undecided
+from eqsel.verify.verdict import Undecided, Verdict
 
-_EFFORT = 8  # above all that chose the edit, so that this is not where a sound one fails
+_EFFORTS = 1, 32  # the last is above any that chose an edit, so that a sound one does not fail here
 _DEPTHS = 0, 3  # to which the code that both share is looked into, where no hint says
 
 
@@ -37,21 +37,29 @@ class Lemmas:
             return set()
         since = self._hints.since
         point = source.blocks[since].instructions[0] if since else source.instructions[name]
-        reason = ""
-        for inputs, is_new, is_heir in product(self._inputs(name), (False, True), (False, True)):
-            terms = Terms(edited, point, inputs, prefers_new=is_new, prefers_heirs=is_heir)
-            before, after = terms.pair(name, replacement)
-            facts, executed = Context(terms, point).about([before, after])
-            pinned = [(term, term) for term in terms.seen_elsewhere(name) if makes_choices(term)]
-            verdict = self._prover.refines(
-                before, after, facts, executed=executed, poison_implies=pinned, effort=_EFFORT
-            )
-            if verdict.proved:
-                if isinstance(replacement, str) and not since:
-                    edited.proved[name] = replacement
-                return terms.computed
-            reason = reason or verdict.reason
+        reason, readings = "", list(product(self._inputs(name), (False, True), (False, True)))
+        for effort in _EFFORTS:
+            for inputs, is_new, is_heir in readings[:]:
+                terms = Terms(edited, point, inputs, prefers_new=is_new, prefers_heirs=is_heir)
+                verdict = self._refines(terms, point, name, replacement, effort)
+                if verdict.proved:
+                    if isinstance(replacement, str) and not since:
+                        edited.proved[name] = replacement
+                    return terms.computed
+                if verdict.status == "refuted":
+                    readings.remove((inputs, is_new, is_heir))
+                reason = reason or verdict.reason
         raise Undecided(f"what replaces {shown(source.instructions[name])} is not proved: {reason}")
+
+    def _refines(
+        self, terms: Terms, point: Instruction, name: str, new: str | Operand, effort: float
+    ) -> Verdict:
+        before, after = terms.pair(name, new)
+        facts, executed = Context(terms, point).about([before, after])
+        pinned = [(term, term) for term in terms.seen_elsewhere(name) if makes_choices(term)]
+        return self._prover.refines(
+            before, after, facts, executed=executed, poison_implies=pinned, effort=effort
+        )
 
     def _inputs(self, name: str) -> Iterator[Collection[str]]:
         """The values to take as unknowns."""
@@ -88,7 +96,7 @@ class Lemmas:
                 if has_promises(moved) or not moved.operation or self._edited.homes[result] != edge:
                     raise Undecided(f"{shown(moved)} is not modelled")
                 after = moved.operation.term(tuple(map(leaf, moved.operation.operands)))
-            if not self._prover.refines(before, after, effort=_EFFORT).proved:
+            if not self._prover.refines(before, after, effort=_EFFORTS[0]).proved:
                 raise Undecided(f"{name} is not proved on the edge from {edge}")
 
     def _on(self, edge: str, home: str, operand: Operand) -> Term:
