@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from eqsel.ir.operators import can_trap
@@ -35,7 +35,7 @@ class Prover:
         self._smt = Smt()
         self._verdicts: dict[tuple[object, ...], Verdict] = {}
         self._hold_for_poison: set[Claim] = set()  # but were not proved for undef
-        self._proved: set[Hashable] = set()
+        self._proved: set[tuple[object, ...]] = set()
 
     def refines(
         self,
@@ -193,7 +193,7 @@ class Prover:
         return decide(self._smt, claim, self.big_endian, undef, partly, thorough)
 
 
-def _anonymous(claim: Claim) -> Hashable:
+def _anonymous(claim: Claim) -> tuple[object, ...]:
     """The same for two claims that differ only in the names of their inputs and freezes."""
     new: dict[Term, Term] = {}
     for number, term in enumerate(claim.terms):

@@ -14,8 +14,8 @@ from eqsel.ir.types import Type, int_type
 Read = Callable[[Operand], Term]
 
 
-def has_whole_bytes(type: Type) -> int:
-    """How many, for a number or a vector with no padding in any lane; and otherwise 0."""
+def whole_bytes(type: Type) -> int:
+    """The size of a number or a vector with no padding in any lane, and otherwise 0."""
     is_whole = type.kind in ("int", "float") and not type.fields and type.bits % 8 == 0
     return type.bits // 8 * (type.lanes or 1) if is_whole else 0
 
@@ -31,7 +31,7 @@ class Memory:
     def loaded(self, instruction: Instruction, read: Read, sees_selects: bool) -> Term | None:
         load, source = instruction.parsed, self._source
         assert isinstance(load, Load)
-        if not has_whole_bytes(load.type) and load.type.text != "ptr":
+        if not whole_bytes(load.type) and load.type.text != "ptr":
             return None
         block = source.blocks[source.block_of[instruction.name]].instructions
         place, maker = block.index(instruction), source.instructions.get(load.address[1])
@@ -49,9 +49,11 @@ class Memory:
         addresses, size = self._addresses, self._addresses.layout.store_size(type)
         location = addresses.locate(pointer)
 
+        def is_alike(other: Type) -> bool:
+            return other is type or whole_bytes(other) == whole_bytes(type) != 0
+
         def fits(other: Type, address: Operand) -> bool:
-            is_alike = other is type or has_whole_bytes(other) == has_whole_bytes(type) != 0
-            return is_alike and addresses.locate(address[1]) == location
+            return is_alike(other) and addresses.locate(address[1]) == location
 
         def may_write(each: Instruction) -> bool:
             if not isinstance(store := each.parsed, Store):
@@ -63,16 +65,12 @@ class Memory:
         last = block[start].parsed if start >= 0 else None
         if isinstance(last, Store) and fits(last.value[0], last.address):
             return _as(type, read(last.value))
-        end = next((i for i in range(place, len(block)) if may_write(block[i])), len(block))
-        loads = [
-            (index, load)
-            for index in range(start + 1, end)
-            if isinstance(load := block[index].parsed, Load) and fits(load.type, load.address)
-        ]
+        loads = [(each, load) for each in block if isinstance(load := each.parsed, Load)]
         # Each byte may be poison on its own, and a load spreads that over its lane.
-        held = type if all(load.type is type for _, load in loads) else int_type(8, size or 0)
-        is_defined = any(
-            "noundef" in block[index].attachments for index, _ in loads[:1] if index <= place
-        )
+        is_mixed = any(load.type is not type and is_alike(load.type) for _, load in loads)
+        held = int_type(8, size or 0) if is_mixed else type
+        run = block[start + 1 : place + 1]
+        first = next((e for e, load in loads if e in run and fits(load.type, load.address)), None)
+        is_defined = bool(first and "noundef" in first.attachments)
         home = self._source.block_at[block[0]]
         return _as(type, variable(f"{location} after {home} {start}", held, is_defined))

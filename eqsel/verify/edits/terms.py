@@ -28,7 +28,7 @@ from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.spelling import is_hold, shown
 from eqsel.ir.types import Type
 from eqsel.verify.attributes import HARMLESS_METADATA
-from eqsel.verify.edits.memory import Memory, has_whole_bytes
+from eqsel.verify.edits.memory import Memory, whole_bytes
 from eqsel.verify.traces.run import is_pure
 from eqsel.verify.verdict import Undecided
 
@@ -114,7 +114,7 @@ class Terms:
         type = self._type_of(old)
         if isinstance(replacement, str):
             after = self._target((type, replacement), is_own=replacement == name)
-        elif has_whole_bytes(type) == has_whole_bytes(replacement[0]) != 0:
+        elif whole_bytes(type) == whole_bytes(replacement[0]) != 0:
             after = Term("bitcast", type, (self._target(replacement),))
         else:
             raise Undecided(f"{name} is stored as {replacement[0]}")
