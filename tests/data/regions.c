@@ -11,7 +11,7 @@ typedef unsigned Function(char *, char *, char *, char *, int, int, int, int, in
 #define PAIR(n) Function before##n, after##n;
 PAIRS
 
-_Alignas(16) char table[64];
+_Alignas(64) char table[64];
 _Alignas(16) const char constant[64] = "only ever read, and long enough for any of the copies";
 static struct State { _Alignas(16) char bytes[256]; char table[64]; unsigned notes, result; } now;
 static char *forbidden, *read_only;
@@ -23,6 +23,12 @@ void note(unsigned value) {
   now.notes += value;
 }
 
+// Reached by a tail call, which leaves the stack as deep as it was, however large the frame.
+unsigned finish(unsigned result) {
+  now.notes += (unsigned long)__builtin_frame_address(0);
+  return result;
+}
+
 static void crashed(int signal) {
   printf("%s: signal %d\n", running, signal);
   exit(1);
@@ -30,7 +36,7 @@ static void crashed(int signal) {
 
 static int number(void) { return rand() % 2 ? rand() % 7 - 2 : (int)(rand() * 77777u); }
 
-static struct State outcome(Function *function, const char *name, unsigned seed) {
+__attribute__((noinline)) static struct State outcome(Function *function, const char *name, unsigned seed) {
   srand(seed);
   memset(&now, 0, sizeof now);
   for (int i = 0; i < 256; i++) now.bytes[i] = number(), table[i % 64] = number();

@@ -9,7 +9,17 @@ from random import Random
 from commands import run
 
 _VARIABLES = "%v0", "%v1", "%v2"
-_WIDTHS = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "<4 x i32>": 16}
+_WIDTHS = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4}
+_WIDTHS |= {f"<{lanes} x i32>": 4 * lanes for lanes in (2, 4, 8)}
+_CONVENTIONS = {
+    "x86_64": ("fastcc", "coldcc", "tailcc", "preserve_mostcc", "win64cc", "x86_regcallcc"),
+    "aarch64": ("fastcc", "tailcc", "swiftcc", "preserve_mostcc", "aarch64_vector_pcs"),
+    "riscv64": ("fastcc",),
+}
+_ATTRIBUTES = (
+    *("", "", "sspstrong", "noredzone", "optsize"),
+    *('"no-realign-stack"', '"frame-pointer"="all"', '"warn-stack-size"="4096"'),
+)
 _TESTS = "slt", "sge", "ult", "ugt"
 
 
@@ -41,6 +51,11 @@ class _Builder:
     def address(self, size, bases):
         """A pointer, and an alignment that it has."""
         base, align = self.pick(bases), self.pick((1, min(size & -size, 16)))
+        if base == "@table" and self.random.random() < 0.5:
+            return base, self.pick((32, 64))  # more than the stack has
+        if base in ("%p", "%q") and self.random.random() < 0.1:
+            other = self.emit(f"icmp slt i32 {self.value()}, 0")
+            base = self.emit(f"select i1 {other}, ptr %q, ptr %p")
         offset = self.pick((0, 0, 1, 2)) * align
         if self.random.random() < 0.2:
             offset = self.emit(f"and i32 {self.value()}, {31 & -align}")
@@ -63,14 +78,14 @@ class _Builder:
         if type == "float":
             test = self.emit(f"fcmp {self.pick(('olt', 'uge'))} float {value}, 0.5")
             return self.emit(f"sext i1 {test} to i32")
-        if type == "<4 x i32>":
-            return self.emit(f"extractelement {type} {value}, i32 {self.pick((0, 3))}")
+        if type[0] == "<":
+            return self.emit(f"extractelement {type} {value}, i32 {self.pick((0, 1))}")
         cast = {"i32": "bitcast", "i64": "trunc"}.get(type, self.pick(("sext", "zext")))
         return value if type == "i32" else self.emit(f"{cast} {type} {value} to i32")
 
     def store(self, known):
         type, value = self.pick(self.types), self.value()
-        if type == "<4 x i32>":
+        if type[0] == "<":
             value = self.emit(f"insertelement {type} splat (i32 7), i32 {value}, i32 1")
         elif type != "i32":
             cast = {"float": "sitofp", "i64": "sext"}.get(type, "trunc")
@@ -169,7 +184,7 @@ class _Builder:
         else:
             {"s": self.store, "c": self.copy, "i": self.choice}[kind](known)
 
-    def build(self, name):
+    def build(self, name, convention, attributes):
         self.lines += [f"{each} = alloca i32" for each in (*_VARIABLES, "%turns")]
         starts = zip((*_VARIABLES, "%turns"), ("%a", "%b", "%s", "0"), strict=True)
         self.lines += [f"store i32 {value}, ptr {variable}" for variable, value in starts]
@@ -192,27 +207,39 @@ class _Builder:
         for variable in _VARIABLES[1:]:
             shifted = self.emit(f"shl i32 {self.emit(f'load i32, ptr {variable}')}, 1")
             result = self.emit(f"add i32 {result}, {shifted}")
+        if not convention:  # `@finish` sees how deep the stack is, so it shows a lost tail call
+            result = self.emit(f"tail call i32 @finish(i32 {result})")
         self.lines.append(f"ret i32 {result}")
         defined = self.pick(("", "noundef"))
         first = self.pick(("ptr", "ptr noundef align 16 dereferenceable(64)"))
         numbers = ", ".join(f"i32 {defined} %{each}" for each in ("a", "b", "d", "s", "flags"))
-        body = "\n".join(self.lines)
+        parameters, body = f"{first} %p, ptr %q, ptr %g, ptr %w, {numbers}", "\n".join(self.lines)
         return f"""\
-@table = external global [64 x i8], align 16
+@table = external global [64 x i8], align 64
 @constant = external constant [64 x i8], align 16
 declare void @note(i32)
-define i32 @{name}({first} %p, ptr %q, ptr %g, ptr %w, {numbers}) {{
+declare i32 @finish(i32)
+define internal {convention} i32 @body({parameters}) noinline {attributes} {{
 {body}
+}}
+define i32 @{name}({parameters}) {{
+  %result = call {convention} i32 @body({parameters})
+  ret i32 %result
 }}
 !0 = distinct !{{!0}}
 """
 
 
 def random_region(seed, triple, name="f", size=None, has_loop=None):
-    """A module's text, with about `size` choices. Half have numbered values."""
+    """A module's text, with about `size` choices. Half have numbered values.
+
+    Its first function has the choices, and any calling convention. `name` only calls that.
+    """
     random = Random(f"shape {seed}")
     size = size or random.randint(1, 4)
     has_loop = random.random() < 0.5 if has_loop is None else has_loop
-    text = f'target triple = "{triple}"\n' + _Builder(seed, size, has_loop).build(name)
+    convention = random.choice(("", random.choice(_CONVENTIONS[triple.partition("-")[0]])))
+    text = _Builder(seed, size, has_loop).build(name, convention, random.choice(_ATTRIBUTES))
+    text = f'target triple = "{triple}"\n{text}'
     passes = "function(mem2reg)" + random.choice(("", ",strip"))
     return run("opt-22", "-S", f"-passes={passes}", stdin=text, check=0).out

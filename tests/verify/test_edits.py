@@ -189,7 +189,9 @@ define i32 @f(i1 %c, i32 %x, i32 %y, i32 %z, ptr %p) {
 @pytest.mark.parametrize("is_broken", [False, True])
 def test_an_access_of_no_bytes_says_nothing_of_its_pointer(monkeypatch, is_broken):
     if is_broken:
-        monkeypatch.setattr(Addresses, "dereferenced", lambda _, access: access.address[1])
+        monkeypatch.setattr(
+            Addresses, "dereferenced", lambda _, each: getattr(each, "address", "  ")[1]
+        )
     module, result = choose(NO_BYTES)
     assert "ptr null" in module.text() and result.functions[0].unproved == is_broken
 

@@ -1,4 +1,4 @@
-"""Unusual types and edges. Whether or not a region changes, the output must be valid IR."""
+"""Unusual types and edges: what can be converted is, and the output is valid IR."""
 
 import pytest
 from commands import TRIPLE
@@ -26,10 +26,10 @@ join:
   ret {type} %s
 }}
 """
+UNMODELLED = "x86_fp80", "<vscale x 2 x i64>", "{ i8, i64 }", "[2 x i8]", "ptr addrspace(256)", "{}"
 TYPES = [
-    *("i1", "i7", "i24", "i128", "i512", "half", "bfloat", "x86_fp80", "fp128", "ptr"),
-    *("<3 x i1>", "<2 x ptr>", "<3 x float>", "<vscale x 2 x i64>", "{ i8, i64 }", "[2 x i8]"),
-    *("ptr addrspace(256)", "{}"),
+    *("i1", "i7", "i24", "i128", "i512", "half", "bfloat", "fp128", "ptr"),
+    *("<3 x i1>", "<2 x ptr>", "<3 x float>", *UNMODELLED),
 ]
 START = "@t = global [4 x i64] zeroinitializer\ndeclare i32 @g(i32)\n"
 EDGES = {
@@ -107,6 +107,29 @@ never:
   unreachable
 join:
   ret i32 %x""",
+    "a switch with no cases and no way out": """
+  br i1 %c, label %arm, label %join
+arm:
+  store i32 %x, ptr %p
+  switch i32 %x, label %never [ ]
+never:
+  unreachable
+join:
+  ret i32 %x""",
+    "a select before what must stay in the entry block": """
+  %local = alloca i32
+  %q = udiv i32 7, %x
+  %s = select i1 %c, i32 %q, i32 %x
+  call void (...) @llvm.localescape(ptr %local)
+  ret i32 %s""",
+    "an arm that stores a swifterror value": """
+  %error = alloca swifterror ptr
+  br i1 %c, label %arm, label %join
+arm:
+  store ptr %p, ptr %error
+  br label %join
+join:
+  ret i32 %x""",
     "switches that share a dead end with a phi": """
   switch i32 %x, label %never [ i32 0, label %arm  i32 1, label %join ]
 arm:
@@ -169,18 +192,31 @@ arm:
 join:
   ret i32 %s""",
 }
+LEFT_ALONE = {
+    "an arm that dead code enters",
+    "the same test twice, and constant ones",
+    "a switch on a bit, and one with no cases",
+    "a switch with no cases and no way out",
+    "a select before what must stay in the entry block",
+    "an arm that stores a swifterror value",
+}
 
 
 def check(text):
+    """Gives the kinds of site that changed in any run."""
+    kinds = set()
     for seed in range(5):
         module = read_module(TRIPLE + text)
-        convert_at_random(module, seed, backend_check=seed == 0 and "vscale" not in text)
+        run, _ = convert_at_random(module, seed, backend_check=seed == 0 and "vscale" not in text)
         normalize(module.text())
+        kinds.update(site["kind"] for site in run.result.functions[0].sites if site["changed"])
+    return kinds
 
 
 @pytest.mark.parametrize("type", TYPES)
 def test_any_type_in_memory(type):
-    check(ARMS.format(type=type, pointer="ptr", address="%q", constant="zeroinitializer"))
+    kinds = check(ARMS.format(type=type, pointer="ptr", address="%q", constant="zeroinitializer"))
+    assert ("branch" in kinds) == (type not in UNMODELLED)
 
 
 @pytest.mark.parametrize(
@@ -194,10 +230,11 @@ def test_any_type_in_memory(type):
     ],
 )
 def test_any_address(pointer, address, constant):
-    check(ARMS.format(type="i64", pointer=pointer, address=address, constant=constant))
+    kinds = check(ARMS.format(type="i64", pointer=pointer, address=address, constant=constant))
+    assert ("branch" in kinds) == (pointer == "ptr")  # a slot is in the default address space
 
 
 @pytest.mark.parametrize("name", EDGES)
 def test_any_edges(name):
     header = "define i32 @f(i1 %c, i32 %x, ptr %p) personality ptr @g {\nentry:"
-    check(f"{START}{header}{EDGES[name]}\n}}\n")
+    assert bool(check(f"{START}{header}{EDGES[name]}\n}}\n")) == (name not in LEFT_ALONE)

@@ -56,13 +56,25 @@ def test_the_regions_need_every_kind_of_step():
     assert all(word in forms for word in ("(load (select", "(store (select", "(copy", "slot"))
 
 
+def test_slots_go_to_many_kinds_of_frame_and_never_realign_one():
+    texts = [converted(seed, "x86-64")[:2] for seed in SEEDS]
+    with_slots = [(before, after) for before, after in texts if "alloca" in after]
+    assert not any(re.search(r"alloca .*align (32|64)", after) for _, after in with_slots)
+    for feature in ("cc i32 @", "tail call", "align (32|64)\n", "sspstrong|no-realign|noredzone"):
+        assert any(re.search(feature, before.partition("define")[2]) for before, _ in with_slots), (
+            feature
+        )
+    assert not any(re.search("regcall|warn-stack", before) for before, _ in with_slots)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_loops_are_as_llvm_finds_them(seed):
     _, after, done = converted(seed, "x86-64")
-    module, function = done.module, done.module.functions[0]
+    module, (function, caller) = done.module, done.module.functions
     flow = done.converted[0].flow if done.converted else Values(module, function)
     theirs = run("opt-22", "-disable-output", "-passes=print<loops>", stdin=after, check=0).err
-    assert LoopPrinter(module).describe(function, flow) == theirs
+    ours = ((function, flow), (caller, Values(module, caller)))
+    assert "".join(LoopPrinter(module).describe(*each) for each in ours) == theirs
 
 
 @pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
