@@ -18,7 +18,7 @@ from eqsel.ir.slices import Slice
 from eqsel.ir.slicing import later_views
 from eqsel.ir.terms import Term
 from eqsel.ir.text.constants import leaf, render_constant
-from eqsel.ir.text.module import Function, Instruction, Module
+from eqsel.ir.text.module import Function, Hints, Instruction, Module
 from eqsel.lower.rewrite import remove_unused
 from eqsel.rewrite.budget import QUICK, SEARCH, Budget
 from eqsel.rewrite.cache import explore_once
@@ -54,7 +54,10 @@ def settle_later_uses(module: Module, functions: Sequence[Function], tools: Tool
     for function, site, blocks, piece in (view for view in views if view[-1] in leaves):
         (name,), term = site.roots, leaves[piece]
         outcome = render_constant(term) if term.op == "const" else site.operands[term]
-        copy, rewrites = edited.setdefault(function, (function.copy(), []))
+        earlier, rewrites = edited.get(function, (function, []))
+        copy = earlier.copy()
+        copy.hints = Hints({name: outcome}, blocks[0], {name: {*site.operands.values()}})
+        edited[function] = copy, rewrites
         for block in (block for block in copy.blocks if block.name in blocks):
             # A phi reads its operand before the block is entered.
             block.instructions = [
