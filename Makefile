@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark speedup clean
+.PHONY: demo test lint lint-python lint-plugin benchmark speedup clean
 
 demo: $(VENV)/.has-demo
 	@mkdir -p build
@@ -13,11 +13,19 @@ demo: $(VENV)/.has-demo
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n auto --dist worksteal -ra $(TESTS)
 
-lint: $(VENV)/.has-lint
+lint: lint-python lint-plugin
+
+lint-python: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# It needs Debian's clang-format-22, clang-tidy-22 and llvm-22-dev.
+lint-plugin:
+	clang-format-22 --dry-run --Werror eqsel/build/plugin/*
+	clang-tidy-22 --quiet eqsel/build/plugin/pass.cpp -- -std=c++17 -fno-rtti -Wall -Wextra \
+	  -isystem /usr/lib/llvm-22/include
 
 clean:
 	rm -rf $(VENV) build dist

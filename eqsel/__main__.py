@@ -1,15 +1,16 @@
-"""Where the commands start. A compile is first offered to a warm server, with nothing imported."""
+"""Where the commands start. A compile whose flags are remembered imports next to nothing."""
 
 import sys
 
+from eqsel.build.commands import restore_locale
+from eqsel.build.launcher import launch_if_remembered
+
 
 def main() -> None:
+    restore_locale()
     words = sys.argv[1:]
-    if words[:1] == ["cc"] and words[1:] and (words[1][:1] != "-" or words[1] == "--identify"):
-        from eqsel.build.client import delegate
-
-        if scratch := delegate(words[1:]):
-            words.insert(1, f"--resume={scratch}")
+    if words[:1] == ["cc"]:
+        launch_if_remembered(words[1:])
     from eqsel.cli import main as eqsel
 
     eqsel(words, prog_name="eqsel")

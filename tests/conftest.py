@@ -1,7 +1,6 @@
 import signal
 
 import pytest
-from commands import private_servers
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -17,13 +16,6 @@ def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache, and ignore the user's build flags."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EQSEL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        patch.delenv("EQSEL_FLAGS", raising=False)
-        yield
-
-
-@pytest.fixture(autouse=True, scope="session")
-def own_servers():
-    with private_servers() as runtime, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_RUNTIME_DIR", str(runtime))
-        patch.delenv("EQSEL_NO_SERVER", raising=False)
+        for name in ("EQSEL_FLAGS", "EQSEL_NO_SERVER"):
+            patch.delenv(name, raising=False)
         yield

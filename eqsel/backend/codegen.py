@@ -79,25 +79,6 @@ def object_format(triple: str) -> str:
     return str(_llvm().get_object_format(triple))
 
 
-def outline(binary: bytes) -> bytes:
-    """The code of an object or program, and the size of its data, without debug information."""
-    parts = []
-    for section in (opened := _llvm().ObjectFileRef.from_data(binary)).sections():
-        if not re.search(rb"debug|symtab|strtab|^__apple_", name := section.name() or b""):
-            parts.append((name, section.size(), section.is_text() and section.data()))
-    opened.close()
-    return repr(parts).encode()
-
-
-def tables(binary: bytes) -> bytes:
-    """The sizes of an ELF file's tables of symbols, libraries and constructors."""
-    opened = _llvm().ObjectFileRef.from_data(binary)
-    sizes = [(section.name() or b"", section.size()) for section in opened.sections()]
-    opened.close()
-    wanted = rb"\.(symtab|dyn(sym|str|amic)|\w+_array|[cd]tors)"
-    return repr(sorted(pair for pair in sizes if re.fullmatch(wanted, pair[0]))).encode()
-
-
 def combine(text: str) -> bytes:
     """The module after LLVM's InstCombine, run with no knowledge of the CPU."""
     llvm = _llvm()

@@ -18,12 +18,13 @@ from eqsel.batch.jobs import Job, Outcome
 from eqsel.batch.settings import Digest, settings_digest
 from eqsel.files import replace_file
 from eqsel.options import Options
-from eqsel.paths import PREBUILT, cache_directory, shipped_folder
+from eqsel.paths import PREBUILT, cache_directory
 from eqsel.rewrite.results import FunctionResult, ModuleResult, Rewrite
 
 _PACKAGE = str(Path(__file__).parent.parent)
 _MAX_BYTES = 2 << 30
 _MAX_SLICE_BYTES = 256 << 20
+_MAX_ANSWER_BYTES = 1 << 30
 _BLOCK_BYTES = 4096
 _BUCKETS = 256  # each is trimmed on its own, so that no write has to list the whole cache
 
@@ -53,14 +54,14 @@ def _libraries() -> list[str]:
     return [spec.origin for spec in specs if spec and spec.origin]
 
 
-def _stamps(files: Iterable[str | os.DirEntry[str]]) -> list[tuple[int, int]]:
+def _stamps(files: Iterable[str]) -> list[tuple[int, int]]:
     """They change when a file is installed again. Asking for versions takes 50 times as long."""
     return [(found.st_size, found.st_mtime_ns) for found in map(os.stat, files)]
 
 
-def installation_stamps() -> list[tuple[int, int]]:
-    """For a process that stays, to see that what it has loaded is out of date."""
-    return _stamps([*_own_files(_PACKAGE), *os.scandir(shipped_folder()), *_libraries()])
+def installed_files() -> list[str]:
+    """Those of eqsel and its libraries that a result depends on."""
+    return [*(entry.path for entry in _own_files(_PACKAGE)), *_libraries()]
 
 
 class Cache:
@@ -116,6 +117,15 @@ class SliceStore:
         self._slices.put(hashlib.sha256(self._context + key).hexdigest(), content)
 
 
+def store_answer(key: str, answer: bytes) -> None:
+    """For the plugin, which reads `answers_folder` itself and may have no zlib."""
+    _Folder(answers_folder().name, _MAX_ANSWER_BYTES).write(key, answer)
+
+
+def answers_folder() -> Path:
+    return cache_directory().absolute() / "answers"
+
+
 class _Folder:
     """An entry is one file, written atomically: a checksum, then the compressed content."""
 
@@ -127,14 +137,17 @@ class _Folder:
             entry = self._path(key).read_bytes()
         except OSError:
             return None
-        if entry[:32] != _checksum(key, entry[32:]):
+        if entry[:4] != _checksum(key, entry[4:]):
             return None
         with suppress(OSError):
             os.utime(self._path(key))
-        return zlib.decompress(entry[32:])
+        return zlib.decompress(entry[4:])
 
     def put(self, key: str, content: bytes) -> None:
-        body, path = zlib.compress(content, 1), self._path(key)
+        self.write(key, zlib.compress(content, 1))
+
+    def write(self, key: str, body: bytes) -> None:
+        path = self._path(key)
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             replace_file(path, _checksum(key, body) + body)
@@ -145,7 +158,7 @@ class _Folder:
 
 
 def _checksum(key: str, body: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + body).digest()
+    return zlib.crc32(body, zlib.crc32(key.encode())).to_bytes(4, "little")
 
 
 def _trim(bucket: Path, share: int) -> None:

@@ -16,7 +16,7 @@ from eqsel.batch.cache import program_digest
 from eqsel.batch.jobs import Job, Outcome, Receiver
 from eqsel.batch.pool import pass_through
 from eqsel.batch.runner import borrowed_pool, outcome_of
-from eqsel.batch.settings import check_options, named_files
+from eqsel.batch.settings import check_options, named_files, relocated
 from eqsel.errors import InputError
 from eqsel.files import replace_file
 from eqsel.options import Options
@@ -111,13 +111,7 @@ class _Parcel:
 
     def run(self) -> Outcome:
         places = {name: _unpack(name, content) for name, content in self._files.items()}
-        options = self._job.options
-        moved = replace(
-            options,
-            rules=tuple(places.get(spec, spec) for spec in options.rules),
-            cpu=places.get(options.cpu or "", options.cpu),
-            profile=places.get(options.profile or "", options.profile),
-        )
+        moved = relocated(self._job.options, places)
         if (self._program, self._rules) != (program_digest(), rules_digest(moved.rules)):
             error = InputError("a Dask worker has another build of eqsel; install the same on all")
             return Outcome("error", error=error, fatal=True)

@@ -27,13 +27,12 @@ class Job:
     name: str  # for messages
     source: bytes = field(repr=False)
     options: Options = field(default_factory=Options)
-    # "recompile" optimizes text that has use-list orders, and keeps them: see use_lists.py.
-    action: Literal["optimize", "recompile", "instrument", "copy", "study"] = "optimize"
+    action: Literal["optimize", "instrument", "copy", "study"] = "optimize"
     emit: Format = "ll"
     print_loops: bool = False
     limits: Limits = Limits()
     caches_slices: bool = False
-    dialect: int | None = None  # the version of another clang, whose text this is and must stay
+    dialect: int | None = None  # the version of a running compiler, whose text is edited as it came
     study: Callable[[Any], object] | None = None  # its answer is the output: see studies.py
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -57,6 +58,16 @@ def named_files(options: Options) -> dict[str, bytes]:
     return files
 
 
+def relocated(options: Options, places: Mapping[str, str]) -> Options:
+    """The same options, for copies of the `named_files`."""
+    return replace(
+        options,
+        rules=tuple(places.get(spec, spec) for spec in options.rules),
+        cpu=places.get(options.cpu or "", options.cpu),
+        profile=places.get(options.profile or "", options.profile),
+    )
+
+
 class Digest(NamedTuple):
     """Equal for two runs only if their options, and all that those stand for, are equal."""
 
@@ -66,7 +77,7 @@ class Digest(NamedTuple):
     def for_job(self, job: Job) -> tuple[str, list[bytes]]:
         """A choice matters only to modules that name its function, so that each trial of
         `eqsel tune` optimizes just those again. Only a compiler's IR is sure to spell names so."""
-        is_searchable = job.action == "recompile" and job.source
+        is_searchable = job.dialect and job.source
         lines = [line for line, name in self.choices if not is_searchable or name in job.source]
         return self.general, lines
 

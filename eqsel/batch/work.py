@@ -11,7 +11,7 @@ from eqsel.batch.cache import SliceStore
 from eqsel.batch.jobs import Job, Outcome
 from eqsel.batch.settings import check_options
 from eqsel.errors import InputError
-from eqsel.ir.text.dialects import from_dialect, to_dialect
+from eqsel.ir.text.dialects import LLVM_MAJOR, from_dialect, to_dialect
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import normalize, parse
 from eqsel.pipeline.recovery import without_culprits
@@ -33,7 +33,8 @@ def run_job(job: Job) -> Outcome:
     try:
         if job.dialect:
             original = from_dialect(job.source.decode(errors="replace"), job.dialect)
-            parse(original, job.name)
+            if job.dialect > LLVM_MAJOR:
+                parse(original, job.name)
         else:
             original = normalize(job.source, job.name)
         if job.study:
@@ -63,7 +64,8 @@ def _transform(original: str, job: Job) -> tuple[str, ModuleResult]:
 
         instrument_module(module := Module(original, job.name))
         text = module.text()
-        return (_as_written(text, job) if job.dialect else _verified(text)), ModuleResult()
+        # A compiler verifies what it is given.
+        return (to_dialect(text, job.dialect) if job.dialect else _verified(text)), ModuleResult()
     if os.environ.get("EQSEL_DEBUG"):
         return _optimize(original, job, {})
     return without_culprits(
@@ -79,21 +81,11 @@ def _optimize(original: str, job: Job, failing: Mapping[str, str]) -> tuple[str,
     result = optimize_module(module, job.options, job.print_loops, store, failing)
     if not any(function.changed for function in result.functions):
         return original, result
-    if job.action == "recompile":
-        from eqsel.batch.use_lists import keep_compilers_own
-
-        text = keep_compilers_own(module, Module(original), job, result)
-        if not any(function.changed for function in result.functions):
-            return original, result
-        return _as_written(text, job), result
-    return _verified(module.text()), result
-
-
-def _as_written(text: str, job: Job) -> str:
-    """Verified, but not printed again, which would upgrade it and lose the order of use lists."""
-    text = to_dialect(text, job.dialect) if job.dialect else text
-    _verified(text)
-    return text
+    if not job.dialect:
+        return _verified(module.text()), result
+    # Printing it again would renumber its metadata, by which the plugin knows the compiler's own.
+    _verified(text := to_dialect(module.text(), job.dialect))
+    return text, result
 
 
 def _verified(text: str) -> str:

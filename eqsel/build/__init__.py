@@ -1,1 +1,1 @@
-"""eqsel inside a compiler's commands."""
+"""The pass plugin, and the flags that load it in clang, lld and cargo."""

@@ -16,8 +16,9 @@ from eqsel.version import __version__
 
 COMMANDS = {
     "opt": "Optimize LLVM IR: a file, standard input or a folder.",
-    "cc": "Run a clang command, with eqsel between its optimizer and back end.",
-    "cargo": "Run cargo, with eqsel between LLVM's optimizer and back end.",
+    "cc": "Run a clang command, with eqsel as its last pass.",
+    "cargo": "Run cargo, with eqsel as LLVM's last pass.",
+    "flags": "Print the flags that make clang run eqsel, for any build system.",
     "verify": "Prove that one function refines another, or show why not.",
     "instrument": "Make a module record how predictable its conditions are.",
     "hotspots": "Show where a profiled program mispredicts, and what a build did about it.",

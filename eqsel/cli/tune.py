@@ -13,8 +13,8 @@ import click
 from eqsel.build.tuning.cycle import Cycle, Result
 from eqsel.build.tuning.products import SCRATCH_PREFIX
 from eqsel.build.tuning.project import Project, Recipe
-from eqsel.cli.build_flags import read_settings
 from eqsel.cli.common import check_outputs, reject_nan, say, unwinding_on_signals
+from eqsel.cli.flags import read_settings
 from eqsel.errors import InputError
 from eqsel.files import STREAM, is_stream, make_parent, write_output
 from eqsel.report.names import printable

@@ -25,6 +25,7 @@ def attach_profile(run: Run) -> None:
         if counts := profile.counts_of(run.module, function):
             run.counts[index] = counts
         elif profile.is_stale(run.module, function):
+            result.stale = True
             stale.append(f"@{function.name}")
     if stale:
         more = len(stale) - _MOST_NAMES_SHOWN

@@ -15,8 +15,8 @@ from eqsel.ir.regions.forms import POINTER
 from eqsel.ir.text.module import Function, Module
 from eqsel.profile.predictor import racy_load
 
-TAGS, ABSENT = "@__eqsel.2.tags", "@__eqsel.absent"
-LINE_BITS, LINES = 6, 8192
+LOOK_UP, _TAGS = "@__eqsel.look.up", "@__eqsel.2.tags"
+_LINE_BITS, _LINES = 6, 8192
 
 
 def chased_loads(module: Module, function: Function) -> Iterator[int]:
@@ -46,27 +46,39 @@ def _chased_in(values: Values, loop: Loop) -> set[str]:
     return downstream([each.name for each in carried if each.name in decided])
 
 
-def cache(attributes: str) -> str:
-    """`ABSENT` is called for a line that is not in its place."""
+def cache(convention: str, attributes: str) -> str:
+    """`LOOK_UP` takes a load's two counters, of runs and of misses, and its address."""
 
     def holds(name: str, step: int) -> str:
         return f"""{name}.line = add i64 %line, {step}
-  {name}.index = and i64 {name}.line, {LINES - 1}
-  {name}.place = getelementptr i64, ptr {TAGS}, i64 {name}.index
+  {name}.index = and i64 {name}.line, {_LINES - 1}
+  {name}.place = getelementptr i64, ptr {_TAGS}, i64 {name}.index
   {racy_load(f"{name}.tag", f"{name}.place")}
   {name} = icmp eq i64 {name}.tag, {name}.line"""
 
     return f"""
-{TAGS} = common hidden global [{LINES} x i64] zeroinitializer, align 8
-define internal void {ABSENT}(ptr %misses, ptr %place, i64 %line) {attributes} {{
-  store volatile i64 %line, ptr %place
+{_TAGS} = common hidden global [{_LINES} x i64] zeroinitializer, align 8
+define internal {convention} void {LOOK_UP}(ptr %runs, ptr %address) {attributes} {{
+entry:
+  {racy_load("%ran", "%runs")}
+  %ran.next = add i64 %ran, 1
+  store volatile i64 %ran.next, ptr %runs
+  %number = ptrtoint ptr %address to i64
+  %line = lshr i64 %number, {_LINE_BITS}
+  {holds("%own", 0)}
+  br i1 %own, label %done, label %absent
+absent:
+  store volatile i64 %line, ptr %own.place
   {holds("%below", -1)}
   {holds("%above", 1)}
   %prefetched = or i1 %below, %above
   %step = select i1 %prefetched, i64 0, i64 1
+  %misses = getelementptr i64, ptr %runs, i64 1
   {racy_load("%old", "%misses")}
   %new = add i64 %old, %step
   store volatile i64 %new, ptr %misses
+  br label %done
+done:
   ret void
 }}
 """

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from eqsel.ir.text.locations import Location
 
 LEAST_RUNS = 100  # of a condition, for its counts to mean anything
+LEAST_MISPREDICTS = 1e-5  # of a branch, against all the branches that the program ran, to act on
 
 
 class Place(NamedTuple):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from eqsel.ir.flow.cfg import Cfg
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.weights import branch_weights
-from eqsel.profile.counts import LEAST_RUNS, FunctionCounts
+from eqsel.profile.counts import LEAST_MISPREDICTS, LEAST_RUNS, FunctionCounts
+from eqsel.profile.reader import Measured
 
 _LEAST_SHARE = 1e-3  # a hot block's runs, against all the branches that the program ran
 
@@ -31,6 +33,21 @@ def least_hot_runs(total_branches: int, effort: str) -> float:
 def may_be_hot(counts: FunctionCounts, least: float) -> bool:
     """It needs no look at the function. No block runs more often than all its edges together."""
     return (counts.entries or 0) + sum(sum(each.counts) for each in counts.at.values()) >= least
+
+
+def may_gain(body: Measured, total_branches: int, effort: str) -> bool:
+    """Whether any pass would act on a function. A build sends eqsel no others."""
+    if body.is_plain or body.forced or body.entries is None:
+        return not body.is_plain
+    at = {place: each.outcomes for place, each in body.conditions.items()}
+    missed = Counter[int]()  # the two tests of an and/or may outdo its branch
+    for place, each in body.conditions.items():
+        if each.kind != "select" and sum(each.outcomes.counts) >= LEAST_RUNS:
+            missed[place.instruction] += sum(each.outcomes.mispredicts)
+    counts = FunctionCounts(body.entries, dict(at.items()), True)
+    return may_be_hot(counts, least_hot_runs(total_branches, effort)) or any(
+        each >= LEAST_MISPREDICTS * total_branches for each in missed.values()
+    )
 
 
 def heat_of(

@@ -10,11 +10,11 @@ from eqsel.ir.text.locations import source_chain
 from eqsel.ir.text.module import Function, Module
 from eqsel.profile.cache import cache, chased_loads
 from eqsel.profile.identity import fingerprint, profile_name
-from eqsel.profile.lines import check_value, subject
+from eqsel.profile.lines import subject
 from eqsel.profile.predictor import OUTCOME_WORDS, SITE_WORDS, predictor
 from eqsel.profile.probes import find_probes
 from eqsel.profile.runtime import LIBC, START, WRITE, Record, runtime
-from eqsel.profile.watching import Watched, watch
+from eqsel.profile.watching import Watched, callees, watch
 
 _OUTERMOST = 101  # first to start and last to end; lower priorities are the C library's
 # A program may depend on every one of its functions having these, or ones that start so.
@@ -38,16 +38,18 @@ def instrument_module(module: Module) -> int:
         raise InputError("this module is instrumented already", module.name)
     records: list[Record] = []
     watched: list[Function] = []
-    resolvers = symbols.ifunc_resolvers(module)  # they run before the program is linked up
+    # Where it is known to work, the callee saves the registers, which keeps each call short.
+    convention = "preserve_mostcc" * module.triple.startswith(("x86_64", "aarch64", "arm64"))
     for index, function in enumerate(module.functions):
-        if function.name not in resolvers and _can_watch(module, function):
-            watched.append(_watched(module, function, records))
+        if _can_watch(module, function):
+            watched.append(_watched(module, function, records, convention))
             module.functions[index] = watched[-1]
     if not watched:
         return 0
     attributes = _runtime_attributes(module)
-    module.gaps[-1] += _libc_declarations(module) + predictor(attributes) + cache(attributes)
-    module.gaps[-1] += runtime(records, attributes)
+    module.gaps[-1] += _libc_declarations(module) + runtime(records, attributes)
+    module.gaps[-1] += predictor(convention, attributes) + cache(convention, attributes)
+    module.gaps[-1] += callees(records[0].check, convention, attributes)
     symbols.drop_attributes(module, watched, ("memory", "speculatable"))
     symbols.add_callback(module, "@llvm.global_ctors", _OUTERMOST, START)
     symbols.add_callback(module, "@llvm.global_dtors", _OUTERMOST, WRITE)
@@ -61,7 +63,9 @@ def _can_watch(module: Module, function: Function) -> bool:
     )
 
 
-def _watched(module: Module, function: Function, records: list[Record]) -> Function:
+def _watched(
+    module: Module, function: Function, records: list[Record], convention: str
+) -> Function:
     """Add the function's lines to `records`, and give its instrumented copy."""
     name, hashed = profile_name(module, function), fingerprint(function)
     entries = records[-1].counters.stop if records else 0
@@ -74,12 +78,12 @@ def _watched(module: Module, function: Function, records: list[Record]) -> Funct
         records.append(
             Record(probe.kind, about, range(first, first + probe.outcomes * OUTCOME_WORDS))
         )
-        sites.append(Watched(probe, word, check_value(f"{name} {tuple(probe.place)}") >> 1))
+        sites.append(Watched(probe, word))
     loads = {}
     for index in chased_loads(module, function):
         word = loads[index] = records[-1].counters.stop
         records.append(Record("load", subject(name, hashed, place=[index]), range(word, word + 2)))
-    return watch(function, entries, sites, loads)
+    return watch(function, entries, sites, loads, convention)
 
 
 def _libc_declarations(module: Module) -> str:

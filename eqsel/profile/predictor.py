@@ -21,6 +21,8 @@ SITE_WORDS, OUTCOME_WORDS = 2, 3
 # 0 during a burst, when every event calls OBSERVE. Between bursts, a jump calls it when the count
 # that it has just raised has none of these bits.
 GATE = "@__eqsel.2.gate"
+# Set by a constructor. Until then there may be no thread-local storage, as in an ifunc resolver.
+READY = "@__eqsel.ready"
 
 _LENGTHS = (2, 5, 10, 19, 36, 70, 140, 300)
 _INDEX_BITS = 11
@@ -48,28 +50,33 @@ _STATE = {
 }
 
 
-def predictor(attributes: str) -> str:
+def predictor(convention: str, attributes: str) -> str:
     state = "".join(
         f"@__eqsel.2.{name} = common hidden global {type} zeroinitializer, align 8\n"
         for name, type in _STATE.items()
     )
     lane = "@__eqsel.2.lane = weak hidden thread_local global i64 0\n"
-    return state + lane + _sampler(attributes) + _simulator(attributes)
+    ready = f"{READY} = internal global i8 0\n"
+    return state + lane + ready + _sampler(convention, attributes) + _simulator(attributes)
 
 
 def racy_load(name: str, address: str, type: str = "i64") -> str:
     return f"{name}.raw = load volatile {type}, ptr {address}\n  {name} = freeze {type} {name}.raw"
 
 
-def _sampler(attributes: str) -> str:
+def _sampler(convention: str, attributes: str) -> str:
     """Between bursts, a call stands for `_TICK` jumps.
 
     An outcome that is getting hot and was never simulated starts a burst out of turn. That is no
     fair sample, so it has the least weight. Rests vary, lest they fall in step with the program.
     """
     return f"""
-define internal void {OBSERVE}(ptr %site, i64 %outcome, i32 %identity) {attributes} {{
+define internal {convention} void {OBSERVE}(ptr %site, i64 %outcome, i32 %identity) {attributes} {{
 entry:
+  {racy_load("%ready", READY, "i8")}
+  %is.ready = trunc i8 %ready to i1
+  br i1 %is.ready, label %running, label %done
+running:
   %counters = getelementptr [{OUTCOME_WORDS} x i64], ptr %site, i64 %outcome, i64 {SITE_WORDS}
   {racy_load("%gate", GATE)}
   {racy_load("%sparseness", "@__eqsel.2.sparseness")}

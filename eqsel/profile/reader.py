@@ -14,7 +14,7 @@ from eqsel.errors import InputError
 from eqsel.files import display_name, read_bytes
 from eqsel.ir.text.locations import Location
 from eqsel.ir.text.module import Function, Module
-from eqsel.profile.counts import LEAST_RUNS, Condition, FunctionCounts, Outcomes, Place
+from eqsel.profile.counts import Condition, FunctionCounts, Outcomes, Place
 from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import VERSION, check_value
 from eqsel.profile.version1 import spread
@@ -82,16 +82,6 @@ class Profile:
         """Version 1 has nothing of a function in which no watched condition ran."""
         bodies = [each for bodies in self.functions.values() for each in bodies.values()]
         return bool(bodies) and all(each.entries is not None for each in bodies)
-
-    def unused_functions(self) -> set[str]:
-        """Those that ran too seldom for anything in them to matter. Version 1 cannot tell."""
-
-        def is_unused(body: Measured) -> bool:
-            tests = sum(sum(each.outcomes.counts) for each in body.conditions.values())
-            return body.entries is not None and body.entries + tests < LEAST_RUNS
-
-        named = self.functions.items()
-        return {name for name, bodies in named if all(map(is_unused, bodies.values()))}
 
     def bodies(self) -> Iterator[tuple[str, int, Measured]]:
         """With the name and the fingerprint of each."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from eqsel.profile.lines import CHECK_MULTIPLIER, HEADER, check_value
-from eqsel.profile.predictor import racy_load
+from eqsel.profile.predictor import READY, racy_load
 
 COUNTERS, START, WRITE = "@__eqsel.counters", "@__eqsel.start", "@__eqsel.write"
 LIBC = {
@@ -17,8 +18,10 @@ LIBC = {
     "perror": "declare void @perror(ptr)",
     "pthread_atfork": "declare i32 @pthread_atfork(ptr, ptr, ptr)",
 }
-# The first counter and the end of them, the check value so far, the kind and the subject.
-_RECORD_TYPE = "{ i32, i32, i32, ptr, ptr }"
+# Subjects differ mostly in their numbers. What lies between those is stored once.
+_NUMBERS = re.compile(r"(?<=[\[,])(\d+(?:,\d+)?)")
+# A record is so many words, and then where each piece of its subject starts in the text.
+_FIELDS = ("length", "first", "end", "seed", "kind")
 _LONGEST_NUMBER = len(f" {2**64}")
 
 
@@ -36,6 +39,8 @@ class Record(NamedTuple):
 
 def runtime(records: list[Record], attributes: str) -> str:
     words = records[-1].counters.stop
+    table, pieces = _packed(records)
+    listed = ", ".join(f"i32 {word}" for word in table)
     strings = {
         "variable": "EQSEL_PROFILE_FILE",
         "default": "default.eqprof",
@@ -43,35 +48,44 @@ def runtime(records: list[Record], attributes: str) -> str:
         "header": f"{HEADER}\n",
         "text": "%s",
         "number": " %llu",
-        "ending": " %08x %s\n",
+        "check": " %08x ",
+        "newline": "\n",
         "failure": "eqsel: cannot write the profile",
-        **{f"kind.{record.kind}": record.kind for record in records},
-        **{f"subject.{index}": record.subject for index, record in enumerate(records)},
+        "pieces": pieces,
     }
-    table = ", ".join(
-        f"{_RECORD_TYPE} {{ i32 {record.counters.start}, i32 {record.counters.stop},"
-        f" i32 u0x{record.check:08X}, ptr @__eqsel.kind.{record.kind},"
-        f" ptr @__eqsel.subject.{index} }}"
-        for index, record in enumerate(records)
-    )
     # Two numbers' room holds the rest of a line. Some C libraries keep a little for themselves.
     room = 1024 + sum(len(r.subject) + (len(r.counters) + 2) * _LONGEST_NUMBER for r in records)
     return "".join(
         [
             f"{COUNTERS} = internal global [{words} x i64] zeroinitializer\n",
             f"@__eqsel.buffer = internal global [{room} x i8] zeroinitializer\n",
-            f"@__eqsel.records = private constant [{len(records)} x {_RECORD_TYPE}] [{table}]\n",
+            f"@__eqsel.records = private constant [{len(table)} x i32] [{listed}]\n",
             *(_string(f"@__eqsel.{name}", text) for name, text in strings.items()),
             _fork_handler(words, attributes),
-            _writer(len(records), room, attributes),
+            _writer(len(table), room, attributes),
         ]
     )
+
+
+def _packed(records: list[Record]) -> tuple[list[int], str]:
+    """The records' words, and the text that they point into. Pointers would need relocations."""
+    table, starts, size = list[int](), dict[str, int](), 0
+    for record in records:
+        pieces = [record.kind, *_NUMBERS.split(record.subject)]
+        for piece in pieces:
+            if piece not in starts:
+                starts[piece], size = size, size + len(piece) + 1
+        length, counters = len(_FIELDS) - 1 + len(pieces), record.counters
+        table += [length, counters.start, counters.stop, record.check]
+        table += [starts[piece] for piece in pieces]
+    return table, "\0".join(starts)
 
 
 def _string(name: str, text: str) -> str:
     """`text` is ASCII."""
     spelled = text.replace("\\", r"\5C").replace('"', r"\22").replace("\n", r"\0A")
-    return f'{name} = private constant [{len(text) + 1} x i8] c"{spelled}\\00"\n'
+    spelled = f"{spelled}\0".replace("\0", r"\00")
+    return f'{name} = private constant [{len(text) + 1} x i8] c"{spelled}"\n'
 
 
 def _fork_handler(words: int, attributes: str) -> str:
@@ -83,20 +97,22 @@ define internal void @__eqsel.forget() {attributes} {{
 }}
 
 define internal void {START}() {attributes} {{
+  store volatile i8 1, ptr {READY}
   call i32 @pthread_atfork(ptr null, ptr null, ptr @__eqsel.forget)
   ret void
 }}
 """
 
 
-def _writer(records: int, room: int, attributes: str) -> str:
+def _writer(words: int, room: int, attributes: str) -> str:
     """The stream's buffer holds every line, so one write appends them, and no other can cut in.
 
     A function's line, which has one number, is written even when that is 0.
     """
     fields = "".join(
-        f"\n  %{name} = extractvalue {_RECORD_TYPE} %record, {index}"
-        for index, name in enumerate(("first", "end", "seed", "kind", "subject"))
+        f"\n  %{name}.at = getelementptr i32, ptr %record, i32 {index}"
+        f"\n  %{name} = load i32, ptr %{name}.at"
+        for index, name in enumerate(_FIELDS)
     )
     return f"""
 define internal void {WRITE}() {attributes} {{
@@ -116,12 +132,11 @@ start:
   br label %next
 next:
   %index = phi i32 [ 0, %start ], [ %following, %unused ], [ %following, %finish ]
-  %finished = icmp eq i32 %index, {records}
+  %finished = icmp eq i32 %index, {words}
   br i1 %finished, label %close, label %read
 read:
-  %following = add i32 %index, 1
-  %record.at = getelementptr {_RECORD_TYPE}, ptr @__eqsel.records, i32 %index
-  %record = load {_RECORD_TYPE}, ptr %record.at{fields}
+  %record = getelementptr i32, ptr @__eqsel.records, i32 %index{fields}
+  %following = add i32 %index, %length
   %size = sub i32 %end, %first
   %is.function = icmp eq i32 %size, 1
   br i1 %is.function, label %begin, label %search
@@ -136,7 +151,8 @@ unused:
   %never.ran = icmp eq i32 %untried, %end
   br i1 %never.ran, label %next, label %search
 begin:
-  call i32 (ptr, ptr, ...) @fprintf(ptr %file, ptr @__eqsel.text, ptr %kind)
+  %kind.text = getelementptr i8, ptr @__eqsel.pieces, i32 %kind
+  call i32 (ptr, ptr, ...) @fprintf(ptr %file, ptr @__eqsel.text, ptr %kind.text)
   br label %print
 print:
   %word = phi i32 [ %first, %begin ], [ %word.next, %print ]
@@ -149,9 +165,21 @@ print:
   %check.next = add i32 %scaled, %low
   %word.next = add i32 %word, 1
   %printed = icmp eq i32 %word.next, %end
-  br i1 %printed, label %finish, label %print
+  br i1 %printed, label %seal, label %print
+seal:
+  call i32 (ptr, ptr, ...) @fprintf(ptr %file, ptr @__eqsel.check, i32 %check.next)
+  br label %subject
+subject:
+  %field = phi i32 [ {len(_FIELDS)}, %seal ], [ %field.next, %subject ]
+  %piece.at = getelementptr i32, ptr %record, i32 %field
+  %piece = load i32, ptr %piece.at
+  %piece.text = getelementptr i8, ptr @__eqsel.pieces, i32 %piece
+  call i32 (ptr, ptr, ...) @fprintf(ptr %file, ptr @__eqsel.text, ptr %piece.text)
+  %field.next = add i32 %field, 1
+  %is.whole = icmp eq i32 %field.next, %length
+  br i1 %is.whole, label %finish, label %subject
 finish:
-  call i32 (ptr, ptr, ...) @fprintf(ptr %file, ptr @__eqsel.ending, i32 %check.next, ptr %subject)
+  call i32 (ptr, ptr, ...) @fprintf(ptr %file, ptr @__eqsel.newline)
   br label %next
 close:
   %closed = call i32 @fclose(ptr %file)

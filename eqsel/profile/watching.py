@@ -1,4 +1,7 @@
-"""Put counters into a function's body."""
+"""Put a call before each watched condition and load. The callee does the counting.
+
+So a function keeps its blocks, but for those on a switch's edges, and its code stays small.
+"""
 
 from __future__ import annotations
 
@@ -10,22 +13,28 @@ from typing import NamedTuple
 
 from eqsel.ir.instructions import Branch, Load, Phi, Switch
 from eqsel.ir.text.module import Block, Function, Instruction
-from eqsel.profile.cache import ABSENT, LINE_BITS, LINES, TAGS
-from eqsel.profile.predictor import GATE, OBSERVE, OUTCOME_WORDS, SITE_WORDS
+from eqsel.profile.cache import LOOK_UP
+from eqsel.profile.predictor import GATE, OBSERVE, OUTCOME_WORDS, SITE_WORDS, racy_load
 from eqsel.profile.probes import Comparison, Probe
 from eqsel.profile.runtime import COUNTERS
 
-_SELDOM = '!prof !{!"branch_weights", i32 1, i32 2000}'
+_BRANCH, _CASE = "@__eqsel.branch", "@__eqsel.case"
+_CHOICE, _CHOICE_IF = "@__eqsel.choice", "@__eqsel.choice.if"
+_LOAD = "@__eqsel.load"
+_GOLDEN_RATIO = 0x9E3779B1
 
 
 class Watched(NamedTuple):
     probe: Probe
     word: int  # where its state starts among the module's counters
-    salt: int  # 31 bits that stand for its address, and are the same in every run
 
 
 def watch(
-    function: Function, entries: int, sites: Sequence[Watched], loads: Mapping[int, int]
+    function: Function,
+    entries: int,
+    sites: Sequence[Watched],
+    loads: Mapping[int, int],
+    convention: str,
 ) -> Function:
     """A copy of `function` that counts its calls in the word `entries`, and tells on each site.
 
@@ -34,138 +43,79 @@ def watch(
     at: dict[int, list[Watched]] = defaultdict(list)
     for site in sites:
         at[site.probe.place.instruction].append(site)
-    writer, indices = _Writer(function.copy()), count()
-    # For each old edge, the blocks that it now arrives from.
-    arrivals: dict[tuple[str, str], list[str]] = defaultdict(list)
+    writer, indices = _Writer(function.copy(), convention), count()
     for block in function.blocks:
-        writer.open(block.name)
+        writer.blocks.append(Block(block.name))
         if block is function.blocks[0]:
-            writer.increment(_word(entries))
-        jump = None
+            writer.increment(f"getelementptr (i64, ptr {COUNTERS}, i64 {entries})")
         for instruction in block.instructions:
             if (index := next(indices)) in loads and isinstance(instruction.parsed, Load):
-                writer.count_load(instruction.parsed.address[1], loads[index])
-            for site in at[index]:
+                writer.call(_LOAD, loads[index], f"ptr {instruction.parsed.address[1]}")
+            for site in at.get(index, ()):
                 if site.probe.test:
                     writer.count_choice(site)
-                else:
-                    jump = site
+                elif isinstance(instruction.parsed, Branch):
+                    writer.call(_BRANCH, site.word, f"i1 {instruction.parsed.condition}")
             writer.blocks[-1].instructions.append(instruction)
-        targets = block.successors
-        sources = writer.count_edges(jump) if jump else [writer.blocks[-1].name] * len(targets)
-        for source, target in zip(sources, targets, strict=True):
-            arrivals[block.name, target].append(source)
-    for block in writer.blocks:
-        block.instructions = [_rejoined(each, block, arrivals) for each in block.instructions]
-    writer.function.blocks = writer.blocks
-    return writer.function
-
-
-def _word(index: int) -> str:
-    return f"getelementptr (i64, ptr {COUNTERS}, i64 {index})"
-
-
-def _rejoined(
-    instruction: Instruction, block: Block, arrivals: dict[tuple[str, str], list[str]]
-) -> Instruction:
-    if instruction.opcode != "phi" or not isinstance(phi := instruction.parsed, Phi):
-        return instruction
-    values = {source: value for value, source in phi.incoming}
-    incoming = [(value, new) for old, value in values.items() for new in arrivals[old, block.name]]
-    return instruction.with_parsed(replace(phi, incoming=tuple(incoming)))
+        if block.terminator.opcode == "switch":
+            writer.count_cases(at[index][-1])
+    return writer.finish()
 
 
 class _Writer:
     """Appends to the last of a function's new blocks."""
 
-    def __init__(self, function: Function) -> None:
-        self.function = function
+    def __init__(self, function: Function, convention: str) -> None:
+        self._function, self._convention = function, convention
         self.blocks: list[Block] = []
         self._numbers = count()
+        # By a switch's target, then by its own block: the new blocks between the two.
+        self._edges: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
 
-    def open(self, name: str) -> None:
-        self.blocks.append(Block(name))
-
-    def increment(self, address: str) -> str:
+    def increment(self, address: str) -> None:
         """Volatile, so that a race between threads is no worse than a lost count."""
         old = self._compute(f"load volatile i64, ptr {address}")
-        new = self._compute(f"add i64 {old}, 1")
-        self._do(f"store volatile i64 {new}, ptr {address}")
-        return new
+        self._do(f"store volatile i64 {self._compute(f'add i64 {old}, 1')}, ptr {address}")
 
-    def count_load(self, pointer: str, word: int) -> None:
-        self.increment(_word(word))
-        line = self._compute(
-            f"lshr i64 {self._compute(f'ptrtoint ptr {pointer} to i64')}, {LINE_BITS}"
-        )
-        index = self._compute(f"and i64 {line}, {LINES - 1}")
-        place = self._compute(f"getelementptr i64, ptr {TAGS}, i64 {index}")
-        tag = self._compute(f"freeze i64 {self._compute(f'load volatile i64, ptr {place}')}")
-        is_absent, absent, done = (
-            self._compute(f"icmp ne i64 {tag}, {line}"),
-            self._name(),
-            self._name(),
-        )
-        self._do(f"br i1 {is_absent}, label {absent}, label {done}, {_SELDOM}")
-        self.open(absent)
-        self._do(f"call void {ABSENT}(ptr {_word(word + 1)}, ptr {place}, i64 {line})")
-        self._do(f"br label {done}")
-        self.open(done)
+    def call(self, callee: str, word: int, *arguments: str) -> None:
+        self._do(f"call {self._convention} void {callee}(i32 {word}, {', '.join(arguments)})")
 
     def count_choice(self, site: Watched) -> None:
         """A condition may be poison where its choice goes unused, so it is frozen."""
-        done = self._name()
-        if site.probe.only_if:
-            value, wanted = site.probe.only_if
-            counted = self._name()
-            yes, no = (counted, done) if wanted else (done, counted)
-            self._do(f"br i1 {self._compute(f'freeze i1 {value}')}, label {yes}, label {no}")
-            self.open(counted)
         if isinstance(test := site.probe.test, Comparison):
             test = self._compute(f"icmp {test.predicate} {test.type} {test.left}, {test.right}")
-        holds = self._compute(f"freeze i1 {test}")
-        outcome = self._compute(f"select i1 {holds}, i64 0, i64 1")
-        first = _word(site.word + SITE_WORDS)
-        counter = self._compute(
-            f"getelementptr [{OUTCOME_WORDS} x i64], ptr {first}, i64 {outcome}"
-        )
-        self._count(site, counter, outcome, done)
+        holds = f"i1 {self._compute(f'freeze i1 {test}')}"
+        if not site.probe.only_if:
+            self.call(_CHOICE, site.word, holds)
+            return
+        value, wanted = site.probe.only_if
+        counts = self._compute(f"icmp eq i1 {self._compute(f'freeze i1 {value}')}, {int(wanted)}")
+        self.call(_CHOICE_IF, site.word, holds, f"i1 {counts}")
 
-    def count_edges(self, site: Watched) -> list[str]:
-        """Lead each edge of the last block through a counter, and name where it comes out."""
-        last = self.blocks[-1].instructions
-        jump = last[-1].parsed
-        assert isinstance(jump, Branch | Switch)
-        edges = [self._name() for _ in jump.targets]
-        if isinstance(jump, Branch):
-            last[-1] = last[-1].with_parsed(replace(jump, targets=tuple(edges)))
-        else:
-            cases = tuple(zip((value for value, _ in jump.cases), edges[1:], strict=True))
-            last[-1] = last[-1].with_parsed(replace(jump, default=edges[0], cases=cases))
-        ends = [self._name() for _ in edges]
-        for outcome, target in enumerate(jump.targets):
-            self.open(edges[outcome])
-            counter = _word(site.word + SITE_WORDS + outcome * OUTCOME_WORDS)
-            self._count(site, counter, str(outcome), ends[outcome])
+    def count_cases(self, site: Watched) -> None:
+        """Lead each edge of the last block through a call."""
+        source = self.blocks[-1]
+        switch = source.terminator.parsed
+        assert isinstance(switch, Switch)
+        edges = [self._name() for _ in switch.targets]
+        cases = tuple(zip((value for value, _ in switch.cases), edges[1:], strict=True))
+        led = replace(switch, default=edges[0], cases=cases)
+        source.instructions[-1] = source.terminator.with_parsed(led)
+        for outcome, (edge, target) in enumerate(zip(edges, switch.targets, strict=True)):
+            self.blocks.append(Block(edge))
+            self.call(_CASE, site.word, f"i32 {outcome}")
             self._do(f"br label {target}")
-        return ends
+            self._edges[target][source.name].append(edge)
 
-    def _count(self, site: Watched, counter: str, outcome: str, done: str) -> None:
-        """Only jumps keep the time between bursts, which spares each select a test."""
-        total = self.increment(counter)
-        bits = self._compute(f"load volatile i64, ptr {GATE}")
-        if not site.probe.test:
-            bits = self._compute(f"and i64 {total}, {bits}")
-        is_due, observe = self._compute(f"icmp eq i64 {bits}, 0"), self._name()
-        self._do(f"br i1 {is_due}, label {observe}, label {done}, {_SELDOM}")
-        self.open(observe)
-        identity = site.salt << 1 | (not site.probe.test)
-        self._do(f"call void {OBSERVE}(ptr {_word(site.word)}, i64 {outcome}, i32 {identity})")
-        self._do(f"br label {done}")
-        self.open(done)
+    def finish(self) -> Function:
+        for block in self.blocks:
+            if edges := self._edges.get(block.name):
+                block.instructions = [_rejoined(each, edges) for each in block.instructions]
+        self._function.blocks = self.blocks
+        return self._function
 
     def _name(self) -> str:
-        return self.function.fresh_name(f"watch.{next(self._numbers)}")
+        return self._function.fresh_name(f"watch.{next(self._numbers)}")
 
     def _compute(self, text: str) -> str:
         self.blocks[-1].instructions.append(Instruction(name := self._name(), text))
@@ -173,3 +123,62 @@ class _Writer:
 
     def _do(self, text: str) -> None:
         self.blocks[-1].instructions.append(Instruction("", text))
+
+
+def _rejoined(instruction: Instruction, edges: Mapping[str, list[str]]) -> Instruction:
+    if instruction.opcode != "phi" or not isinstance(phi := instruction.parsed, Phi):
+        return instruction
+    kept = [(value, source) for value, source in phi.incoming if source not in edges]
+    values = {source: value for value, source in phi.incoming}
+    moved = [(values[source], edge) for source, between in edges.items() for edge in between]
+    return instruction.with_parsed(replace(phi, incoming=(*kept, *moved)))
+
+
+def callees(salt: int, convention: str, attributes: str) -> str:
+    """`salt` tells this module's sites from another's, and unlike an address it never varies."""
+
+    def counter(name: str, parameters: str, is_jump: bool) -> str:
+        """Only jumps keep the time between bursts."""
+        outcome = "zext i32 %case to i64" if name == _CASE else "select i1 %holds, i64 0, i64 1"
+        return f"""
+define internal {convention} void {name}(i32 %word, {parameters}) {attributes} {{
+entry:
+  br i1 {"%counts" if name == _CHOICE_IF else "true"}, label %count, label %done
+count:
+  %outcome = {outcome}
+  %site = getelementptr i64, ptr {COUNTERS}, i32 %word
+  %counter = getelementptr [{OUTCOME_WORDS} x i64], ptr %site, i64 %outcome, i64 {SITE_WORDS}
+  {racy_load("%old", "%counter")}
+  %new = add i64 %old, 1
+  store volatile i64 %new, ptr %counter
+  {racy_load("%gate", GATE)}
+  %bits = and i64 %gate, {"%new" if is_jump else -1}
+  %is.due = icmp eq i64 %bits, 0
+  br i1 %is.due, label %observe, label %done, !prof !{{!"branch_weights", i32 1, i32 2000}}
+observe:
+  %salted = add i32 %word, u0x{salt:08X}
+  %spread = mul i32 %salted, u0x{_GOLDEN_RATIO * 2 % 2**32:08X}
+  %identity = or i32 %spread, {int(is_jump)}
+  call {convention} void {OBSERVE}(ptr %site, i64 %outcome, i32 %identity)
+  br label %done
+done:
+  ret void
+}}
+"""
+
+    load = f"""
+define internal {convention} void {_LOAD}(i32 %word, ptr %address) {attributes} {{
+  %site = getelementptr i64, ptr {COUNTERS}, i32 %word
+  tail call {convention} void {LOOK_UP}(ptr %site, ptr %address)
+  ret void
+}}
+"""
+    return "".join(
+        [
+            counter(_BRANCH, "i1 %holds", is_jump=True),
+            counter(_CASE, "i32 %case", is_jump=True),
+            counter(_CHOICE, "i1 %holds", is_jump=False),
+            counter(_CHOICE_IF, "i1 %holds, i1 %counts", is_jump=False),
+            load,
+        ]
+    )

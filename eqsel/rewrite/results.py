@@ -24,6 +24,7 @@ class FunctionResult:
     changed: bool = False
     skipped: str = ""  # why the function was left alone, such as "optnone"
     failed: bool = False  # whether that was an error in eqsel
+    stale: bool = False  # whether the profile knows another version of it
     slices: int = 0
     rewrites: list[Rewrite] = field(default_factory=list)
     unproved: int = 0  # cheaper forms dropped because no proof was found

@@ -51,7 +51,7 @@ def test_the_key_covers_all_that_can_change_the_output(monkeypatch):
     [("idle", True), ("a.c:idle", True), ('"odd\\22"', True), ("other", False)],
 )
 def test_a_tuned_choice_changes_only_the_keys_of_its_own_modules(tmp_path, function, matters):
-    job = replace(JOB, action="recompile", options=Options(profile="p"))
+    job = replace(JOB, dialect=22, options=Options(profile="p"))
     keys, general = set(), set()
     for forced in ({}, *({SiteName(function, 1, 2): to} for to in (False, True))):
         write_files(tmp_path, {"p": Choices(forced).added_to(b"eqsel-profile 2\n")})

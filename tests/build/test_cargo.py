@@ -1,11 +1,14 @@
 """`eqsel cargo` on an unchanged crate."""
 
 import re
+import shlex
 
 import pytest
-from commands import ROOT, eqsel, needs, run, write_files
+from commands import EQSEL, ROOT, eqsel, needs, needs_plugin, run, write_files
 
-pytestmark = needs("clang-22", "ld.lld-22", "cargo")
+from eqsel.build.tuning.products import is_instrumented
+
+pytestmark = needs_plugin("ld.lld-22", "cargo")
 
 
 def manifest(name, rest=""):
@@ -34,9 +37,58 @@ pub fn limit(_: TokenStream) -> TokenStream { "1000".parse().unwrap() }
 }
 
 
-def test_the_profile_cycle(tmp_path):
+@pytest.fixture
+def recent_rustc():
     if not re.search(r"LLVM version: 2[0-2]\.", run("rustc", "-vV").out):
         pytest.skip("needs a recent rustc, based on LLVM 22 at most")
+
+
+@pytest.fixture
+def small(tmp_path, recent_rustc):
+    source = (ROOT / "tests/data/pad.rs").read_text()
+    return write_files(tmp_path, {"Cargo.toml": manifest("app"), "src/main.rs": source})
+
+
+@needs("gcc", "llvm-nm-22")
+def test_rustflags_still_apply(small):
+    (driver := small / "my-gcc").write_text('#!/bin/sh\ntouch "$0.ran"\nexec gcc "$@"\n')
+    driver.chmod(0o755)
+    flags = f"-Clinker={driver} -C llvm-args=-align-all-functions=12"
+    env = {"RUSTFLAGS": flags, "EQSEL_FLAGS": "-v --strict"}
+    assert ": changed " in eqsel("cargo", "run", "--release", cwd=small, env=env).err
+    assert (small / "my-gcc.ran").exists()
+    assert re.search(r"000 t \S*3pad", run("llvm-nm-22", small / "target/release/app").out)
+
+
+def test_a_flag_that_lld_cannot_follow_leaves_the_crate_to_rustc(small):
+    env = {"RUSTFLAGS": "-Cpasses=verify"}
+    assert "cannot follow -Cpasses" in eqsel("cargo", "run", "--release", cwd=small, env=env).err
+    eqsel(
+        "cargo", "build", "--release", cwd=small, env=env | {"EQSEL_FLAGS": "--strict"}, check=101
+    )
+
+
+def test_cargo_knows_what_it_has_after_tune_stops(small):
+    build = f"{shlex.join(EQSEL)} cargo build --release"
+    for _ in range(2):
+        flags = "--build", build, "--run", "false", "-o", "p"
+        assert "the training run failed" in eqsel("tune", *flags, cwd=small, check=2).err
+    assert not is_instrumented(small / "target/release/app")
+    eqsel("cargo", "run", "--release", cwd=small, env={"EQSEL_FLAGS": "--instrument"})
+    assert (small / "default.eqprof").exists()
+
+
+def test_the_manuals_recipe_for_rustc(tmp_path, recent_rustc):
+    [recipe] = re.findall(r"```sh\n(rustc .*?)```", (ROOT / "docs/builds.md").read_text(), re.S)
+    write_files(tmp_path, {"main.rs": (ROOT / "tests/data/pad.rs").read_text()})
+    # The standard library would take most of the time.
+    script = f'eqsel() {{ {shlex.join(EQSEL)} "$@" --function 4main3pad; }}\n{recipe}'
+    assert ": changed " in run("sh", "-ec", script, cwd=tmp_path, check=0).err
+    run("rustc", "-O", "main.rs", "-o", "plain", cwd=tmp_path, check=0)
+    assert run(tmp_path / "main", check=0).out == run(tmp_path / "plain", check=0).out
+
+
+def test_the_profile_cycle(tmp_path, recent_rustc):
     write_files(tmp_path, CRATE)
     arguments = ["run", "--release", "--offline"]
     expected = run("cargo", *arguments, cwd=tmp_path, check=0).out

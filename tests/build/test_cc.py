@@ -1,18 +1,20 @@
-"""`eqsel cc` against the compiler alone, and the recipe for rustc."""
+"""`eqsel cc` and `eqsel flags`, against the compiler alone."""
 
+import os
 import re
 import shlex
+import shutil
+import signal
+import subprocess
 
 import pytest
-from commands import EQSEL, ROOT, eqsel, needs, read_files, run, write_files
+from commands import EQSEL, eqsel, needs, needs_plugin, read_files, run, wait_until, write_files
 from projects import SOURCES
 
-from eqsel.batch.jobs import Job
-from eqsel.batch.work import run_job
-from eqsel.build.likeness import same_apart_from_debug_info, same_assembly
+from eqsel.build.settings import Stored
 from eqsel.options import Options
 
-pytestmark = needs("clang-22")
+pytestmark = needs_plugin()
 CLANG = "clang-22"
 
 
@@ -24,7 +26,9 @@ def both(tmp_path):
         results = []
         for launcher in ([], [*EQSEL, "cc"]):
             folder = write_files(tmp_path / "work", SOURCES)
-            write_files(folder, {"my flags.rsp": '-O2 -c "pad.c" -o "from response.o"'})
+            write_files(
+                folder, {"my flags.rsp": '-O2 -c "pad.c" -o "from response.o"', "empty.s": ""}
+            )
             done = run(*launcher, *arguments, cwd=folder, env={"EQSEL_FLAGS": flags}, stdin=stdin)
             results.append((done, read_files(folder)))
             folder.rename(tmp_path / ("ours" if launcher else "theirs"))
@@ -59,7 +63,9 @@ def test_an_improved_file_differs_in_its_object_alone(both, tmp_path):
         "-O2 -flto=thin -c pad.c",
         "-O2 -E pad.c",
         "-O2 -M pad.c",
-        "-O2 -MJ entry.json -c plain.c",
+        "-O2 -Werror -c empty.s",
+        "-O2 -Rpass=.* -Rpass-analysis=.* -c plain.c",
+        "-v",
         "-O2 -fsyntax-only pad.c",
         "-O2 -S -emit-llvm pad.c",
         "-O2 -c pad.c -o /dev/null",
@@ -71,104 +77,21 @@ def test_what_it_does_not_improve_is_exactly_the_compilers(both, arguments):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "why"),
-    [
-        ("-O2 -fembed-bitcode=marker -c pad.c", "embedded"),
-        ("-O2 -c -x c - -o a.o", "only once"),
-        ("-O2 -S pad.c -o -", "not a file"),
-        ("-O2 -save-temps -c pad.c", "other than compiling"),
-    ],
-)
-def test_what_it_cannot_improve_gets_a_note(both, arguments, why):
-    note = f"eqsel: note: not optimized by eqsel: [^\n]*{why}[^\n]*\n"
-    assert both(CLANG, *arguments.split(), notes=note, stdin=SOURCES["pad.c"]) == []
-
-
-@pytest.mark.parametrize(
     ("arguments", "differing"),
     [
         ([CLANG, "@my flags.rsp"], ["from response.o"]),
         ([CLANG, "-O2", "-c", "plain.c", "pad.c", '-DTEXT="a $b\\\\"'], ["pad.o"]),
         ([CLANG, "-O2", "-c", "--", "pad.c"], ["pad.o"]),
         ([CLANG, "-O2", "-S", "pad.c"], ["pad.s"]),
+        ([CLANG, "-O2", "-c", "-xc", "-", "-o", "a.o"], ["a.o"]),
+        ([CLANG, "-O2", "-c", "-xc", "/dev/stdin", "-o", "a.o"], ["a.o"]),
+        ([CLANG, "-O2", "-c", "-save-temps", "pad.c"], ["pad.o", "pad.s"]),
+        (["env", "A=1", CLANG, "-O2", "-c", "pad.c"], ["pad.o"]),
         ([CLANG, "-O2", "-c", "-x", "c++", "pad.c"], ["pad.o"]),
     ],
 )
 def test_other_ways_to_compile(both, arguments, differing):
-    assert both(*arguments) == differing
-
-
-# `fused` is one instruction only if the back end is told -ffp-contract=fast, which IR cannot say.
-VFMADD213SD = bytes.fromhex("c4e2f1a9")
-BYSTANDERS = """
-_Thread_local int mine;
-_Atomic int shared;
-int common, table[9] = {1};
-static void start(void) __attribute__((constructor));
-static void start(void) { mine = common; }
-double fused(double a, double b, double c) {
-#pragma STDC FP_CONTRACT OFF
-  return a * b + c;
-}
-int ordered(int n) { __c11_atomic_thread_fence(5); return shared += table[n] + mine; }
-"""
-
-
-@pytest.mark.parametrize(
-    ("flags", "survives"),
-    [
-        ("", True),
-        ("-g -ffunction-sections -fdata-sections -fcommon", True),
-        ("-fPIC -fno-plt -mtls-dialect=gnu2", True),
-        ("-fno-pic -mcmodel=large -fno-use-init-array", True),
-        ("-femulated-tls -fcf-protection -fstack-protector-all", True),
-        ("-mllvm -x86-cmov-converter=false -falign-loops=64 -fno-addrsig", True),
-        ("-fbasic-block-address-map -fstack-size-section", True),
-        ("-frecord-command-line -g -grecord-command-line", True),
-        ("-ffp-contract=fast", True),
-        ("-mfma -ffp-contract=fast", True),
-        ("-mfma -ffp-contract=fast -g", True),
-        ("-mfma -ffast-math", True),
-        ("-mfma -ffp-contract=fast-honor-pragmas", True),
-        ("-mthread-model single --target=armv7-linux-gnueabihf", False),
-        ("-fstack-usage", True),
-    ],
-)
-def test_a_flag_survives_or_the_file_is_left_to_clang(tmp_path, flags, survives):
-    write_files(tmp_path, {"a.c": BYSTANDERS + SOURCES["pad.c"]})
-    command = [CLANG, "--target=x86_64-linux-gnu", "-O2", *flags.split(), "-c", "a.c"]
-    run(*command, cwd=tmp_path, check=0)
-    theirs = read_files(tmp_path)
-    # Instrumenting changes `pad` on every target, whatever the cost model says.
-    mode = "" if survives else "--instrument"
-    said = eqsel("cc", *command, cwd=tmp_path, env={"EQSEL_FLAGS": mode}).err
-    assert (read_files(tmp_path) != theirs) == survives
-    assert ("not optimized by eqsel: a.c: " in said) != survives
-    assert b"-###" not in (ours := (tmp_path / "a.o").read_bytes())
-    assert (VFMADD213SD in ours) == (VFMADD213SD in theirs["a.o"])
-
-
-@pytest.mark.parametrize("how", ["-c", "-c -v", "-shared"])
-@pytest.mark.parametrize("source", ["/dev/stdin", "indirect.c"])
-def test_a_source_on_standard_input_loses_no_function(tmp_path, source, how):
-    files = {"lib.c": "int from_stdin(void) { return 1; }", "indirect.c": '#include "/dev/stdin"'}
-    write_files(tmp_path, SOURCES | files)
-    command = [*EQSEL, "cc", CLANG, "-O2", "-include", "pad.c", "-xc", *how.split(), source]
-    done = run("sh", "-c", f"{shlex.join(command)} -o out < lib.c", cwd=tmp_path, check=0)
-    is_read_once = (source, how) == ("indirect.c", "-c")
-    assert ("not optimized by eqsel" in done.err) != is_read_once
-    assert b"from_stdin" in (tmp_path / "out").read_bytes()
-
-
-def test_debug_info_is_no_part_of_the_comparison(tmp_path):
-    write_files(tmp_path, SOURCES)
-
-    def built(*flags):
-        return run(CLANG, "-O2", "-g", *flags, "pad.c", "-o-", cwd=tmp_path, check=0).stdout
-
-    for form, same in (("-c", same_apart_from_debug_info), ("-S", same_assembly)):
-        assert same(built(form), built(form, "-fdebug-compilation-dir=/elsewhere/"))
-        assert not same(built(form), built(form, "-fcf-protection"))
+    assert both(*arguments, stdin=SOURCES["pad.c"]) == differing
 
 
 def test_split_debug_info_matches_its_object(both):
@@ -187,7 +110,7 @@ def test_flags_come_from_the_environment(both):
 
 
 def test_a_failing_optimizer_leaves_the_compilers_output(both):
-    said = "eqsel: warning: pad.c: passed through [^\n]*CPU time[^\n]*\n"
+    said = "eqsel: warning: not optimized by eqsel: pad.c: [^\n]*CPU time[^\n]*\n"
     assert both(CLANG, "-O2", "-c", "pad.c", flags="--no-cache --timeout .001", notes=said) == []
 
 
@@ -204,7 +127,7 @@ def test_bad_flags_fail_the_build_and_leave_no_object(tmp_path, flags):
 def test_another_version_of_clang_is_named(both, tmp_path):
     old = tmp_path / "clang-14"
     old.write_text(
-        f'#!/bin/sh\ncase "$*" in *-###) echo clang version 14.0.6 >&2;; esac\nexec {CLANG} "$@"\n'
+        f'#!/bin/sh\ncase "$*" in *-###*) echo clang version 14.0.6 >&2;; esac\nexec {CLANG} "$@"\n'
     )
     old.chmod(0o755)
     assert both(old, "-O2", "-c", "pad.c", notes=".*and this is clang 14\n") == []
@@ -237,29 +160,108 @@ def test_as_a_cmake_launcher(tmp_path):
     assert run(tmp_path / "build/p", check=0).out
 
 
-@needs("rustc")
-def test_the_manuals_recipe_for_rustc(tmp_path):
-    if not re.search(r"LLVM version: 2[0-2]\.", run("rustc", "-vV").out):
-        pytest.skip("needs a recent rustc, based on LLVM 22 at most")
-    [recipe] = re.findall(r"```sh\n(rustc .*?)```", (ROOT / "docs/builds.md").read_text(), re.S)
-    write_files(tmp_path, {"main.rs": (ROOT / "tests/data/pad.rs").read_text()})
-    # The standard library would take most of the time.
-    script = f'eqsel() {{ {shlex.join(EQSEL)} "$@" --function 4main3pad; }}\n{recipe}'
-    assert ": changed " in run("sh", "-ec", script, cwd=tmp_path, check=0).err
-    run("rustc", "-O", "main.rs", "-o", "plain", cwd=tmp_path, check=0)
-    assert run(tmp_path / "main", check=0).out == run(tmp_path / "plain", check=0).out
+def flags_of(*arguments, **keywords):
+    return shlex.split(eqsel("flags", CLANG, *arguments, **keywords).out)
 
 
-@pytest.mark.parametrize(("cpu", "rewritten"), [(None, True), ("canonical", False)])
-def test_functions_keep_their_use_list_order_unless_they_really_gain(cpu, rewritten):
-    order = "  uselistorder i32 %n, { 1, 0 }\n"
-    square = f"define i32 @square(i32 %n) {{\n  %r = mul i32 %n, %n\n  ret i32 %r\n{order}}}\n"
-    demo = (ROOT / "examples/demo.ll").read_text()
-    source = demo.replace("  ret i32 %even\n", f"  ret i32 %even\n{order}") + square
-    # No back end can measure `canonical`, so no gain is known to be real.
-    outcome = run_job(Job("a.c", source.encode(), Options(cpu=cpu), "recompile"))
-    assert (outcome.status == "changed") == rewritten
-    assert any(function.changed for function in outcome.result.functions) == rewritten
-    if rewritten:
-        assert outcome.output.decode().count("uselistorder") == 1
-        assert square in outcome.output.decode()
+def test_printed_flags_need_no_launcher_and_follow_the_profile(tmp_path):
+    write_files(tmp_path, SOURCES)
+
+    def build(flags):
+        command = CLANG, "-O2", "-Werror", *flags
+        said = run(*command, "-c", "main.c", "pad.c", cwd=tmp_path, check=0).err
+        assert not run(*command, "main.o", "pad.o", cwd=tmp_path, check=0).err
+        run("./a.out", cwd=tmp_path, check=0)
+        return said
+
+    assert not build(flags_of("--instrument"))
+    asked = "--profile", "default.eqprof", "-v"
+    flags, profile = flags_of(*asked, cwd=tmp_path), tmp_path / "default.eqprof"
+    assert flags_of(*asked, cwd=tmp_path) == flags != flags_of(*asked, "--keep-cfg", cwd=tmp_path)
+    profile.write_text(profile.read_text() * 2)
+    assert flags_of(*asked, cwd=tmp_path) != flags
+    profile.unlink()
+    assert "pad.c: changed 1 of 1" in build(flags)
+    assert flags_of("--off") == []
+
+
+@pytest.mark.parametrize("words", ["--instrument", "clang-22 --what", "clang-22 --profile gone"])
+def test_a_mistake_prints_no_flags(words):
+    assert not eqsel("flags", *words.split(), check=2).out
+
+
+def test_each_option_reaches_the_worker():
+    """Two sets of flags are equal only if their options are."""
+    assert flags_of("--branch-on-masks") != flags_of()
+    [plugin] = [flag.partition("=")[2] for flag in flags_of("--rules=-logic") if "=" in flag]
+    assert Stored.read(os.path.dirname(plugin)).settings.options == Options(rules=("-logic",))
+
+
+def test_a_changed_rule_file_or_config_file_takes_effect(tmp_path):
+    source = "int limit = LIMIT;\n" + SOURCES["pad.c"]
+    command = "cc", CLANG, "--config", "./my.cfg", "-O2", "-g", "-S", "a.c", "-o-"
+    for limit in (111, 222):
+        write_files(tmp_path, {"a.c": source, "my.cfg": f"-DLIMIT={limit}", "my.rules": ""})
+        env = {"EQSEL_FLAGS": "--rules default,my.rules"}
+        assert f".long\t{limit}" in eqsel(*command, cwd=tmp_path, env=env).out
+    write_files(tmp_path, {"my.rules": "("})
+    assert "my.rules:1" in eqsel(*command, cwd=tmp_path, env=env, check=2).err
+
+
+def test_the_launcher_becomes_the_compiler(tmp_path):
+    os.mkfifo(tmp_path / "a.c")
+    command = [*EQSEL, "cc", CLANG, "-O2", "-c", "a.c"]
+    with subprocess.Popen(command, cwd=tmp_path) as process, open(tmp_path / "a.c", "w"):
+        wait_until(lambda: "clang" in os.readlink(f"/proc/{process.pid}/exe"))
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == -signal.SIGTERM
+
+
+def test_the_compiler_does_not_get_pythons_locale(monkeypatch):
+    for name in ("LANG", "LC_ALL", "LC_CTYPE"):
+        monkeypatch.delenv(name, raising=False)
+    assert "LC_CTYPE" not in eqsel("cc", "env").out
+    assert "LC_CTYPE=POSIX\n" in eqsel("cc", "env", env={"LC_CTYPE": "POSIX"}).out
+
+
+@pytest.fixture
+def stale(tmp_path):
+    write_files(tmp_path, SOURCES)
+    eqsel("cc", CLANG, "-O2", "main.c", "pad.c", cwd=tmp_path, env={"EQSEL_FLAGS": "--instrument"})
+    run("./a.out", cwd=tmp_path, env={"EQSEL_PROFILE_FILE": "p"}, check=0)
+    return write_files(tmp_path, {"pad.c": SOURCES["pad.c"].replace("7", "3")})
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "cause"),
+    [
+        (f"{CLANG} -O2", "--profile p", "p is stale"),
+        (f"{CLANG} -O0", "--profile p", "only at -O1 or higher"),
+        (f"{CLANG} -O2", "--no-cache --timeout .001", "CPU time"),
+        pytest.param("gcc -O2", "", "gcc is not clang", marks=needs("gcc")),
+    ],
+)
+def test_strict_fails_where_a_build_would_go_on(stale, command, flags, cause):
+    for more, code in ((" --strict", 1), ("", 0)):
+        words = "cc", *command.split(), "-Werror", "-c", "pad.c"
+        assert cause in eqsel(*words, cwd=stale, env={"EQSEL_FLAGS": flags + more}, check=code).err
+        assert (stale / "pad.o").exists() == (code == 0)
+    env = {"EQSEL_FLAGS": "--profile p --strict"}
+    assert not eqsel("cc", CLANG, "-O2", "-c", "main.c", cwd=stale, env=env).err
+
+
+def test_missing_headers_are_named_and_the_build_goes_on(tmp_path):
+    write_files(tmp_path, SOURCES)
+    (clang := tmp_path / "llvm-22/bin/clang").parent.mkdir(parents=True)
+    shutil.copy(shutil.which(CLANG), clang)
+    command = "cc", clang, "-O2", "-c", "pad.c"
+    [said] = eqsel(*command, cwd=tmp_path).err.splitlines()
+    assert said.endswith("install llvm-22-dev") and (tmp_path / "pad.o").exists()
+    eqsel(*command, cwd=tmp_path, env={"EQSEL_FLAGS": "--strict"}, check=1)
+    assert eqsel("flags", clang).out == "\n"
+    assert "llvm-22-dev" in eqsel("flags", clang, "--strict", check=1).err
+
+
+def test_a_cache_that_cannot_be_written_is_no_obstacle(tmp_path):
+    env = {"EQSEL_CACHE_DIR": write_files(tmp_path, SOURCES) / "pad.c/cache", "EQSEL_FLAGS": "-v"}
+    assert "changed 1 of 1" in eqsel("cc", CLANG, "-O2", "-c", "pad.c", cwd=tmp_path, env=env).err

@@ -6,10 +6,10 @@ import sys
 import tomllib
 
 import pytest
-from commands import EQSEL, ROOT, needs, run, write_files
+from commands import EQSEL, ROOT, needs_plugin, run, write_files
 from projects import SOURCES
 
-pytestmark = needs("clang-22", "ccache")
+pytestmark = needs_plugin("ccache")
 
 
 @pytest.fixture
@@ -57,6 +57,22 @@ def test_the_manuals_set_up_through_a_profile_cycle(shell, tmp_path):
     shell("./a.out")
     assert build("--profile default.eqprof") == (False, 1)
     assert build("--instrument") == (True, 2)
+
+
+@pytest.mark.parametrize(
+    "compile",
+    [
+        "CCACHE_PREFIX=eqsel-cc CCACHE_COMPILERCHECK='eqsel-cc --identify %compiler%'"
+        " ccache clang-22",
+        "eqsel-cc ccache clang-22",
+        "ccache clang-22 $flags",
+    ],
+)
+def test_a_training_object_names_its_own_checkout(shell, tmp_path, compile):
+    script = f"""export EQSEL_FLAGS=--instrument; flags=$({" ".join(EQSEL)} flags clang-22)
+    for each in one two; do mkdir $each; cp pad.c $each; (cd $each; {compile} -O2 -c pad.c); done"""
+    shell(script)
+    assert bytes(tmp_path / "two/pad.c") in (tmp_path / "two/pad.o").read_bytes()
 
 
 def test_ccache_may_stand_behind_eqsel(shell, tmp_path):

@@ -1,14 +1,14 @@
 """What eqsel measures is compiled as the build compiles it."""
 
+import json
 import re
 
 import pytest
-from commands import eqsel, needs, run, write_files
+from commands import eqsel, needs, needs_plugin, run, write_files
 
 from eqsel.backend.measure import measure_variants
 from eqsel.batch.cache import Cache
 from eqsel.batch.jobs import Job
-from eqsel.build.driver import ask_driver
 from eqsel.ir.text.reader import read_module
 from eqsel.options import Options
 from eqsel.targets.select import model_for
@@ -31,13 +31,13 @@ unsigned long descend(unsigned long *tree, unsigned long end, unsigned long key)
 ARM = "--target=aarch64-linux-gnu -mcpu=neoverse-v2"
 
 
-@pytest.mark.parametrize(
-    ("flags", "level"),
-    [("-O", 1), ("-Og", 1), ("-Os", 2), ("-Oz", 2), ("-O1 -O3", 3), ("-Ofast", 3), ("-O9", 3)],
-)
-def test_the_level_is_clangs(flags, level):
-    [step] = ask_driver(["clang-22", *flags.split(), "-c", "-xc", "/dev/null"]).steps
-    assert step.codegen_level == level
+@needs_plugin()
+@pytest.mark.parametrize(("flags", "level"), [("-Og", 1), ("-Oz", 2), ("-O1 -O3", 3)])
+def test_the_level_is_clangs(tmp_path, flags, level):
+    command = "cc", "clang-22", *flags.split(), "-c", "-xc", "-"
+    eqsel(*command, stdin="void f(void) {}", cwd=tmp_path, env={"EQSEL_FLAGS": "--report r"})
+    [report] = (tmp_path / "r").iterdir()
+    assert json.loads(report.read_text())["options"]["codegen_level"] == level
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 """Optimizing at link time."""
 
 import json
+import shlex
 
 import pytest
-from commands import EQSEL, eqsel, needs, run, write_files
+from commands import EQSEL, eqsel, needs, needs_plugin, run, write_files
 from projects import SOURCES
 
-pytestmark = needs("clang-22", "ld.lld-22", "llvm-ar-22")
+pytestmark = needs_plugin("ld.lld-22", "llvm-ar-22")
 KINDS = ["-flto=thin", "-flto"]
 FILES = SOURCES | {
     # ThinLTO imports `pad` into main.c, and so renames `inner`. LTO removes the call to `anchor`.
@@ -68,33 +69,62 @@ def test_a_shared_library_in_one_command(cc, tmp_path, kind):
     assert len(printed) == 1
 
 
-def test_a_link_that_comes_out_otherwise_is_left_to_lld(cc, tmp_path):
-    """The library's `anchor` is hidden only while it comes from the archive."""
-    sources = {"lib.c": "void anchor(void) {}", "user.c": "void anchor(void); void *p = anchor;"}
-    write_files(tmp_path, sources)
-    run("clang-22", "-O2", "-flto", "-fPIC", "-c", "lib.c", "pad.c", cwd=tmp_path, check=0)
-    run("clang-22", "-fPIC", "-c", "user.c", cwd=tmp_path, check=0)
-    run("llvm-ar-22", "rc", "lib.a", "lib.o", cwd=tmp_path, check=0)
-    link = [
-        "-flto",
-        "-fuse-ld=lld",
-        "-shared",
-        "pad.o",
-        "user.o",
-        "lib.a",
-        "-Wl,--exclude-libs,ALL",
-    ]
-    assert "does not link the same" in cc(*link)
+def test_archive_members_keep_their_order(cc, tmp_path):
+    member = """int printf(const char *, ...), {0}(void);
+    __attribute__((constructor)) static void start(void) {{ printf("{1} "); }}
+    __attribute__((weak)) int limit(void) {{ return '{1}'; }}
+    int {1}(void) {{ return {0}(); }}"""
+    user = 'int printf(const char *, ...), b(void); int main(void) { printf("%c", b()); }'
+    sources = {"a.c": member.format("limit", "a"), "b.c": member.format("a", "b"), "user.c": user}
+    write_files(tmp_path, sources | {"pad.c": SOURCES["pad.c"]})
+    run("clang-22", "-O2", "-c", "a.c", "b.c", cwd=tmp_path, check=0)
+    run("llvm-ar-22", "rc", "lib.a", "a.o", "b.o", cwd=tmp_path, check=0)
+    link = "-flto", "-fuse-ld=lld", "-Wl,-u,pad", "user.c", "pad.c", "lib.a"
+    assert "a.out: changed 1 of" in cc(*link, flags="-v")
     run("clang-22", "-O2", *link, "-o", "plain", cwd=tmp_path, check=0)
-    assert (tmp_path / "a.out").read_bytes() == (tmp_path / "plain").read_bytes()
+    assert run(tmp_path / "a.out", check=0).out == run(tmp_path / "plain", check=0).out
 
 
 @pytest.mark.parametrize(
-    ("flags", "note"),
-    [("-fuse-ld=bfd", "pass -fuse-ld=lld"), ("-fuse-ld=lld -femulated-tls", "emulated-tls")],
+    "flags",
+    [
+        "-flto=thin -g -gsplit-dwarf",
+        "-flto -ffat-lto-objects",
+        "-flto -static -Wl,--gc-sections",
+        "-flto=thin -femulated-tls",
+        "-flto=thin -r",
+        "-flto=thin --target=aarch64-linux-gnu -fPIC -shared -nostdlib",
+    ],
 )
-def test_a_link_that_it_cannot_enter_gets_a_note(cc, flags, note):
-    assert note in cc("-flto=thin", *flags.split(), "main.c", "pad.c", "native.c", check=None)
+def test_any_link_by_lld_is_entered(cc, tmp_path, flags):
+    write_files(tmp_path, {"a.c": "int main(int n, char **v) { return n > 1 ? *v[1] : 0; }"})
+    assert not cc(*flags.split(), "-fuse-ld=lld", "a.c", flags="--instrument --strict")
+    assert b'"main"' in (tmp_path / "a.out").read_bytes()
+
+
+def test_bitcode_that_comes_only_from_an_archive(cc, tmp_path):
+    cc("-flto=thin", "-c", "pad.c", "native.c")
+    run("llvm-ar-22", "rc", "libp.a", "pad.o", "native.o", cwd=tmp_path, check=0)
+    assert "libp.a(pad.o" in cc("-fuse-ld=lld", "main.c", "-L.", "-lp", flags="-v")
+    said = cc("-fuse-ld=bfd", "main.c", "-L.", "-lp", flags="--strict", check=1)
+    assert "pass -fuse-ld=lld" in said
+
+
+def test_another_linker_gets_a_note_only_for_lto(cc):
+    link = "-fuse-ld=bfd", "main.c", "pad.c", "native.c"
+    assert not cc(*link)
+    assert "note: not optimized by eqsel" in cc("-flto=thin", *link, check=None)
+
+
+def test_printed_flags_outwit_llds_cache(tmp_path):
+    write_files(tmp_path, FILES)
+    run("clang-22", "-O2", "-flto=thin", "-c", "main.c", "pad.c", "native.c", cwd=tmp_path, check=0)
+    for mode in (["--instrument"], []):
+        flags = shlex.split(eqsel("flags", "clang-22", "--link", *mode).out)
+        link = "clang-22", *flags, "-Wl,--thinlto-cache-dir=cache", "main.o", "pad.o", "native.o"
+        run(*link, cwd=tmp_path, check=0)
+        assert (b"EQSEL_PROFILE_FILE" in (tmp_path / "a.out").read_bytes()) == bool(mode)
+    assert list((tmp_path / "cache").glob("llvmcache-*"))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,19 +1,16 @@
-"""Another version of clang gets its own dialect back, and has the last word on each change."""
+"""Another version of clang builds the plugin itself, and gets its own dialect back."""
 
 import json
 import os
 
 import pytest
-from commands import TRIPLE, eqsel, improvable, needs, run, write_files
+from commands import eqsel, needs, run, write_files
 from projects import SOURCES
 
-from eqsel.batch.jobs import Job
-from eqsel.batch.work import run_job
-from eqsel.build.other_clangs import confirmed
 from eqsel.ir.text.dialects import calls_newer_intrinsic, from_dialect, to_dialect
-from eqsel.options import Options
 
 CLANG = os.environ.get("EQSEL_TEST_CLANG", "clang-19")
+needs_clang = needs(CLANG, *["llvm-19-dev"] * (CLANG == "clang-19"))
 # Lifetime markers and `nocapture` are spelled otherwise in LLVM 22, and the branch is a coin toss.
 SPLIT = """
 #include <stdio.h>
@@ -33,7 +30,7 @@ int main(void) {
 """
 
 
-@needs(CLANG)
+@needs_clang
 @pytest.mark.parametrize("debug", ["-g0", "-g"])
 def test_the_profile_cycle(tmp_path, debug):
     write_files(tmp_path, SOURCES | {"main.c": SPLIT})
@@ -48,28 +45,12 @@ def test_the_profile_cycle(tmp_path, debug):
     assert any(site["changed"] and site["choice"] == "select" for site in keep["sites"])
 
 
-@needs(CLANG)
-def test_an_expression_is_improved_by_its_own_back_end(tmp_path):
+@needs_clang
+def test_an_expression_is_improved(tmp_path):
     write_files(tmp_path, SOURCES)
     done = eqsel("cc", CLANG, "-O2", "-S", "pad.c", cwd=tmp_path, env={"EQSEL_FLAGS": "-v"})
     assert "pad.c: changed 1 of 1" in done.err
     assert run(CLANG, "--version").out.splitlines()[0] in (tmp_path / "pad.s").read_text()
-
-
-@needs(CLANG)
-@pytest.mark.parametrize(("extra", "stays"), [("", True), ("\tjne\t.LBB0_1\n.LBB0_1:\n", False)])
-def test_a_function_that_gains_a_jump_there_is_put_back(extra, stays):
-    clang = [CLANG, "--target=x86_64-linux-gnu", "-O2", "-S", "-o-", "-fno-verbose-asm"]
-    source = run(*clang, "-emit-llvm", "-xc", "-", stdin=SOURCES["pad.c"], check=0).stdout
-    job = Job("pad.c", source, Options(), "recompile", dialect=19)
-
-    def assemble(module):
-        listing = run(*clang, "-Xclang", "-disable-llvm-passes", "-xir", "-", stdin=module).out
-        return listing.replace("\tretq", extra * (module != source) + "\tretq").encode()
-
-    outcome = confirmed(job, run_job(job), assemble)
-    assert (outcome.status == "changed") == outcome.result.functions[0].changed == stays
-    assert (outcome.output == source) != stays
 
 
 @pytest.mark.parametrize(
@@ -102,12 +83,3 @@ def test_clang_18s_debug_calls_are_records_while_eqsel_works():
     record = f"    #dbg_value({', '.join(operands)}, !9)\n"
     assert (from_dialect(call, 18), to_dialect(record, 18)) == (record, call)
     assert to_dialect(record, 19) == record
-
-
-def test_orders_that_llvm_22_refuses_are_no_obstacle():
-    """Its constants have no use lists."""
-    body = "  %a = add i32 %x, 7\n  %b = mul i32 %a, 7\n  ret i32 %b\n"
-    body += "  uselistorder i32 7, { 1, 0 }\n"
-    source = f"{TRIPLE}{improvable()}define i32 @g(i32 %x) {{\n{body}}}\n"
-    job = Job("a.c", source.encode(), Options(), "recompile", dialect=19)
-    assert run_job(job).status == "changed"

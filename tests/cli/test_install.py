@@ -1,11 +1,11 @@
-"""Installed away from the checkout, eqsel still finds its rule sets and CPU models."""
+"""Installed away from the checkout, eqsel still finds its rule sets, CPU models and plugin."""
 
 import shutil
 import sys
 import sysconfig
 
 import pytest
-from commands import ROOT, TRIPLE, improvable, needs, run
+from commands import ROOT, TRIPLE, improvable, needs, needs_plugin, run
 
 from eqsel.paths import PREBUILT
 
@@ -45,12 +45,22 @@ def check_installing(requirement, tmp_path):
     assert (target / "eqsel/py.typed").exists()
     shipped = {path.name for path in (target / "eqsel/rulesets").iterdir()}
     assert shipped == {path.name for path in (ROOT / "rulesets").iterdir()}
+    return command[:3], environment
 
 
 def test_from_a_wheel(sources, tmp_path):
     run(*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, sources, check=0)
     [wheel] = tmp_path.glob("*.whl")
     check_installing(wheel, tmp_path)
+
+
+@needs_plugin()
+def test_an_installed_eqsel_builds_its_plugin(sources, tmp_path):
+    installed, environment = check_installing(sources, tmp_path)
+    environment |= {"EQSEL_CACHE_DIR": tmp_path / "cache", "XDG_RUNTIME_DIR": tmp_path}
+    command = *installed, "cc", "clang-22", "-O2", "-c", ROOT / "tests/data/pad.c"
+    done = run(*command, env=environment | {"EQSEL_FLAGS": "-v"}, cwd=tmp_path, check=0)
+    assert "changed 1 of 1" in done.err
 
 
 @needs("git")

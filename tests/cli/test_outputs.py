@@ -3,7 +3,18 @@
 import shlex
 
 import pytest
-from commands import EQSEL, IDLE, TRIPLE, eqsel, improvable, needs, read_files, run, write_files
+from commands import (
+    EQSEL,
+    IDLE,
+    TRIPLE,
+    eqsel,
+    improvable,
+    needs,
+    needs_plugin,
+    read_files,
+    run,
+    write_files,
+)
 
 FILES = {
     "a.ll": TRIPLE + improvable(),
@@ -67,7 +78,7 @@ def test_a_pattern_that_matches_no_function_gets_a_warning(tmp_path, command):
         assert (f"warning: --function '{pattern}' matches no function" in said) == warns
 
 
-@needs("clang-22")
+@needs_plugin()
 @pytest.mark.parametrize(
     ("flags", "arguments", "words"),
     [

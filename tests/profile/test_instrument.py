@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from commands import TRIPLE, eqsel, needs, run, write_files
+from commands import TRIPLE, eqsel, needs_plugin, needs_to_run, run, write_files
 from profiles import CHOOSE
 
 from eqsel.errors import InputError
@@ -101,7 +101,7 @@ def patterns(tmp_path_factory):
     return build(tmp_path_factory.mktemp("patterns"), sources)
 
 
-@needs("clang-22")
+@needs_plugin()
 @pytest.mark.parametrize("rounds", [8000, 4_000_000], ids=["in full", "in bursts"])
 def test_the_predictor_tells_predictability_from_bias(patterns, tmp_path, rounds):
     profile = train(tmp_path, patterns, rounds)
@@ -116,7 +116,7 @@ def test_the_predictor_tells_predictability_from_bias(patterns, tmp_path, rounds
     assert sum(busiest(profile)["coin"].counts) == rounds
 
 
-@needs("clang-22")
+@needs_plugin()
 def test_counts_are_exact_and_by_outcome(patterns, tmp_path):
     rounds = 800_000
     profile = train(tmp_path, patterns, rounds)
@@ -133,7 +133,7 @@ def test_counts_are_exact_and_by_outcome(patterns, tmp_path):
     assert "cold" not in seen
 
 
-@needs("clang-22")
+@needs_plugin()
 def test_a_profile_that_cannot_be_written_does_not_fail_the_program(patterns, tmp_path):
     done = run(patterns, 8, env={"EQSEL_PROFILE_FILE": tmp_path / "no/p"}, check=0)
     assert "eqsel: cannot write the profile: No such file" in done.err
@@ -141,7 +141,7 @@ def test_a_profile_that_cannot_be_written_does_not_fail_the_program(patterns, tm
     assert "eqsel: cannot write the profile: No space" in done.err
 
 
-@needs("clang-22")
+@needs_plugin()
 @pytest.mark.parametrize("flag", ["-g0", "-g"])
 def test_source_lines_are_known_with_and_without_debug_info(tmp_path, flag):
     name = 'sm "é" \\%s.c'
@@ -157,7 +157,7 @@ def test_source_lines_are_known_with_and_without_debug_info(tmp_path, flag):
         assert all(profile.counts_of(module, function) for function in module.functions)
 
 
-@needs("clang-22")
+@needs_plugin()
 def test_children_that_exit_together_add_only_their_own_counts(tmp_path):
     name = "long" * 3000  # its lines are longer than a stream's usual buffer
     source = f"""BRANCH(before) BRANCH({name})
@@ -179,7 +179,7 @@ def test_children_that_exit_together_add_only_their_own_counts(tmp_path):
     assert seen["before"].counts == (50, 50) and seen[name].counts == (3200, 3200)
 
 
-@needs("clang-22")
+@needs_plugin()
 def test_threads_have_histories_of_their_own(tmp_path):
     source = """#include <pthread.h>
     BRANCH(coin) BRANCH(echo)
@@ -199,7 +199,7 @@ def test_threads_have_histories_of_their_own(tmp_path):
     assert rates_of(profile)["echo"] < 0.05 and rates_of(profile)["coin"] > 0.4
 
 
-@needs("clang-22")
+@needs_plugin()
 def test_computed_gotos_and_ifuncs_in_a_shared_library(tmp_path):
     source = """BRANCH(plain)
     static void (*resolve(void))(int) { return plain; }
@@ -220,17 +220,41 @@ def test_computed_gotos_and_ifuncs_in_a_shared_library(tmp_path):
     assert seen["interpret"].counts == (2, 2) and sum(seen["plain"].counts) == 2
 
 
+@needs_plugin()
+@pytest.mark.parametrize("link", ["-static", "-static-pie", "-Wl,-z,now"])
+def test_code_that_runs_before_there_are_thread_locals(tmp_path, link):
+    sources = {
+        "cpu.c": "int level; int has_it(void) { if (level > 3) KEEP; return level; }",
+        "main.c": """int has_it(void);
+        static int slow(void) { return 0; }
+        static int fast(void) { return 1; }
+        static void *resolve(void) { return has_it() ? fast : slow; }
+        int chosen(void) __attribute__((ifunc("resolve")));
+        int main(void) { return chosen(); }""",
+    }
+    seen = busiest(train(tmp_path, build(tmp_path, sources, "-fPIE", link)))
+    assert sum(seen["has_it"].counts) == 1
+
+
+def test_a_branch_costs_one_call_and_no_block():
+    module = read_module(f"""{TRIPLE}define void @f(i1 %c) {{
+      br i1 %c, label %a, label %b
+    a: br label %b
+    b: ret void
+    }}""")
+    instrument_module(module)
+    assert [len(block.instructions) for block in module.functions[0].blocks] == [5, 1, 1]
+
+
 @pytest.mark.parametrize(
     ("machine", "flag"),
     [
-        pytest.param(machine, flag, marks=needs("clang-22", "ld.lld-22", f"qemu-{machine}"))
+        pytest.param(machine, flag, marks=[needs_plugin(), needs_to_run(machine)])
         for machine, flag in (("aarch64", "-mbranch-protection=standard"), ("riscv64", "-O3"))
     ],
 )
 def test_other_architectures(tmp_path, machine, flag):
     root = Path(f"/usr/{machine}-linux-gnu")
-    if not root.exists():
-        pytest.skip(f"needs the C library for {machine}")
     # The start files are not marked for BTI, so only a library without them has it enforced.
     target = f"--target={machine}-linux-gnu", "-fuse-ld=lld"
     flags = *target, flag, "-fPIC", "-shared", "-nostartfiles"

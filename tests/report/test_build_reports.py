@@ -6,10 +6,10 @@ import shlex
 import shutil
 
 import pytest
-from commands import EQSEL, ROOT, eqsel, needs, read_files, run, write_files
+from commands import EQSEL, ROOT, eqsel, needs_plugin, read_files, run, write_files
 from headless import chromium_tab, needs_chromium
 
-pytestmark = needs("clang-22", "make")
+pytestmark = needs_plugin("make")
 FILES = {
     "a/part.c": """\
 __attribute__((noinline)) static int work(const int *in, int *out, int n) {
@@ -105,14 +105,12 @@ def test_an_expression_rewrite_has_its_line_in_a_command_that_links(tmp_path):
 
 
 def test_a_report_says_when_the_compilers_output_was_kept(tmp_path):
-    source = (ROOT / "tests/data/pad.c").read_text()
-    write_files(tmp_path, {"pad.c": f'{source}#include "/dev/stdin"\n'})
-    for text in ("", "int read_only_once;"):
-        words, env = ("cc", "clang-22", "-O2", "-c", "pad.c"), {"EQSEL_FLAGS": "--report r"}
-        eqsel(*words, cwd=tmp_path, env=env, stdin=text)
+    write_files(tmp_path, {"pad.c": (ROOT / "tests/data/pad.c").read_text()})
+    compile_with(tmp_path, "--report r --no-cache --timeout .001", "-c", "pad.c")
     (report,) = map(json.loads, read_files(tmp_path / "r").values())
     assert report["files"][0]["status"] == "passed-through"
-    assert "does not make the same output" in report["files"][0]["problem"]["cause"]
+    assert report["files"][0]["output"] == str(tmp_path / "pad.o")
+    assert "CPU time" in report["files"][0]["problem"]["cause"]
 
 
 def test_hotspots_say_what_was_done_or_why_not(built):

@@ -5,15 +5,22 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from glob import glob
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import psutil
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 EQSEL = [sys.executable, "-m", "eqsel"]
+# Debian's packages that hold no program, and a file of each.
+PACKAGES = {
+    **{f"llvm-{n}-dev": f"/usr/lib/llvm-{n}/include/llvm/Pass.h" for n in (19, 22)},
+    "libstdc++-dev": "/usr/include/c++/*/vector",
+    "libc6-dev-arm64-cross": "/usr/aarch64-linux-gnu/include/stdio.h",
+    "libc6-dev-riscv64-cross": "/usr/riscv64-linux-gnu/include/stdio.h",
+    "libgcc-dev-arm64-cross": "/usr/lib/gcc-cross/aarch64-linux-gnu/*/libgcc.a",
+    "libgcc-dev-riscv64-cross": "/usr/lib/gcc-cross/riscv64-linux-gnu/*/libgcc.a",
+}
 TRIPLE = 'target triple = "x86_64-unknown-linux-gnu"\n'
 IDLE = "define i32 @idle(i32 %x) {\n  ret i32 %x\n}\n"
 UNDOMINATED = """\
@@ -58,9 +65,25 @@ def eqsel(*arguments, check=0, **keywords):
     return done
 
 
-def needs(*programs):
-    missing = [program for program in programs if not shutil.which(program)]
+def needs(*tools):
+    """Each is a program, or one of `PACKAGES`."""
+    missing = [tool for tool in tools if not _is_installed(tool)]
     return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
+
+
+def _is_installed(tool):
+    return bool(glob(PACKAGES[tool]) if tool in PACKAGES else shutil.which(tool))
+
+
+def needs_plugin(*more):
+    return needs("clang-22", "llvm-22-dev", "libstdc++-dev", *more)
+
+
+def needs_to_run(machine, *more):
+    """To link a C program for "aarch64", "riscv64" or "x86_64", and run it under qemu."""
+    cross = {"aarch64": "arm64"}.get(machine, machine)
+    libraries = [f"libc6-dev-{cross}-cross", f"libgcc-dev-{cross}-cross"] * (machine != "x86_64")
+    return needs("clang-22", "ld.lld-22", f"qemu-{machine}", *libraries, *more)
 
 
 def write_files(folder, files):
@@ -82,23 +105,3 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
     return value
-
-
-def servers_in(runtime):
-    """Each leads a session, and its command line names its folder."""
-    found = []
-    for each in psutil.process_iter(["cmdline"]):
-        with suppress(ProcessLookupError):
-            is_ours = f"{runtime}/eqsel-" in " ".join(each.info["cmdline"] or ())
-            found += [each] * (is_ours and os.getsid(each.pid) == each.pid)
-    return found
-
-
-@contextmanager
-def private_servers():
-    """For `XDG_RUNTIME_DIR`, which must be short. Its servers end with it."""
-    with TemporaryDirectory() as runtime:
-        yield Path(runtime)
-        for server in servers_in(runtime):
-            with suppress(psutil.NoSuchProcess):
-                server.kill()

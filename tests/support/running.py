@@ -4,12 +4,12 @@ import platform
 import re
 
 import pytest
-from commands import needs, run
+from commands import needs_to_run, run
 
 from eqsel.targets.select import load_model
 
 CPUS = [
-    pytest.param(cpu, marks=needs("clang-22", "ld.lld-22", "llc-22", f"qemu-{architecture}"))
+    pytest.param(cpu, marks=needs_to_run(architecture, "llc-22", "llvm-link-22"))
     for cpu, architecture in (
         ("x86-64", "x86_64"),
         ("neoverse-v2", "aarch64"),

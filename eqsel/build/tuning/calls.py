@@ -1,33 +1,32 @@
-"""The log in which `eqsel cc` tells `eqsel tune` what a build asked of it."""
+"""The log in which eqsel's launchers tell `eqsel tune` what a build asked of them."""
 
-from __future__ import annotations
-
-import json
+import marshal
 import os
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
-from pathlib import Path
-from typing import NamedTuple
 
-LOG_VARIABLE = "EQSEL_TUNE_LOG"
+TUNE_LOG = "EQSEL_TUNE_LOG"
 
 
-class Call(NamedTuple):
-    folder: str
-    flags: str  # EQSEL_FLAGS, as they arrived
-    named: list[str]  # by `-o`
-    outputs: list[str]  # of the steps that eqsel can work on
-    note: str  # why there are none
+class Call:
+    """Each compile of a build imports this, so it is no NamedTuple: `typing` is slow."""
+
+    def __init__(self, folder: str, flags: str, outputs: list[str], optimizes: bool) -> None:
+        self.folder, self.outputs = folder, outputs
+        self.flags = flags  # EQSEL_FLAGS, as they arrived
+        self.optimizes = optimizes  # whether it compiles a source file at -O1 or higher
 
 
-def log_call(command: Sequence[str], outputs: Iterable[str], note: str) -> None:
-    if folder := os.environ.get(LOG_VARIABLE):
-        named = [os.path.abspath(path) for flag, path in pairwise(command) if flag == "-o"]
-        flags = os.environ.get("EQSEL_FLAGS", "")
-        call = Call(os.getcwd(), flags, named, list(map(os.path.abspath, outputs)), note)
-        # A file each, for builds in parallel.
-        Path(folder, os.urandom(8).hex()).write_text(json.dumps(call))
+def log_call(outputs: list[str], optimizes: bool) -> None:
+    if TUNE_LOG not in os.environ:
+        return
+    flags, outputs = os.environ.get("EQSEL_FLAGS", ""), list(map(os.path.abspath, outputs))
+    # A file each, for builds in parallel.
+    with open(os.path.join(os.environ[TUNE_LOG], os.urandom(8).hex()), "wb") as file:
+        marshal.dump((os.getcwd(), flags, outputs, optimizes), file)
 
 
-def read_calls(folder: Path) -> list[Call]:
-    return [Call(*json.loads(file.read_text())) for file in sorted(folder.iterdir())]
+def read_calls(folder: str) -> list[Call]:
+    calls = []
+    for name in sorted(os.listdir(folder)):
+        with open(os.path.join(folder, name), "rb") as file:
+            calls.append(Call(*marshal.load(file)))
+    return calls

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from eqsel.build.tuning.calls import LOG_VARIABLE, Call, read_calls
-from eqsel.build.tuning.commands import Command, Finished, cpu_seconds_together, run
+from eqsel.build.tuning.calls import TUNE_LOG, read_calls
+from eqsel.build.tuning.commands import Command, CommandError, Finished, cpu_seconds_together, run
 from eqsel.build.tuning.products import (
     Snapshot,
     is_instrumented,
@@ -62,6 +62,7 @@ class Project:
         self._written = scratch / "written.eqprof"  # by any instrumented program that we run
         self._roots = {os.curdir, *recipe.watched, *_files_named_in(recipe.run)}
         self._compiled: set[str] = set()  # the plain build's outputs
+        self._has_called = self._has_built_others = False
         self._plain: Snapshot = {}
         self._trained: set[str] | None = None  # the files that eqsel's code ends up in
         self._counts = b""
@@ -87,8 +88,11 @@ class Project:
     def _train(self) -> None:
         self._say("building for training")
         self._may_have_strays = True
-        self._build("the training build", "--instrument")
+        remarks = self._build("the training build", "--instrument")
         self._trained = self._instrumented()
+        if remarks and not self._trained:
+            cause = remarks[0].partition("not optimized by eqsel: ")[2] or remarks[0]
+            raise InputError(f"eqsel could work on no file of the training build: {cause}")
         if stale := [p for p, copy in self._plain.items() if is_instrumented(str(copy.file))]:
             raise InputError(f"{_listed(stale)} had training code before: {_FULL_REBUILD}")
         self._say("training")
@@ -98,7 +102,7 @@ class Project:
             raise InputError(
                 "the training run wrote no profile: it must run a program that --build makes with"
                 " `eqsel cc`, pass $EQSEL_PROFILE_FILE on to it, and let it end by `exit` or by"
-                " returning from `main`"
+                " returning from `main`. The build needs -O1 or higher"
             )
         self._counts = read_bytes(self._written)
         parse_profile(self._counts, "the training run's profile")
@@ -143,39 +147,42 @@ class Project:
             raise InputError(f"{name} did not make {_listed(lost)}, as the plain build did")
         return Build(name, choices, take_snapshot(self._plain, self._store), hot_sites(reports))
 
-    def _build(self, name: str, *words: str) -> None:
-        log, ours, is_first = self._new_folder(), shlex.join(words), not self._compiled
-        variables = {
-            "EQSEL_FLAGS": f"{self._recipe.flags} {ours}".lstrip(),
-            "EQSEL_PROFILE_FILE": os.devnull,  # a build may run the tools that it makes
-            "CCACHE_DISABLE": "1",  # a hit would look like a file that was not recompiled
-            LOG_VARIABLE: str(log),
-        }
-        output = run(Command(name, self._recipe.build, variables)).output
-        calls = read_calls(log)
-        self._roots |= {path for call in calls for path in (call.folder, *call.named)}
+    def _build(self, name: str, *words: str) -> list[str]:
+        """Returns eqsel's notes and warnings."""
+        log, ours = str(self._new_folder()), shlex.join(words)
+        output = run(self._build_command(name, ours, log)).output
+        calls, is_first = read_calls(log), not self._has_called
+        self._roots |= {path for call in calls for path in (call.folder, *call.outputs)}
         if any(ours not in call.flags for call in calls):
             raise InputError(
                 "the build sets EQSEL_FLAGS itself, which hides the flags of `eqsel tune`;"
                 " set the variable for `eqsel tune` instead"
             )
-        if not (compiled := {path for call in calls for path in call.outputs}):
-            raise InputError(self._why_idle(name, calls, is_first))
+        if not calls and is_first:
+            cause = f"{_USE_EQSEL}. If it does, it did not recompile: {_FULL_REBUILD}"
+            raise InputError(f"the build never called eqsel: {cause}")
+        if not calls:
+            raise InputError(f"{name} did not recompile anything: {_FULL_REBUILD}")
+        compiled = {path for call in calls if call.optimizes for path in call.outputs}
         if kept := [path for path in self._compiled - compiled if os.path.exists(path)]:
             raise InputError(f"{name} did not recompile {_listed(kept)}: {_FULL_REBUILD}")
-        self._compiled = self._compiled or compiled
-        for remark in re.findall(r"^eqsel: ((?:warning|note): .*)", output, re.M):
+        self._compiled, self._has_called = self._compiled or compiled, True
+        remarks = re.findall(r"\beqsel: ((?:warning|note): .*)", output)
+        for remark in remarks:
             if remark not in self._relayed and len(self._relayed) < _MOST_SHOWN:
                 self._relayed.add(remark)
                 self._say(remark)
+        return remarks
 
-    def _why_idle(self, name: str, calls: Sequence[Call], is_first: bool) -> str:
-        if note := next((call.note for call in calls if call.note), ""):
-            return f"eqsel could work on no file of {name}: {note}"
-        if not is_first:
-            return f"{name} did not recompile anything: {_FULL_REBUILD}"
-        cause = "compiled nothing with `eqsel cc`" if calls else "never called eqsel"
-        return f"the build {cause}: {_USE_EQSEL}. If it does, it did not recompile: {_FULL_REBUILD}"
+    def _build_command(self, name: str, flags: str, log: str) -> Command:
+        variables = {
+            "EQSEL_FLAGS": f"{self._recipe.flags} {flags}".lstrip(),
+            "EQSEL_PROFILE_FILE": os.devnull,  # a build may run the tools that it makes
+            "CCACHE_DISABLE": "1",  # a hit would look like a file that was not recompiled
+            TUNE_LOG: log,
+        }
+        self._has_built_others |= flags != "--off"
+        return Command(name, self._recipe.build, variables)
 
     def check(self, build: Build) -> None:
         """Raises CommandError if the user's check fails."""
@@ -212,23 +219,31 @@ class Project:
         return time_pair
 
     def abandon(self) -> None:
-        """After an error or Ctrl-C: go back to the plain build, and say what is left."""
-        if not self._plain:
+        """After an error or Ctrl-C: build plainly once more, and say what is left.
+
+        Only the build knows all that it makes from its code, and what it believes to be up to date.
+        """
+        if not self._has_built_others:
             return
-        left = self._instrumented()
+        self._say("restoring the plain build (Ctrl-C skips this)")
+        removed, is_restored = self._instrumented() & self._plain.keys(), False
         try:
-            ours = left if self._trained is None else self._trained
-            paths = [path for path in self._plain if path in ours and os.path.isfile(path)]
-            put_back(self._plain, paths)
-            left = {path for path in left if is_instrumented(path)}
-            if not all(map(os.path.exists, self._plain)):
-                self._say("the build is incomplete: run it again")
-            elif paths and not left:
-                self._say("the plain build is back in place")
+            for path in removed:
+                os.unlink(path)  # so that a build which skips what looks new makes it too
+            run(self._build_command("the plain build", "--off", str(self._new_folder())))
+            is_restored = True
+        except CommandError as error:
+            self._say(f"warning: {error}")
         finally:
-            if left:
+            lost = [path for path in removed if not os.path.exists(path)]
+            put_back(self._plain, [path for path in lost if os.path.isdir(os.path.dirname(path))])
+            if left := self._instrumented():
                 self._say(f"warning: {_listed(left)} still has slow training code: rebuild it")
-            elif self._may_have_strays:
+            elif is_restored:
+                self._say("the plain build is back in place")
+            else:
+                self._say("the build is incomplete, and may hold training code: rebuild it all")
+            if self._may_have_strays and not left:
                 self._say("any copy that the build installs elsewhere may still have training code")
 
     def _instrumented(self) -> set[str]:

@@ -9,7 +9,7 @@ import re
 
 from eqsel.ir.text.lexing import split_commas
 
-_USE_LIST_ORDERS = re.compile(r"^ *uselistorder(?:_bb)? .*\n", re.M)
+LLVM_MAJOR = 22  # eqsel's own
 _FAST_MATH = "(?:fast|reassoc|nnan|ninf|nsz|arcp|contract|afn)"
 # The version that brought each flag. Dropping one only takes away poison.
 _FLAGS = {
@@ -30,7 +30,6 @@ def from_dialect(text: str, version: int) -> str:
         operands = (each.strip().removeprefix("metadata ") for each in split_commas(call[2]))
         return f"    #dbg_{call[1]}({', '.join(operands)}, {call[3]})"
 
-    text = without_use_lists(text)
     return _DEBUG_CALL.sub(record, text) if version < _FIRST_WITH_RECORDS else text
 
 
@@ -44,10 +43,6 @@ def to_dialect(text: str, version: int) -> str:
             pattern = rf'^(  %(?:[-\w$.]+|"[^"]*") = )(?:{flags})(?= )'
             text = re.sub(pattern, lambda m: "".join(filter(None, m.groups())), text, flags=re.M)
     return _DEBUG_RECORD.sub(call, text) if version < _FIRST_WITH_RECORDS else text
-
-
-def without_use_lists(text: str) -> str:
-    return _USE_LIST_ORDERS.sub("", text)
 
 
 def calls_newer_intrinsic(text: str, version: int) -> bool:

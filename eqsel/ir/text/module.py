@@ -210,9 +210,6 @@ class Function:
         for block in self.blocks:
             block.instructions = [instruction.renamed(names) for instruction in block.instructions]
 
-    def with_use_lists_of(self, other: Function) -> Function:
-        return Function(structure.with_use_list_orders(self.source, other.source))
-
     def text(self) -> str:
         if "blocks" not in self.__dict__ or _outline(self.blocks) == self._as_parsed:
             return self.header + self.source[self.source.index("\n") :]

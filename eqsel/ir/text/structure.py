@@ -18,8 +18,6 @@ _BODY_PART = re.compile(
     rf"((?:\n    #dbg_.*)*)\n(?:  (?:(%{NAME}) = )?(.*(?:\n  (?!  #dbg_)[ \]].*)*)|({NAME}):)"
 )
 _OPCODES = {"tail": "call", "musttail": "call", "notail": "call", "unreachable,": "unreachable"}
-# Only locals: the uses of a global change when any function does.
-_USE_LIST_ORDER = re.compile(rf"^  uselistorder .* %{NAME}, \{{[\d, ]+\}}\n", re.M)
 _ESCAPE = re.compile(rb"\\([0-9A-F]{2})")
 
 Line = tuple[str, str, tuple[str, ...]]  # an instruction's name, text and debug records
@@ -104,11 +102,6 @@ def unquoted(name: str) -> str:
         return ""
     raw = _ESCAPE.sub(lambda match: bytes.fromhex(match[1].decode()), name.strip('"').encode())
     return raw.decode(errors="replace")
-
-
-def with_use_list_orders(source: str, ordered: str) -> str:
-    """A definition, with the `uselistorder` directives of another copy of it."""
-    return source.removesuffix("}\n") + "".join(_USE_LIST_ORDER.findall(ordered)) + "}\n"
 
 
 def target_setting(text: str, key: str) -> str:

@@ -36,10 +36,6 @@ def declarations(module: Module) -> set[str]:
     return set(re.findall(rf"^declare [^@\n]*@({NAME})\(", "".join(module.gaps), re.M))
 
 
-def ifunc_resolvers(module: Module) -> set[str]:
-    return set(re.findall(rf"^@{NAME} = [\w ]*ifunc .*, ptr @({NAME})", module.gaps[0], re.M))
-
-
 def drop_attributes(module: Module, functions: Iterable[Function], names: Collection[str]) -> None:
     """Each group is copied, since other functions and calls may share it."""
     groups = module.attribute_groups

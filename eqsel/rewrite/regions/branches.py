@@ -7,9 +7,9 @@ from eqsel.ir.regions.forms import walk
 from eqsel.ir.regions.picks import condition_of, logic_of
 from eqsel.ir.regions.reading import Reader
 from eqsel.ir.regions.region import Outline
+from eqsel.profile.counts import LEAST_MISPREDICTS
 from eqsel.rewrite.regions.converter import (
     BEHIND_A_BARRIER,
-    LEAST_MISPREDICTS,
     LEAST_RUNS_OF_A_SELECT,
     WELL_PREDICTED,
     Converter,

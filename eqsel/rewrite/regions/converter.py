@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from eqsel.rewrite.tools import Tools
 
 WELL_PREDICTED = 0.02
-# Of all the branches that the program ran: the least mispredicts, or runs of a select, to act on.
-LEAST_MISPREDICTS, LEAST_RUNS_OF_A_SELECT = 1e-5, 1e-3
+# Of all the branches that the program ran: the least runs of a select to act on.
+LEAST_RUNS_OF_A_SELECT = 1e-3
 # The least gain: in cycles each time that it runs, and as a share of its loop.
 _TO_SELECT, _TO_BRANCH, _ON_AN_ASSUMPTION = (1.5, 0.0), (0.5, 0.1), (3.0, 0.125)
 _TO_BRANCH_OUTSIDE_LOOPS = 2.0

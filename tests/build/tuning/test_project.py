@@ -7,14 +7,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from commands import EQSEL, eqsel, needs, run, wait_until, write_files
+from commands import EQSEL, eqsel, needs_plugin, run, wait_until, write_files
 
 from eqsel.build.tuning.products import is_instrumented
 from eqsel.build.tuning.project import Project, Recipe
 from eqsel.profile.choices import Choices
 from eqsel.profile.reader import parse_profile, read_profile
 
-pytestmark = needs("clang-22", "make")
+pytestmark = needs_plugin("make")
 
 CC = f"{shlex.join(EQSEL)} cc clang-22"
 BUILD = f"{CC} -O2 app.c -o app"
@@ -152,6 +152,26 @@ def test_a_mistake_is_named_and_leaves_no_training_code(flags, cause):
     assert cause in tune(**flags).err
     assert content("app.eqprof") == before
     assert not any(is_instrumented(name) for name in ("app", "a.o", "b.o"))
+
+
+def test_after_an_early_stop_the_build_restores_all_that_it_makes():
+    Path("Makefile").write_text(f"app.txt: app\n\tod app > $@\napp: app.c\n\t{BUILD}\n")
+    assert "the plain build is back in place" in tune("--train", "false", build="make -B").err
+    assert content("app.txt") == run("od", "../plain").stdout
+
+
+def test_a_build_that_cannot_restore_itself_gets_its_plain_files_back():
+    build = f"test ! -e ../broken && {BUILD}"
+    assert "rebuild it all" in tune("--train", "touch ../broken; false", build=build).err
+    assert content("app") == content("../plain")
+
+
+def test_a_build_may_use_printed_flags_and_no_program_gets_pythons_locale(monkeypatch):
+    for name in ("LANG", "LC_ALL", "LC_CTYPE"):
+        monkeypatch.delenv(name, raising=False)
+    build = f"clang-22 -O2 $({shlex.join(EQSEL)} flags clang-22) app.c -o app"
+    done = tune(build=build, command='./app && test -z "$LC_CTYPE"', check=0)
+    assert "95% interval" in done.out
 
 
 def test_a_program_that_is_not_linked_again_is_noticed():

@@ -3,12 +3,10 @@
 import re
 import shlex
 import sys
-from pathlib import Path
 
-import pytest
-from commands import EQSEL, ROOT, needs, run
+from commands import EQSEL, ROOT, needs_plugin, run
 
-pytestmark = needs("clang-22", "make")
+pytestmark = needs_plugin("make")
 
 
 def test_the_tutorial_leads_to_a_hotspot_page_and_a_measurement(tmp_path):
@@ -27,7 +25,6 @@ def test_the_tutorial_leads_to_a_hotspot_page_and_a_measurement(tmp_path):
     assert ("measured no gain" if is_plain else "should save") in done.out
 
 
-@pytest.mark.skipif(not Path("/usr/include/c++").exists(), reason="needs the C++ library")
 def test_the_benchmark_builds_and_times_a_program():
     script = ROOT / "examples" / "speedup" / "measure.py"
     done = run(sys.executable, script, "--seconds", 0, "lower_bound", check=0)

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from commands import eqsel, needs, run
+from commands import eqsel, needs_plugin, run
 from profiles import Counts, profile_text
 
 from eqsel.ir.text.reader import read_module
@@ -11,7 +11,7 @@ from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
 from eqsel.profile.probes import find_probes
 
-pytestmark = needs("clang-22", "llvm-objdump-22")
+pytestmark = needs_plugin("llvm-objdump-22")
 # At -O3, and not at -O2, AArch64's back end makes a jump of the choice of a child.
 HEAP = """\
 long sink(long *items, long count, long item) {

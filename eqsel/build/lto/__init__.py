@@ -1,1 +1,0 @@
-"""Optimize at link time, with lld."""
