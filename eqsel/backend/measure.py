@@ -17,9 +17,9 @@ from eqsel.ir.flow.cfg import BareBlock, Cfg
 from eqsel.ir.flow.dominators import Dominators
 from eqsel.ir.flow.loops import LoopInfo
 from eqsel.ir.terms import Term
-from eqsel.ir.text.glance import wide_types
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.render import render_program
+from eqsel.ir.text.scan import wide_types
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import describes_architecture
 

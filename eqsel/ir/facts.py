@@ -22,9 +22,9 @@ from eqsel.ir.instructions import (
 )
 from eqsel.ir.terms import Term, apply, compare, constant, negation
 from eqsel.ir.text.constants import parse_constant
-from eqsel.ir.text.glance import may_call
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.promises import ALL_CLASSES, class_mask, intervals, range_attribute
+from eqsel.ir.text.scan import may_call
 from eqsel.ir.types import I1, int_type
 
 _FARTHEST = 24  # dominators to look through

@@ -22,8 +22,8 @@ from eqsel.ir.operators import can_trap
 from eqsel.ir.slices import Site, Slice, is_plain_store_of, without_flags
 from eqsel.ir.terms import Term, constant, postorder, variable
 from eqsel.ir.text.constants import leaf, parse_constant, parse_constant_cast
-from eqsel.ir.text.glance import instruction_count, may_have_choices
 from eqsel.ir.text.module import Function, Instruction, Module
+from eqsel.ir.text.scan import instruction_count, may_have_choices
 from eqsel.ir.types import parse_type
 
 MOST_MEMBERS, _MOST_HOT_MEMBERS = 32, 12

@@ -17,8 +17,8 @@ from eqsel.ir.operators import can_trap
 from eqsel.ir.slices import Site, Slice
 from eqsel.ir.slicing import SMALL_FUNCTION, Scope
 from eqsel.ir.terms import Term, postorder
-from eqsel.ir.text.glance import has_outsized_type, line_count
 from eqsel.ir.text.module import Function
+from eqsel.ir.text.scan import has_outsized_type, line_count
 
 if TYPE_CHECKING:
     from eqsel.profile.heat import Heat

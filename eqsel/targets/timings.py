@@ -82,13 +82,13 @@ class Timings:
         spellings = (mnemonic, f"v{mnemonic}", *(mnemonic[:-1] + end for end in "lqvx"))
         similar = next((self._similar[name] for name in spellings if name in self._similar), [])
 
-        def likeness(other: str) -> tuple[bool, int]:
+        def similarity(other: str) -> tuple[bool, int]:
             theirs = other.partition(":")[2].split(",")
             same = sum(mine == kind for mine, kind in zip(operands, theirs, strict=False))
             return ("m" in theirs) == ("m" in operands), same
 
-        nearest = max(similar, key=likeness, default="")
+        nearest = max(similar, key=similarity, default="")
         timing = self[nearest] if nearest else Timing(1, 1, 1, ())
-        if "m" in operands and not likeness(nearest)[0]:
+        if "m" in operands and not similarity(nearest)[0]:
             return timing._replace(latency=timing.latency + self._load_latency)
         return timing

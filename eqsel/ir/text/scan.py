@@ -1,4 +1,4 @@
-"""Quick looks at a function's text, so that most large functions are never parsed."""
+"""Scan a function's text, so that most large functions are never parsed."""
 
 from __future__ import annotations
 
