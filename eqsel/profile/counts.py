@@ -10,7 +10,9 @@ from typing import NamedTuple
 from eqsel.ir.text.locations import Location
 
 LEAST_RUNS = 100  # of a condition, for its counts to mean anything
-LEAST_MISPREDICTS = 1e-5  # of a branch, against all the branches that the program ran, to act on
+# Of a branch, against all the branches that the program ran, to act on. Fewer cost under 0.1% of
+# the run, and a large program has hundreds of such branches to try.
+LEAST_MISPREDICTS = 2e-4
 
 
 class Place(NamedTuple):
