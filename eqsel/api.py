@@ -1,20 +1,34 @@
-"""`eqsel.optimize`: what `eqsel opt` does for one module, as a function."""
+"""The public functions: `optimize`, `saturate` and `measure`."""
 
 from __future__ import annotations
 
 import os
 import re
+import threading
 import warnings
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from eqsel.batch.jobs import Job, Limits
+from eqsel.batch.jobs import Job, Limits, Outcome, Status
 from eqsel.batch.runner import Runner, borrowed_pool, outcome_of
+from eqsel.batch.settings import check_options
 from eqsel.errors import InputError, near_names
 from eqsel.files import decode_text, read_bytes
 from eqsel.options import Options
 from eqsel.report.document import FileReport, file_report
+from eqsel.rules.catalog import is_text
 
+if TYPE_CHECKING:
+    from eqsel.ir.text.module import Module
+    from eqsel.lab.ablation import Size
+    from eqsel.lab.graphs.graph import Choice, EGraph
+    from eqsel.lab.graphs.nodes import Operation
+
+Source = str | bytes | os.PathLike[str]
+Name = str | os.PathLike[str]
+
+_in_process = threading.RLock()  # the engines are shared
 _CHOICES = {
     "objective": (None, "speed", "latency", "size"),
     "extractor": ("greedy", "ilp"),
@@ -28,19 +42,20 @@ class Optimized(NamedTuple):
 
 
 def optimize(
-    source: str | bytes | os.PathLike[str],
+    source: Source,
     *,
-    cpu: str | os.PathLike[str] | None = None,
-    rules: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = Options.rules,
+    cpu: Name | None = None,
+    rules: Name | Sequence[Name] = Options.rules,
     objective: Literal["speed", "latency", "size"] | None = None,
-    extractor: Literal["greedy", "ilp"] = Options.extractor,
+    cost: Callable[[Operation], float] | None = None,
+    extractor: Literal["greedy", "ilp"] | Callable[[EGraph], Choice] = Options.extractor,
     effort: Literal["normal", "high"] = Options.effort,
     keep_cfg: bool = False,
     branch_on_masks: bool = False,
     backend_check: bool = True,
     codegen_level: int = Options.codegen_level,
     mispredict_rate: float | None = Options.mispredict_rate,
-    profile: str | os.PathLike[str] | None = None,
+    profile: Name | None = None,
     function: str | None = None,
     rewrite_limit: int | None = None,
     cache: bool = True,
@@ -51,34 +66,117 @@ def optimize(
 
     The keywords are the flags of `eqsel opt`. Bad input raises InputError. The work is done in a
     child process; if that fails on a valid module, it comes back unchanged with a RuntimeWarning.
+
+    `cost` prices each operation, and a function as `extractor` chooses each e-graph's nodes. Both
+    run in this process, and what they choose is written once it is proved.
     """
-    if isinstance(rules, str | os.PathLike):
-        rules = rules.split(",") if isinstance(rules, str) else [rules]
+    if cost is not None and not callable(cost):
+        raise InputError("cost must be a function from an operation to a number")
     options = Options(
-        cpu=None if cpu is None else os.fspath(cpu),
-        rules=tuple(os.fspath(spec) for spec in rules),
+        cpu=_name(cpu),
+        rules=_specs(rules),
         objective=objective,
-        extractor=extractor,
+        extractor="greedy" if callable(extractor) else extractor,
         effort=effort,
         keep_cfg=keep_cfg,
         branch_on_masks=branch_on_masks,
         backend_check=backend_check,
         codegen_level=codegen_level,
         mispredict_rate=mispredict_rate,
-        profile=None if profile is None else os.fspath(profile),
+        profile=_name(profile),
         function=function,
         rewrite_limit=rewrite_limit,
     )
     limits = Limits(timeout, memory_limit)
     _check_values(options, limits)
     job = Job(*_read(source), options, limits=limits)
+    if cost or callable(extractor):
+        from eqsel.ir.text.reader import normalize
+        from eqsel.lab.graphs.custom import optimize_with
+
+        module = _module(job)
+        with _in_process:
+            result = optimize_with(
+                module, options, cost, extractor if callable(extractor) else None
+            )
+        status: Status = "changed" if any(f.changed for f in result.functions) else "unchanged"
+        outcome = Outcome(status, normalize(module.text()).encode(), result)
+    elif (outcome := _run(job, cache)).error:
+        warnings.warn(str(outcome.error), RuntimeWarning, stacklevel=2)
+    return Optimized(decode_text(outcome.output), file_report(job.name, None, outcome))
+
+
+def saturate(
+    source: Source,
+    *,
+    rules: Name | Sequence[Name] = Options.rules,
+    iterations: int | None = None,
+    nodes: int | None = None,
+    cpu: Name | None = None,
+    objective: Literal["speed", "latency", "size"] | None = None,
+    mispredict_rate: float | None = None,
+    profile: Name | None = None,
+    function: str | None = None,
+) -> list[EGraph]:
+    """The e-graph of each region and slice, grown to at most `iterations` and about `nodes`."""
+    from eqsel.lab.graphs.custom import graphs_of
+
+    options = Options(
+        cpu=_name(cpu),
+        rules=_specs(rules),
+        objective=objective,
+        mispredict_rate=mispredict_rate,
+        profile=_name(profile),
+        function=function,
+    )
+    _check_values(options, Limits())
+    for name, limit in (("iterations", iterations), ("nodes", nodes)):
+        if limit is not None and not (isinstance(limit, int) and limit >= 0):
+            raise InputError(f"{name} must be a whole number, 0 or more")
+    module = _module(Job(*_read(source), options))
+    with _in_process:
+        return graphs_of(module, options, iterations, nodes)
+
+
+def measure(
+    source: Source, *, cpu: Name | None = None, codegen_level: int = Options.codegen_level
+) -> dict[str, Size]:
+    """The instructions and estimated cycles of each function as it stands, by its name."""
+    from eqsel.lab.ablation import sizes
+
+    options = Options(cpu=_name(cpu), codegen_level=codegen_level)
+    _check_values(options, Limits())
+    module = _module(Job(*_read(source), options))
+    with _in_process:
+        return sizes(module, options)
+
+
+def _run(job: Job, cache: bool) -> Outcome:
     with borrowed_pool(job) as pool:
         outcome = outcome_of(job, Runner(pool, use_cache=cache))
     if outcome.error and outcome.status == "error":
         raise outcome.error
-    if outcome.error:
-        warnings.warn(str(outcome.error), RuntimeWarning, stacklevel=2)
-    return Optimized(decode_text(outcome.output), file_report(job.name, None, outcome))
+    return outcome
+
+
+def _module(job: Job) -> Module:
+    """A worker reads it, because damaged bitcode and deep nesting can crash LLVM."""
+    from eqsel.ir.text.module import Module
+
+    check_options(job.options)
+    if (outcome := _run(replace(job, action="copy", options=Options()), cache=False)).error:
+        raise outcome.error
+    return Module(decode_text(outcome.output), job.name)
+
+
+def _name(name: Name | None) -> str | None:
+    return None if name is None else os.fspath(name)
+
+
+def _specs(rules: Name | Sequence[Name]) -> tuple[str, ...]:
+    if isinstance(rules, str | os.PathLike):
+        rules = rules.split(",") if isinstance(rules, str) and not is_text(rules) else [rules]
+    return tuple(os.fspath(spec) for spec in rules)
 
 
 def _read(source: object) -> tuple[str, bytes]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from tempfile import TemporaryDirectory
 
 import click
 
@@ -16,11 +17,22 @@ from eqsel.errors import InputError
 from eqsel.files import STREAM, display_name, make_parent, write_output
 from eqsel.lab.compare import ModuleComparison, compare_module
 from eqsel.options import Options
-from eqsel.report.compare.document import OPTIONS, Json, conclusion, document, file_entry, page
+from eqsel.report.compare.document import (
+    OPTIONS,
+    Json,
+    add_sweep,
+    conclusion,
+    document,
+    file_entry,
+    page,
+)
 from eqsel.report.summary import progress_bar
 from eqsel.rules.catalog import load_rules
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import load_model, model_for
+from eqsel.targets.sweeps import parse_sweep, write_variant
+
+_CPUS = "x86-64,znver3,neoverse-v2,sifive-p670"
 
 
 @click.command("compare")
@@ -30,9 +42,12 @@ from eqsel.targets.select import load_model, model_for
     "cpus",
     metavar="NAME,...",
     multiple=True,
-    default=["x86-64,znver3,neoverse-v2,sifive-p670"],
-    show_default=True,
-    help="CPUs or model files.",
+    help=f"CPUs or model files.  [default: {_CPUS}; the first alone with --sweep]",
+)
+@click.option(
+    "--sweep",
+    metavar="KEY=FROM..TO",
+    help="Show where the best form flips as this figure of each model moves.",
 )
 @click.option(
     "--json", "json_file", metavar="FILE", help="Write all the data, with IR and assembly."
@@ -42,6 +57,7 @@ from eqsel.targets.select import load_model, model_for
 def command(
     inputs: tuple[str, ...],
     cpus: tuple[str, ...],
+    sweep: str | None,
     json_file: str | None,
     html_file: str | None,
     options: Options,
@@ -50,7 +66,9 @@ def command(
 
     INPUT is a text or bitcode file, - for standard input, or a folder. No module is written.
     """
-    models, rules = _models(cpus), load_rules(options.rules)
+    key, values = parse_sweep(sweep) if sweep is not None else ("", [])
+    models = _models(cpus or [_CPUS.partition(",")[0] if key else _CPUS])
+    rules = load_rules(options.rules)
     check_options(options)
     work = plan(inputs, None, None, dry_run=True)
     paths = work.sources
@@ -62,9 +80,12 @@ def command(
     for note in rules.notes:
         say(f"note: {note}")
     files = []
-    with progress_bar(len(paths)) as advance:
+    points = {f"{cpu} {key}={value}": (cpu, value) for cpu in models for value in values}
+    with TemporaryDirectory(prefix="eqsel-") as scratch, progress_bar(len(paths)) as advance:
+        specs = {name: write_variant(scratch, name, key, *point) for name, point in points.items()}
+        models = {name: load_model(file) for name, file in specs.items()} or models
         for path in paths:
-            files.append(_entry(path, list(models), options))
+            files.append(_entry(path, specs or {cpu: cpu for cpu in models}, options))
             advance()
     for file in files:
         if problem := file["problem"]:
@@ -77,6 +98,8 @@ def command(
     if not any(file["problem"] or file["functions"] for file in files):
         warn_if_unmatched(options, ())
     report = document(files, models, options)
+    if key:
+        add_sweep(report, key, points)
     if json_file:
         write_output(json_file, json.dumps(report, indent=2) + "\n")
     if html_file:
@@ -84,9 +107,9 @@ def command(
     if STREAM in (json_file, html_file):
         say(conclusion(report))
     else:
-        from eqsel.report.compare.table import print_tables
+        from eqsel.report.compare.table import print_tables, sweep_lines
 
-        print_tables(report)
+        click.echo("\n".join(sweep_lines(report))) if key else print_tables(report)
     sys.exit(1 if report["totals"]["errors"] else 0)
 
 
@@ -102,7 +125,7 @@ def _models(lists: Sequence[str]) -> dict[str, CpuModel]:
     return models
 
 
-def _entry(path: str, cpus: Sequence[str], options: Options) -> Json:
+def _entry(path: str, cpus: Mapping[str, str], options: Options) -> Json:
     """The work is done in another process, so that a crash or a hang costs only this module."""
     name = display_name(path)
     try:
@@ -115,7 +138,6 @@ def _entry(path: str, cpus: Sequence[str], options: Options) -> Json:
         return file_entry(ModuleComparison(name, error=error))
 
 
-def _compare(text: str, name: str, cpus: Sequence[str], options: Options) -> bytes:
-    models = {cpu: load_model(cpu) for cpu in cpus}
-    comparison = compare_module(text, name, models, load_rules(options.rules), options)
+def _compare(text: str, name: str, cpus: Mapping[str, str], options: Options) -> bytes:
+    comparison = compare_module(text, name, cpus, load_rules(options.rules), options)
     return json.dumps(file_entry(comparison)).encode()

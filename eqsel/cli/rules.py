@@ -16,7 +16,14 @@ import click
 from eqsel.batch.plan import module_paths, plan
 from eqsel.batch.settings import files_read
 from eqsel.cli.batches import Batch, batch_options
-from eqsel.cli.common import check_outputs, load_module, optimizer_options, reject_nan, say
+from eqsel.cli.common import (
+    check_outputs,
+    json_option,
+    load_module,
+    optimizer_options,
+    reject_nan,
+    say,
+)
 from eqsel.errors import InputError
 from eqsel.files import (
     STREAM,
@@ -28,6 +35,7 @@ from eqsel.files import (
     write_output,
 )
 from eqsel.options import Options
+from eqsel.report.document import json_text
 from eqsel.rules.catalog import RuleSet, load_rules, read_rules, rule_files
 
 if TYPE_CHECKING:
@@ -142,6 +150,7 @@ def export_rules(sets: tuple[str, ...], output: str, form: str) -> None:
 
 
 _TUNING = ("rules", "objective", "effort", "keep_cfg", "branch_on_masks", "function")
+_EVIDENCE = ("profile", "mispredict_rate")
 
 _sets_argument = click.argument("sets", metavar="[SET_OR_FILE]...", nargs=-1)
 _json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON.")
@@ -169,6 +178,13 @@ def _load(specs: Sequence[str]) -> RuleSet:
     for note in rules.notes:
         say(note)
     return rules
+
+
+def _tell(lines: Iterable[str], json_file: str | None, data: str) -> None:
+    if json_file:
+        write_output(json_file, data)
+    for line in lines if json_file != STREAM else ():
+        click.echo(line)
 
 
 def _show(families: Iterable[list[Checked]], as_json: bool) -> list[list[Checked]]:
@@ -219,18 +235,24 @@ def check(sets: tuple[str, ...], as_json: bool) -> None:
     show_default=True,
     help="How many of the places where a rule fired to list.",
 )
-@optimizer_options("cpu", *_TUNING)
+@json_option
+@optimizer_options("cpu", *_TUNING, *_EVIDENCE)
 @batch_options
-def stats(inputs: tuple[str, ...], places: int, options: Options, batch: Batch) -> None:
+def stats(
+    inputs: tuple[str, ...], places: int, json_file: str | None, options: Options, batch: Batch
+) -> None:
     """Show where each rule fires, its matches and time, and the gain that is lost without it."""
     from eqsel.lab.ablation import measure_usage
-    from eqsel.report.rules import usage_lines
+    from eqsel.report.rules import usage_document, usage_lines
 
     rules, paths = _load(options.rules), module_paths(inputs)
+    check_outputs({"--json": json_file}, paths, files_read(options))
+    make_parent(json_file or "")
     with batch.studies(options, paths) as studies:
         if found := studies.ask_of_modules(paths, measure_usage, [options]):
             by_module = {name: answer for name, (answer,) in found.items()}
-            click.echo("\n".join(usage_lines(rules, by_module, places)))
+            document = usage_document(rules, by_module)
+            _tell(usage_lines(document, places), json_file, json_text("stats", options, document))
         if found and "synthesis" in rules.mechanisms:
             say("the search stands in for many rules; add -search to --rules to measure them alone")
 
@@ -246,18 +268,20 @@ def stats(inputs: tuple[str, ...], places: int, options: Options, batch: Batch) 
 @click.option(
     "--cpu", "cpus", metavar="NAME,...", multiple=True, help="[default: each function's own]"
 )
-@optimizer_options(*_TUNING)
+@json_option
+@optimizer_options(*_TUNING, *_EVIDENCE)
 @batch_options
 def diff(
     inputs: tuple[str, ...],
     against: tuple[str, ...],
     cpus: tuple[str, ...],
+    json_file: str | None,
     options: Options,
     batch: Batch,
 ) -> None:
     """Show the functions that --rules makes better or worse than --against does."""
     from eqsel.lab.ablation import differences, rewrite_all
-    from eqsel.report.rules import difference_lines
+    from eqsel.report.rules import difference_document, difference_lines
     from eqsel.targets.select import load_model
 
     sides = tuple(_split(against)) or Options.rules, options.rules
@@ -267,10 +291,14 @@ def diff(
         load_model(cpu)  # refuse a bad name before the work starts
     choices: list[str | None] = [*dict.fromkeys(_split(cpus))] or [None]
     settings = [replace(options, cpu=cpu, rules=rules) for cpu in choices for rules in sides]
-    with batch.studies(options, paths := module_paths(inputs)) as studies:
-        found = studies.ask_of_modules(paths, rewrite_all, settings)
-        for name, changes in (by_cpu := differences(found)).items():
-            click.echo("\n".join(difference_lines(name, changes)))
+    paths = module_paths(inputs)
+    check_outputs({"--json": json_file}, paths, (f for each in settings for f in files_read(each)))
+    make_parent(json_file or "")
+    with batch.studies(options, paths) as studies:
+        by_cpu = differences(found := studies.ask_of_modules(paths, rewrite_all, settings))
+        document = {"against": sides[0], "cpus": difference_document(by_cpu)}
+        if found:
+            _tell(difference_lines(by_cpu), json_file, json_text("diff", options, document))
         if found and not by_cpu:
             say("no function has anything for rules to work on")
 

@@ -25,8 +25,13 @@ class Conversion(NamedTuple):
     name: str
     text: str  # as it was written
     commands: list[str]
+    digest: str  # which begins the name of each command
     uses_slot: bool
     reads_values: bool  # whether its left side looks for an operator or a number
+
+    @property
+    def family(self) -> str:
+        return self.name.partition("[")[0]
 
 
 def compile_conversion(rule: Rule) -> Conversion:
@@ -52,12 +57,15 @@ def compile_conversion(rule: Rule) -> Conversion:
         conditions = " ".join(
             _GUARDS[str(name)].format(*map(_text, args)) for name, *args in guards
         )
-        command = f"(rewrite {_text(left)} {_text(right)} :when ({conditions}) :ruleset {ruleset})"
+        sides_text = f"((= e {_text(left)}) {conditions}) ((union e {_text(right)}))"
+        command = f'(rule {sides_text} :ruleset {ruleset} :name "{rule.digest}.{len(variants)}")'
         variants.setdefault(_shape(left, right, guards), command)
     uses_slot = any(node.kind == "literal" and node.name == "slot" for node in rule.right.walk())
     has_numbers = any(node.name.lstrip("-").isdigit() for node in rule.left.walk())
     commands = list(variants.values())
-    return Conversion(rule.label, rule.text, commands, uses_slot, bool(computed) or has_numbers)
+    return Conversion(
+        rule.label, rule.text, commands, rule.digest, uses_slot, bool(computed) or has_numbers
+    )
 
 
 def _computes(node: Node) -> bool:

@@ -27,12 +27,15 @@ def _bindings() -> Any:
 
 
 class Egglog:
-    def __init__(self) -> None:
+    def __init__(self, transcript: list[str] | None = None) -> None:
+        self._transcript = transcript  # of the commands that it runs
         graph_type = _bindings().EGraph
         self._modern = hasattr(graph_type, "parse_and_run_program")
         self.graph = graph_type(no_decomp=True) if self._modern else graph_type()
 
     def run(self, commands: Iterable[str]) -> list[Any]:
+        if self._transcript is not None:
+            self._transcript += (commands := list(commands))
         if self._modern:
             return list(self.graph.parse_and_run_program("\n".join(commands)))
         # 13.2 copies the whole text into every span, so it is given one command at a time.

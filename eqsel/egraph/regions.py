@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -61,38 +61,56 @@ class CodeNode(NamedTuple):
     rest: tuple[int, ...]  # classes of code
 
 
+class RegionProblem(NamedTuple):
+    function: str
+    region: Region
+    conversions: Sequence[Conversion]
+    readable: frozenset[Term]
+    penalty: float  # of a mispredict, in instructions
+    iterations: int = MOST_ITERATIONS
+    nodes: int = MOST_NODES
+
+
 @dataclass
 class RegionGraph:
     root: int
     classes: dict[int, list[CodeNode]]
+    stop: str = "saturated"  # or the limit that it met
+    reports: Sequence[Any] = ()  # egglog's, of each iteration
 
 
-@lru_cache(maxsize=4)
-def _engine(commands: tuple[str, ...]) -> Egglog:
-    engine = Egglog()
+def _declared(engine: Egglog, commands: tuple[str, ...]) -> Egglog:
     engine.run([*_SCHEMA, *commands])
     return engine
 
 
-def saturate_region(
-    region: Region, conversions: Sequence[Conversion], readable: Collection[Term]
-) -> RegionGraph:
+@lru_cache(maxsize=4)
+def _engine(commands: tuple[str, ...]) -> Egglog:
+    return _declared(Egglog(), commands)
+
+
+def saturate_region(problem: RegionProblem, fresh: Egglog | None = None) -> RegionGraph:
+    _, region, conversions, readable, *_ = problem
     # egglog refuses a rule that it already has.
-    engine = _engine(tuple(dict.fromkeys(rule for each in conversions for rule in each.commands)))
+    commands = tuple(dict.fromkeys(rule for each in conversions for rule in each.commands))
+    engine = _declared(fresh, commands) if fresh else _engine(commands)
     loader = _Loader(region, readable, any(each.reads_values for each in conversions))
     actions = " ".join(loader.actions)
     engine.run(["(push)", "(ruleset load)", f"(rule () ({actions}) :ruleset load)", "(run load 1)"])
     try:
         nodes, branches = len(set(walk(region.code))), 0
-        for _ in range(MOST_ITERATIONS):
+        stop, reports = "iteration limit", []
+        for _ in range(problem.iterations):
             rules = "both" if branches <= _MOST_BRANCHES_TO_REGROUP else "convert"
             schedule = f"(run-schedule (saturate (run sides)) (run {rules}))"
             ran, *tables = engine.run([schedule, *(f"(print-size {t})" for t in _CODE_TABLES)])
             before, nodes, branches = nodes, sum(table.size for table in tables), tables[0].size
+            reports.append(ran.report)
             # Matching cannot be interrupted, so stop before an iteration that would go too far.
-            if not ran.report.updated or nodes * nodes / before > MOST_NODES:
+            if not ran.report.updated or nodes * nodes / before > problem.nodes:
+                stop = "size limit" if ran.report.updated else "saturated"
                 break
-        return _read(engine.graph, list(loader.numbers))
+        return replace(_read(engine.graph, list(loader.numbers)), stop=stop, reports=reports)
     finally:
         engine.run(["(pop)"])
 

@@ -44,8 +44,13 @@ class Statistics:
 class Engine:
     """An egglog database that learns each rule when it is first needed, and then keeps it."""
 
-    def __init__(self, rules: Sequence[CompiledRule], statistics: Statistics | None = None) -> None:
-        self._egglog = Egglog()
+    def __init__(
+        self,
+        rules: Sequence[CompiledRule],
+        statistics: Statistics | None = None,
+        egglog: Egglog | None = None,
+    ) -> None:
+        self._egglog = egglog or Egglog()
         self._egglog.run([*PREAMBLE, "(push)"])
         self._rules, self._statistics = rules, statistics
         self._tracks_poison = any(rule.asks_about_poison for rule in rules)

@@ -28,9 +28,24 @@ class Form(NamedTuple):
 
 
 def extract_forms(graph: RegionGraph, region: Region, mispredict_cost: float) -> list[Term]:
-    extractor = _Extractor(graph, region, mispredict_cost)
+    return [form.code for form in priced_forms(graph, region, mispredict_cost, _KEPT)]
+
+
+def priced_forms(
+    graph: RegionGraph, region: Region, mispredict_cost: float, most: int
+) -> list[Form]:
     paths = frozenset(range(len(region.paths)))
-    return [form.code for form in extractor.forms(graph.root, paths, _KEPT)]
+    return _Extractor(graph, region, mispredict_cost).forms(graph.root, paths, most)
+
+
+def step_cost(node: CodeNode, region: Region, mispredict_cost: float) -> float:
+    """For extractors that know nothing of paths: as if every run of the region came this way."""
+    work = _Extractor(RegionGraph(0, {}), region, mispredict_cost).work(node)
+    if node.op != "if":
+        return work
+    test, runs = node.values[0], sum(path.count for path in region.paths)
+    asking = (path for path in region.paths if path.answer(test) is not None)
+    return work + mispredict_cost * sum(p.count * p.surprise(test) for p in asking) / (runs or 1)
 
 
 class _Extractor:
@@ -53,11 +68,16 @@ class _Extractor:
             self._found[class_id, paths] = list(best.values())[:most]
         return self._found[class_id, paths]
 
+    def work(self, node: CodeNode) -> float:
+        own = {"if": _JUMP, "goto": 0, "divide": _DIVIDE}.get(node.op)
+        selects = float(sum(map(self._selects, node.values)))
+        return selects + (2 + node.detail.size / _COPIED_AT_ONCE if own is None else own)
+
     def _of(self, node: CodeNode, paths: Paths) -> Iterable[Form]:
         weight = self._count(paths) + self._least
-        work = float(sum(map(self._selects, node.values)))
+        work = self.work(node)
         if node.op == "if":
-            yield from self._branches(node, paths, weight * (work + _JUMP))
+            yield from self._branches(node, paths, weight * work)
         elif node.op == "goto":
             work += len(frozenset().union(*(self._paths[index].work for index in paths)))
             odds = node.detail.odds
@@ -65,7 +85,6 @@ class _Extractor:
             code = Term("goto", CODE, node.values, 0, node.detail)
             yield Form(cost, code, frozenset([paths]), frozenset())
         else:
-            work += _DIVIDE if node.op == "divide" else 2 + node.detail.size / _COPIED_AT_ONCE
             for rest in self.forms(node.rest[0], paths):
                 code = Term(node.op, CODE, (*node.values, rest.code), 0, node.detail)
                 # A block that two paths share gives its names twice, and one would hide the other.

@@ -31,6 +31,8 @@ def _oddness(term: Term) -> int:
 
 
 class Weights:
+    is_the_models = True  # and not a user's, which may overrule the model
+
     def __init__(self, piece: Slice, model: CpuModel, objective: str) -> None:
         self.slice, self.model, self.objective = piece, model, objective
         # The back end merges two instructions that differ only in flags.
@@ -62,14 +64,14 @@ class Weights:
     def _tie_break(self, term: Term) -> float:
         return _INSTRUCTION + _UNUSUAL * _oddness(term) + _NEW * (term not in self.existing)
 
+    def price(self, term: Term) -> float:
+        return self.model.weigh(self.model.price(term), self.objective)
+
     def of(self, term: Term) -> float:
         """One operation's share of a `guess`."""
         weight = self._weights.get(term)
         if weight is None:
-            weight = 0.0
-            if term.args:
-                weight = self.model.weigh(self.model.price(term), self.objective)
-                weight += self._tie_break(term)
+            weight = self.price(term) + self._tie_break(term) if term.args else 0.0
             self._weights[term] = weight
         return weight
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from eqsel.backend.baseline import instcombine
-from eqsel.backend.judge import judge
+from eqsel.backend.judge import judge, sort_key
 from eqsel.backend.measure import Measurement, measure_variants
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.errors import InputError
@@ -21,11 +21,13 @@ from eqsel.lab.laws.ir_text import form_of
 from eqsel.options import Options
 from eqsel.pipeline import passes
 from eqsel.pipeline.run import Run
+from eqsel.rewrite.constant_time import gain_in_code
 from eqsel.rewrite.expressions import rewrite_expressions, work_for
 from eqsel.rewrite.tools import Tools
 from eqsel.rewrite.work import Work
 from eqsel.rules.catalog import RuleSet
 from eqsel.targets.model import CpuModel
+from eqsel.targets.select import load_model
 
 
 class FunctionBody:
@@ -74,6 +76,7 @@ class Column:
     input: PricedBody
     instcombine: PricedBody | None
     choices: dict[str, PricedBody]  # of each CPU of this architecture, this one included
+    borrowed_from: str | None = None  # the CPU whose form it took in place of its own
 
 
 @dataclass
@@ -104,15 +107,16 @@ class ModuleComparison:
 
 
 def compare_module(
-    text: str, name: str, models: Mapping[str, CpuModel], rules: RuleSet, options: Options
+    text: str, name: str, cpus: Mapping[str, str], rules: RuleSet, options: Options
 ) -> ModuleComparison:
-    """`text` is a verified module, and `models` holds each CPU under the user's name for it."""
+    """`text` is a verified module, and `cpus` has what `--cpu` would be for each column."""
+    models = {cpu: load_model(spec) for cpu, spec in cpus.items()}
     module, comparison = Module(without_cpus(text), name), ModuleComparison(name)
     pattern = options.function or ""
     wanted = [i for i, f in enumerate(module.functions) if re.search(pattern, f.name.strip('"'))]
     if not wanted:
         return comparison
-    runs = {cpu: Run(module, replace(options, cpu=cpu)) for cpu in models}
+    runs = {cpu: Run(module, replace(options, cpu=spec)) for cpu, spec in cpus.items()}
     for run in runs.values():
         passes.attach_profile(run)
     comparison.notes += dict.fromkeys(note for run in runs.values() for note in run.result.notes)
@@ -123,11 +127,15 @@ def compare_module(
         combined = Module("", name)
         comparison.notes.append(error.cause)
     baselines = {function.name: function for function in combined.functions}
+    lenders = _best_offers(module, works, chosen, models) if options.backend_check else {}
     for function, row in works.items():
         baseline = baselines.get(function.name)
-        forms = {cpu: FunctionBody(module, chosen[work]) for cpu, work in row.items()}
+        sources = {cpu: row[lenders.get(work, cpu)] for cpu, work in row.items()}
+        forms = {cpu: FunctionBody(module, chosen[work]) for cpu, work in sources.items()}
         peer = FunctionBody(combined, baseline) if baseline else None
         columns = _columns(row, FunctionBody(module, function), peer, forms)
+        for column in columns.values():
+            column.borrowed_from = lenders.get(column.work)
         comparison.functions.append(FunctionComparison(function.name, columns))
     for cpu, model in models.items():
         listed = [function.columns[cpu] for function in comparison.functions]
@@ -169,6 +177,64 @@ def _optimize(
         chosen |= {work: module.functions[index] for index, work in own.items()}
         module.functions[:] = inputs
     return works, chosen
+
+
+def _best_offers(
+    module: Module,
+    works: Mapping[Function, Mapping[str, Work]],
+    chosen: Mapping[Work, Function],
+    models: Mapping[str, CpuModel],
+) -> dict[Work, str]:
+    """Offer each CPU the others' winners, so that a form that it missed is not taken for a taste.
+
+    It takes one that is better, or that is as good and suits more CPUs of its architecture. Code
+    whose branches changed, or that a profile judged, is not ranked by a pass through it.
+    """
+    rows = {
+        function: row
+        for function, every in works.items()
+        for row in [{cpu: work for cpu, work in every.items() if _goes_by_length(work)}]
+        if len({form_of(chosen[work]) for work in row.values()}) > 1
+    }
+    codes: dict[tuple[str, Function], Measurement | None] = {}
+    for cpu, model in models.items():
+        bodies = [b for f, row in rows.items() for b in (f, *map(chosen.__getitem__, row.values()))]
+        measured = measure_variants(module, bodies, model)
+        codes.update(((cpu, body), code) for body, code in zip(bodies, measured, strict=True))
+    lenders = {}
+    for function, row in rows.items():
+        best: dict[str, list[str]] = {}  # for each CPU, those whose forms are best on it
+        for cpu, work in row.items():
+            before, own = codes[cpu, function], codes[cpu, chosen[work]]
+            offers = {
+                other: code
+                for other in (cpu, *row)
+                if before and own and (code := codes[cpu, chosen[row[other]]])
+                if other == cpu or not gain_in_code(before, code)
+            }
+            leader = cpu
+            for other in sorted(offers, key=lambda each: sort_key(offers[each], work.objective)):
+                if judge(offers[leader], offers[other], work.objective).wins:
+                    leader = other
+            best[cpu] = [leader] + [
+                other
+                for other, code in offers.items()
+                if models[other].architecture == work.model.architecture
+                if judge(offers[leader], code, work.objective).outcome == "same"
+                if judge(code, offers[leader], work.objective).outcome == "same"
+            ]
+        keys = {cpu: form_of(chosen[work]) for cpu, work in row.items()}
+        votes = Counter(key for offers in best.values() for key in {keys[each] for each in offers})
+        for cpu, work in row.items():
+            lender = max(best[cpu], key=lambda each: (votes[keys[each]], -list(row).index(each)))
+            if keys[lender] != keys[cpu]:
+                lenders[work] = lender
+    return lenders
+
+
+def _goes_by_length(work: Work) -> bool:
+    is_converted = any(site["changed"] for site in work.result.sites)
+    return not (is_converted or work.is_timed or work.model.is_canonical)
 
 
 def _columns(

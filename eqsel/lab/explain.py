@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 from eqsel.backend.judge import Judgement, Reason
 from eqsel.egraph.conversions import Conversion
-from eqsel.egraph.snapshot import Snapshot
+from eqsel.egraph.regions import RegionProblem, saturate_region
+from eqsel.extract.regions import extract_forms
 from eqsel.ir.regions.forms import outline_of
 from eqsel.ir.slices import Program, Site
 from eqsel.ir.text.module import Function
+from eqsel.lab.graphs.regions import CodeGraph
+from eqsel.lab.graphs.slices import SliceGraph
 from eqsel.lab.laws.reduce import minimal
 from eqsel.lab.replay import CountingTools, Replay
 from eqsel.pipeline.run import Run
@@ -21,7 +24,6 @@ from eqsel.rewrite.explore import Exploration, explore, problem_of
 from eqsel.rewrite.expressions import attach_sites, rewrite_expressions
 from eqsel.rewrite.loop import Contest
 from eqsel.rewrite.regions.decisions import Decision
-from eqsel.rewrite.regions.trials import forms_of
 from eqsel.rewrite.repair import with_old_flags
 from eqsel.rewrite.results import FunctionResult, Rewrite
 from eqsel.rewrite.slices import Slices, SliceSubject
@@ -52,10 +54,12 @@ def explain_choices(run: Run, index: int) -> list[ChoiceExplanation]:
 def _explain_choice(site: dict[str, Any], decision: Decision) -> ChoiceExplanation:
     region, form = decision.region, decision.form
     assert region and form
-    needed = minimal(
-        list(decision.conversions),
-        lambda some: form in forms_of(region, some, decision.readable, decision.penalty),
-    )
+
+    def suffice(some: list[Conversion]) -> bool:
+        problem = RegionProblem("", region, some, decision.readable, decision.penalty)
+        return form in extract_forms(saturate_region(problem), region, decision.penalty)
+
+    needed = minimal(list(decision.conversions), suffice)
     return ChoiceExplanation(site, outline_of(region.code), outline_of(form), tuple(needed))
 
 
@@ -78,7 +82,7 @@ class SliceExplanation:
     rules: list[Rule] = field(default_factory=list)  # needed, in the order they first fired
     sources: list[str] = field(default_factory=list)  # those needed besides the rules
     rivals: list[Alternative] = field(default_factory=list)
-    graph: Snapshot | None = None
+    graph: SliceGraph | None = None
 
 
 class Explanation(NamedTuple):
@@ -87,9 +91,10 @@ class Explanation(NamedTuple):
     slices: list[SliceExplanation]
     later: list[Rewrite]  # what the passes after the first made of the result
     choices: list[ChoiceExplanation]  # between branch and select, which come before the slices
+    regions: list[CodeGraph]
 
 
-def explain(replay: Replay, function: Function, rules: RuleSet, draws: bool) -> Explanation:
+def explain(replay: Replay, function: Function, rules: RuleSet) -> Explanation:
     work, tools = replay.work(function), replay.tools(rules)
     explore(attach_sites(replay.module, [work], tools), tools)
     bench = Bench(replay.module, tools.options.backend_check)
@@ -111,16 +116,16 @@ def explain(replay: Replay, function: Function, rules: RuleSet, draws: bool) -> 
         if story.written and story.candidate:
             story.written_cost = weights.cost(story.written)
             _find_rules(story, replay, exploration, fired)
-        if draws:
-            programs = [site.slice.roots, *filter(None, [story.candidate])]
-            problem = problem_of(site.slice, programs, budget)
-            story.graph = replay.tools(fired).saturate([problem])[problem]
+        found = list(filter(None, [story.candidate]))
+        problem = problem_of(site.slice, [site.slice.roots, *found], budget)
+        story.graph = SliceGraph(function.name, site, weights, problem, tools, found)
         stories.append(story)
     whole = replay.work(function)
     rewrite_expressions(replay.module, [whole], tools)
     choices = explain_choices(replay.start, replay.module.functions.index(function))
     later = whole.result.rewrites[len(written) :]
-    return Explanation(whole.result, work.objective, stories, later, choices)
+    regions = [CodeGraph(each, work.model) for each, _ in replay.regions.get(function.name, ())]
+    return Explanation(whole.result, work.objective, stories, later, choices, regions)
 
 
 def _judge_rivals(

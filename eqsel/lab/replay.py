@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from eqsel.egraph.loader import Problem
+from eqsel.egraph.regions import RegionGraph, RegionProblem
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.egraph.saturate import Engine, Statistics
 from eqsel.egraph.snapshot import Snapshot
@@ -21,7 +22,7 @@ from eqsel.rewrite.expressions import rewrite_expressions, work_for
 from eqsel.rewrite.results import FunctionResult
 from eqsel.rewrite.tools import Tools
 from eqsel.rewrite.work import Work
-from eqsel.rules.catalog import RuleSet
+from eqsel.rules.catalog import RuleSet, load_rules
 from eqsel.rules.pattern import Rule
 from eqsel.verify.prover import Prover
 
@@ -47,6 +48,7 @@ class CountingTools(Tools):
         super().__init__(Rulebook.of(rules), shared.options, shared.big_endian)
         self.rules, self.shared, self.statistics = rules, shared, Statistics()
         self.problems: list[Problem] = []  # all that were saturated, in order
+        self.regions: list[tuple[RegionProblem, RegionGraph]] = []
 
     @cached_property
     def engine(self) -> Engine:
@@ -64,6 +66,10 @@ class CountingTools(Tools):
         self.problems += snapshots
         return snapshots
 
+    def saturate_region(self, problem: RegionProblem) -> RegionGraph:
+        self.regions.append((problem, graph := super().saturate_region(problem)))
+        return graph
+
     def fired(self) -> list[Rule]:
         matches = self.statistics.matches
         return [rule for index, rule in enumerate(self.rules.rules) if matches[index]]
@@ -77,18 +83,38 @@ class Outcome(NamedTuple):
 class Replay:
     """A module as the rules meet it in `eqsel opt`: after the choice between branch and select."""
 
-    def __init__(self, source: Module, options: Options) -> None:
+    def __init__(self, source: Module, options: Options, rules: RuleSet | None = None) -> None:
         self.module = module = Module(source.text(), source.name)
         self.options, self._shared = options, Tools(Rulebook(), options, module.big_endian)
         self.start = run = Run(module, options)
+        run.tools = tools = self.tools(rules or load_rules(options.rules))
+        run.rulebook = tools.rulebook
         passes.attach_profile(run)
         passes.convert_regions(run)
+        # A function is converted again if the back end undoes a choice.
+        distinct = {
+            (each.function, each.region.code): (each, graph) for each, graph in tools.regions
+        }
+        self.regions: dict[str, list[tuple[RegionProblem, RegionGraph]]] = {}  # by function
+        for problem, graph in distinct.values():
+            self.regions.setdefault(problem.function, []).append((problem, graph))
         self.model_of = run.model_of
         self._heats = {module.functions[i]: heat for i, heat in run.worth_slicing().items()}
         self.functions = list(self._heats)
 
     def tools(self, rules: RuleSet) -> CountingTools:
         return CountingTools(rules, self._shared)
+
+    def cycles_saved(self) -> dict[str, float]:
+        """By the choices between branch and select: over the profiled run, or else in one pass."""
+        return {
+            self.module.functions[index].name: sum(
+                each.gain * (each.odds.runs if each.is_measured else 1)
+                for each in converted.decisions
+                if each.changed
+            )
+            for index, converted in self.start.converted.items()
+        }
 
     def work(self, function: Function) -> Work:
         model = self.model_of(function)

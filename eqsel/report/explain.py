@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
 from eqsel.lab.explain import ChoiceExplanation, Explanation, SliceExplanation
 from eqsel.report.names import printable
@@ -89,3 +90,50 @@ def _route_lines(story: SliceExplanation) -> Iterator[str]:
         steps.append(f"the search found it, by {' and '.join(story.sources)}{helped}")
     for index, step in enumerate(steps or ["none: constant folding and known facts are enough"]):
         yield f"  {'' if index else 'rules':6}  {step}"
+
+
+def explanation_entry(story: Explanation) -> dict[str, object]:
+    result = story.result
+    return {
+        "name": result.name,
+        "cpu": result.cpu,
+        "objective": story.objective,
+        "skipped": result.skipped or None,
+        "machine_before": result.machine_before,
+        "machine_after": result.machine_after,
+        "choices": [
+            each.site
+            | {"before": each.before or None, "after": each.after or None}
+            | {"rules": [conversion.name for conversion in each.conversions]}
+            for each in story.choices
+        ],
+        "slices": list(map(_slice_entry, story.slices)),
+        "later": list(map(asdict, story.later)),
+    }
+
+
+def _slice_entry(story: SliceExplanation) -> dict[str, object]:
+    site = story.site
+    return {
+        "roots": site.roots,
+        "block": site.block,
+        "before": {"text": named(site, site.slice.roots), "cost": story.cost},
+        "after": story.written and {"text": named(site, story.written), "cost": story.written_cost},
+        "facts": [named(site, [fact]) for fact in site.slice.facts],
+        "stop": story.stop,
+        "history": story.graph and [each._asdict() for each in story.graph.history],
+        "rules": [rule.label for rule in story.rules],
+        "sources": story.sources,
+        "forms": [
+            {
+                "text": named(site, rival.program),
+                "cost": rival.cost,
+                "origin": rival.origin,
+                "fate": rival.fate,
+                "verdict": rival.judgement.outcome,
+                "reason": rival.judgement.reason.name.lower(),
+                "figures": [rival.judgement.before, rival.judgement.after],
+            }
+            for rival in story.rivals
+        ],
+    }

@@ -71,7 +71,7 @@ def savings(finding: Finding) -> str:
 
 def _places(finding: Finding) -> list[str]:
     return [
-        located(each.module, each.place) + f", {each.runs:,} runs" * bool(each.runs)
+        located(each.module, *each.place) + f", {each.runs:,} runs" * bool(each.runs)
         for each in finding.occurrences
     ]
 

@@ -5,10 +5,6 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from eqsel.lab.replay import Location
 
 
 def demangled(symbol: str) -> str:
@@ -52,8 +48,7 @@ def place_text(file: str, line: int | None) -> str:
     return f"{file}:{line}" if line else file
 
 
-def located(module: str, place: Location) -> str:
+def located(module: str, function: str, value: str, file: str | None, line: int | None) -> str:
     """`a.ll @f %value at a.c:12`, as far as that is known."""
-    function = brief(demangled(place.function), 80)
-    source = place.file and f"at {place_text(place.file, place.line)}"
-    return printable(" ".join(filter(None, [module, f"@{function}", place.value, source])))
+    name, source = brief(demangled(function), 80), file and f"at {place_text(file, line)}"
+    return printable(" ".join(filter(None, [module, f"@{name}", value, source])))

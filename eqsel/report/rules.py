@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from eqsel.lab.check import Checked, tally
 from eqsel.report.names import located, printable
+from eqsel.report.sites import figure
 from eqsel.report.summary import count
 from eqsel.rules.advice import refutation
+from eqsel.rules.spelling import doubts
 from eqsel.version import __version__
 
 if TYPE_CHECKING:
-    from eqsel.lab.ablation import Difference, Usage, Usages
+    from eqsel.lab.ablation import Difference, Usages
     from eqsel.rules.catalog import RuleSet
 
 VERSION = 1
@@ -110,53 +112,105 @@ def _entry(checked: Checked) -> dict[str, Any]:
     }
 
 
-def usage_lines(rules: RuleSet, modules: Mapping[str, Usages], most_places: int) -> Iterator[str]:
-    sets = {rule.name: rule.set_name for rule in rules.rules}
-    used: dict[str, dict[str, Usage]] = {}
-    for module, usages in modules.items():
-        for name, usage in usages.by_name.items():
-            used.setdefault(name, {})[module] = usage
-    losses = {name: [n for u in used[name].values() for n in u.losses.values()] for name in used}
-    matches = {name: sum(usage.matches for usage in used[name].values()) for name in used}
-    row = "{:44} {:>9} {:>8} {:>10} {:>10}".format
-    yield row("rule", "matches", "ms", "gain lost", "functions")
-    for name in sorted(used, key=lambda name: (-sum(losses[name]), -matches[name], name)):
-        milliseconds = f"{sum(usage.seconds for usage in used[name].values()) * 1000:.1f}"
-        work = (f"{sets[name]}/{name}", matches[name], milliseconds) if name in sets else ()
-        yield row(*(work or (name, "-", "-")), sum(losses[name]), len(losses[name]))
-        yield from _place_lines(used[name], most_places)
-    idle: dict[str, list[str]] = {}
-    for name in (name for name in sets if name not in used):
-        idle.setdefault(sets[name], []).append(name)
-    gains = [gain for usages in modules.values() for gain in usages.gains]
+def usage_document(rules: RuleSet, modules: Mapping[str, Usages]) -> dict[str, Any]:
+    """Each rule and source, the most needed first."""
+    sets = {rule.name: rule.set_name for rule in rules.every_rule}
+    notes = {rule.name: list(doubts(rule)) for rule in rules.every_rule}
+    entries = []
+    for name in [*sets, *sorted(rules.mechanisms)]:
+        used = {
+            module: each.by_name[name] for module, each in modules.items() if name in each.by_name
+        }
+        places = [
+            {"input": module, **place._asdict()}
+            | {"gain_lost": usage.losses.get(place.function, 0)}
+            | {"cycles_lost": round(usage.cycles_lost.get(place.function, 0), 2)}
+            for module, usage in used.items()
+            for place in dict.fromkeys(usage.places)
+        ]
+        entries.append(
+            {
+                "name": name,
+                "set": sets.get(name),
+                "matches": sum(usage.matches for usage in used.values()) if name in sets else None,
+                "seconds": sum(usage.seconds for usage in used.values()) if name in sets else None,
+                "gain_lost": sum(sum(usage.losses.values()) for usage in used.values()),
+                "cycles_lost": round(sum(sum(u.cycles_lost.values()) for u in used.values()), 2),
+                "functions": sum(len(u.losses) + len(u.cycles_lost) for u in used.values()),
+                "notes": notes.get(name, []),
+                "places": sorted(places, key=_by_loss),
+            }
+        )
+    entries.sort(key=_by_need)
+    gains = [gain for each in modules.values() for gain in each.gains]
+    saved = [cycles for each in modules.values() for cycles in each.cycles_saved]
+    totals = {"instructions_saved": sum(gains), "functions_shortened": len(gains)}
+    choices = {"cycles_saved": round(sum(saved), 2), "functions_converted": len(saved)}
+    return {"totals": totals | choices, "rules": entries}
+
+
+def _by_loss(entry: Mapping[str, Any]) -> tuple[float, float]:
+    return -entry["cycles_lost"], -entry["gain_lost"]
+
+
+def _by_need(entry: Mapping[str, Any]) -> tuple[object, ...]:
+    return *_by_loss(entry), -(entry["matches"] or 0), entry["name"]
+
+
+def usage_lines(document: Mapping[str, Any], most_places: int) -> Iterator[str]:
+    totals, idle = document["totals"], dict[str, list[str]]()
+    has_cycles = bool(totals["functions_converted"])
+    row = ("{:44} {:>9} {:>8} {:>10} {:>10}" + " {:>12}" * has_cycles).format
+    yield row("rule", "matches", "ms", "gain lost", "functions", "cycles lost")
+    for each in document["rules"]:
+        if each["matches"] == 0:
+            idle.setdefault(each["set"], []).append(each["name"])
+            continue
+        work = each["name"], "-", "-"
+        if each["set"]:
+            work = f"{each['set']}/{each['name']}", each["matches"], f"{1000 * each['seconds']:.1f}"
+        yield row(*work, each["gain_lost"], each["functions"], figure(each["cycles_lost"]))
+        for place in each["places"][:most_places]:
+            parts = (place[key] for key in ("input", "function", "value", "file", "line"))
+            yield f"  {located(*parts)}"
+        if len(each["places"]) > most_places > 0:
+            yield f"  and {len(each['places']) - most_places} more"
     yield ""
     for set_name, names in idle.items():
         text = f"never fired in {set_name}: {' '.join(names)}"
         yield textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)
-    yield (
-        f"{count(sum(gains), 'instruction')} saved in {count(len(gains), 'function')}; "
-        f"{sum(map(len, idle.values()))} of {len(sets)} rules never fired"
-    )
+    line = f"{count(totals['instructions_saved'], 'instruction')} saved in "
+    line += f"{count(totals['functions_shortened'], 'function')}; "
+    if has_cycles:
+        line += f"{figure(totals['cycles_saved'])} cycles saved by the choice of branch or select "
+        line += f"in {count(totals['functions_converted'], 'function')}; "
+    rules = sum(bool(each["set"]) for each in document["rules"])
+    yield f"{line}{sum(map(len, idle.values()))} of {rules} rules never fired"
 
 
-def _place_lines(modules: Mapping[str, Usage], most: int) -> Iterator[str]:
-    """First those in the functions that need the rule."""
-    losses = {
-        located(module, place): usage.losses.get(place.function, 0)
-        for module, usage in modules.items()
-        for place in usage.places
+def difference_document(by_cpu: Mapping[str, Sequence[Difference]]) -> dict[str, Any]:
+    return {
+        cpu: {
+            "better": sum(each.verdict == "better" for each in found),
+            "worse": sum(each.verdict == "worse" for each in found),
+            "instructions": sum(new - old for old, new in (each.instructions for each in found)),
+            "functions": [each._asdict() for each in found],
+        }
+        for cpu, found in by_cpu.items()
     }
-    yield from (f"  {text}" for text in sorted(losses, key=lambda text: -losses[text])[:most])
-    if len(losses) > most > 0:
-        yield f"  and {len(losses) - most} more"
 
 
-def difference_lines(cpu: str, differences: Sequence[Difference]) -> Iterator[str]:
-    counts = Counter(each.verdict for each in differences)
-    change = sum(new - old for old, new in (each.instructions for each in differences))
-    yield f"{cpu}: {counts['better']} better, {counts['worse']} worse, {change:+} instructions"
-    changed = [each for each in differences if each.verdict != "same"]
-    for each in sorted(changed, key=lambda each: each.instructions[1] - each.instructions[0]):
-        figures = "{} -> {} ".format(*each.instructions)
-        figures += "instructions, {} -> {} cycles".format(*each.cycles) if each.cycles else "in IR"
-        yield f"  {each.verdict:6} {printable(each.module)} @{each.function}: {figures}"
+def difference_lines(by_cpu: Mapping[str, Sequence[Difference]]) -> Iterator[str]:
+    for cpu, totals in difference_document(by_cpu).items():
+        yield "{}: {better} better, {worse} worse, {instructions:+} instructions".format(
+            cpu, **totals
+        )
+        changed = [each for each in by_cpu[cpu] if each.verdict != "same"]
+        for each in sorted(changed, key=lambda each: each.instructions[1] - each.instructions[0]):
+            text = "{} -> {} ".format(*each.instructions)
+            text += "instructions, {} -> {} cycles".format(*each.cycles) if each.cycles else "in IR"
+            if any(each.cycles_saved):
+                text += ", {} -> {} cycles saved in running it".format(
+                    *map(figure, each.cycles_saved)
+                )
+            yield f"  {each.verdict:6} {printable(each.module)} @{each.function}: {text}"

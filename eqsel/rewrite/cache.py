@@ -24,6 +24,9 @@ from eqsel.targets.model import CpuModel
 
 def explore_once(explorations: Sequence[Exploration], tools: Tools) -> None:
     """The tools' store is for one set of rules and options."""
+    if tools.explorer:
+        tools.explorer(explorations)
+        return
     if not (store := tools.store):
         explore(explorations, tools)
         return

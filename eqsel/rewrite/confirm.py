@@ -48,6 +48,8 @@ class FunctionSubject:
 
     def _against(self, old: Variant, new: Variant) -> Judgement:
         bench, work = self.bench, self.work
+        if not work.goes_by_the_model:
+            return Judgement("better", Reason.MODEL_COST)
         if not bench.compiles(work):  # the model has had its say on each edit
             sizes = [Estimate(count_instructions(bench.body(each))) for each in (old, new)]
             found = judge(sizes[0], sizes[1])

@@ -183,7 +183,7 @@ def _extract(each: Exploration, snapshot: Snapshot, programs: list[Program], too
         found = (tools.extract if view is each.weights else _greedily)(greedy, spellings)
         each.add(found, "rules")
         if has_rivals:
-            each.add(_neighbours(greedy, found[0], spellings), "rules")
+            each.add(neighbours(greedy, found[0], spellings), "rules")
     if "guard-removal" in tools.rulebook.mechanisms and each.slice.roots in programs:
         unguarded = without_guards(each.slice, partial(_forms_of, greedy), each.budget >= SEARCH)
         each.add(islice(unguarded, each.budget.breadth), "guard-removal")
@@ -197,7 +197,7 @@ def _forms_of(greedy: Greedy, term: Term) -> list[Term]:
     return greedy.options(greedy.snapshot.class_of[term])
 
 
-def _neighbours(greedy: Greedy, best: Program, spellings: list[Program]) -> Iterator[Program]:
+def neighbours(greedy: Greedy, best: Program, spellings: list[Program]) -> Iterator[Program]:
     yield from greedy.neighbours(best)
     for index in range(len(best)):
         for root in dict.fromkeys(roots[index] for roots in spellings):

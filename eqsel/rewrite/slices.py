@@ -78,7 +78,7 @@ class SliceSubject:
         if refused := self.objection(self.work, self.site, form):
             return refused
         before, after = self.code(self.roots), self.code(form)
-        if not before or not after:
+        if not before or not after or not self.exploration.weights.is_the_models:
             found = judge(self._estimate(self.roots), self._estimate(form))
             weights = self.exploration.weights
             self.gains[form] = found.wins * (weights.total(self.roots) - weights.total(form))
@@ -118,7 +118,8 @@ class SliceSubject:
         """What speaks against it at this site, which the machine code may not show."""
         bench, weights, roots = self.batch.bench, self.exploration.weights, self.roots
         is_timed = work.is_timed and bench.checks
-        if not (is_timed or work.objective == "size" or work.model.is_canonical):
+        is_free = is_timed or work.objective == "size" or work.model.is_canonical
+        if weights.is_the_models and not is_free:
             for old, new in _chains(site, program, work.model):
                 if new > old + _CHAIN_SLACK:
                     return Judgement("worse", Reason.CARRIED_CHAIN, old, new)
@@ -134,7 +135,7 @@ class SliceSubject:
         return refusal(Reason.EXPOSURE) if is_risky else None
 
     def sort_key(self, form: Program) -> tuple[float, ...]:
-        if not (code := self.code(form)):
+        if not (code := self.code(form)) or not self.exploration.weights.is_the_models:
             return float("inf"), self.exploration.weights.total(form)
         # One more proof is worth it only for better code, or to be rid of a freeze.
         plainness = self.exploration.plain_weights.total(form) - 0.5 * (form in self._proved)
@@ -210,7 +211,7 @@ class Slices:
                 shared[key].places.append((work, site))
         subjects = list(shared.values())
         for work in works:
-            if work.is_timed and bench.checks and work.budget < RIVALS:
+            if work.is_timed and bench.checks and work.budget < RIVALS and work.goes_by_the_model:
                 self._shortlist(work, [each for each in subjects if each.work is work])
         self.contests = dict(zip(subjects, choose(subjects, self._measure), strict=True))
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from eqsel.egraph.loader import Problem
+from eqsel.egraph.regions import RegionGraph, RegionProblem, saturate_region
 from eqsel.egraph.rulebook import Rulebook
 from eqsel.egraph.saturate import Engine
 from eqsel.egraph.snapshot import Snapshot
@@ -36,6 +37,7 @@ def _engine(rulebook: Rulebook) -> Engine:
 
 class Tools:
     store: Store | None = None  # for the candidates of each slice
+    explorer: Callable[[Sequence[Any]], None] | None = None  # that takes the place of `explore`
 
     def __init__(self, rulebook: Rulebook, options: Options, big_endian: bool = False) -> None:
         self.rulebook, self.options, self.big_endian = rulebook, options, big_endian
@@ -58,6 +60,9 @@ class Tools:
             return {}
         snapshots = self.engine.saturate(distinct)
         return dict(zip(distinct, snapshots, strict=True))
+
+    def saturate_region(self, problem: RegionProblem) -> RegionGraph:
+        return saturate_region(problem)
 
     def weights(self, piece: Slice, model: CpuModel, objective: str) -> Weights:
         """The prices by which a slice's forms are extracted and ranked."""

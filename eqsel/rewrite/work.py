@@ -40,6 +40,11 @@ class Work:
         return function_budget(self.size)
 
     @property
+    def goes_by_the_model(self) -> bool:
+        """If not, a user's function ranks its forms, and the back end checks only their safety."""
+        return all(each.weights.is_the_models for _, each in self.sites)
+
+    @property
     def is_timed(self) -> bool:
         """Whether it is judged by the cycles of a profiled run."""
         return bool(self.heat) and self.objective != "size" and not self.model.is_canonical

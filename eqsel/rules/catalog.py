@@ -56,21 +56,29 @@ def _read(path: Path) -> Source:
     return Source(path.stem, str(path), decode_text(read_bytes(path)))
 
 
+def is_text(spec: str) -> bool:
+    """Whether it is the statements themselves, and not the name of a set or a file."""
+    return spec.lstrip("\ufeff \t\r\n").startswith(("(", ";")) and not os.path.exists(spec)
+
+
 def _sources(specs: Sequence[str]) -> tuple[tuple[Source, ...], tuple[str, ...]]:
     """The files that `specs` name, and the names to leave out."""
     excluded = tuple(spec[1:] for spec in specs if spec.startswith("-"))
     paths: list[Path] = []
+    texts: list[Source] = []
     for spec in [spec for spec in specs if not spec.startswith("-")] or ["default"]:
         if spec == "default":
             paths += shipped_sets().values()
         elif spec in shipped_sets():
             paths.append(shipped_sets()[spec])
+        elif is_text(spec):
+            texts.append(Source("rules", "<rules>", spec))
         elif os.path.exists(spec) or Path(spec).suffix or len(Path(spec).parts) > 1:
             paths.append(Path(spec))
         else:
             hint = near_names(spec, [*shipped_sets(), "default"])
             raise InputError(f"unknown rule set '{spec}'; {hint}")
-    return tuple(map(_read, dict.fromkeys(paths))), excluded
+    return (*map(_read, dict.fromkeys(paths)), *dict.fromkeys(texts)), excluded
 
 
 def rule_files(specs: Sequence[str]) -> list[str]:

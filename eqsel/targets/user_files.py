@@ -33,7 +33,7 @@ from eqsel.targets.words import (
 
 _ARCHITECTURES = ("x86_64", "aarch64", "riscv64")
 _MOVE_LATENCY = "conditional-move-latency"
-_RANGES = {
+RANGES = {
     "mispredict-penalty": (0, 1000),
     "load-latency": (0, 1000),
     _MOVE_LATENCY: (1, 1000),
@@ -139,8 +139,8 @@ class _Checker:
 
 
 def _setting_mistake(key: str, value: object) -> str:
-    if key in _RANGES:
-        low, high = _RANGES[key]
+    if key in RANGES:
+        low, high = RANGES[key]
         valid = type(value) is int and low <= value <= high
         return "" if valid else f"expected a whole number from {low} to {high}"
     if key in TABLES:

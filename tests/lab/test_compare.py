@@ -4,7 +4,18 @@ import json
 import sys
 
 import pytest
-from commands import IDLE, TOO_DEEP, TRIPLE, UNDOMINATED, eqsel, improvable, needs, run, write_files
+from commands import (
+    IDLE,
+    ROOT,
+    TOO_DEEP,
+    TRIPLE,
+    UNDOMINATED,
+    eqsel,
+    improvable,
+    needs,
+    run,
+    write_files,
+)
 from headless import chromium_tab, needs_chromium
 
 from eqsel.ir.text.module import Module
@@ -12,9 +23,9 @@ from eqsel.ir.text.reader import normalize, read_module
 from eqsel.lab.compare import FunctionBody, compare_module
 from eqsel.options import Options
 from eqsel.report.compare.document import page
+from eqsel.rewrite.explore import Exploration
 from eqsel.rewrite.tools import Tools
 from eqsel.rules.catalog import load_rules
-from eqsel.targets.select import load_model
 
 CPUS = ("x86-64", "znver3", "neoverse-v2", "canonical")
 MARKUP = "</script><img src=x onerror=alert(1)>[bold]&amp;$style<!--"
@@ -66,7 +77,8 @@ def test_each_choice_is_what_opt_writes(compared, cpu):
     text = eqsel("opt", compared.folder / "in/a.ll", "--keep-cfg", "--cpu", cpu).out
     for function in Module(text).functions:
         chosen = compared.functions[function.name]["cpus"][cpu]["ir"]
-        assert chosen.split() == function.text().split()
+        is_borrowed = compared.functions[function.name]["cpus"][cpu]["borrowed_from"]
+        assert (chosen.split() == function.text().split()) != bool(is_borrowed)
 
 
 @needs("llc-22")
@@ -121,6 +133,7 @@ def test_the_table(compared):
     ]
     assert " ".join(lines[2].split()).startswith(" ".join(["@f x86-64 A", *figures]))
     assert MARKUP in compared.out
+    assert "/".join(str(choice[n]["cycles"]) for n in ("input", "instcombine", "eqsel")) in lines[2]
     assert f"differs between CPUs in {compared.report['totals']['differ']} of 6 " in lines[-1]
 
 
@@ -132,7 +145,7 @@ def test_the_input_is_saturated_once_for_all_cpus(monkeypatch):
         return saturate(tools, batches[-1])
 
     monkeypatch.setattr(Tools, "saturate", counting)
-    models = {cpu: load_model(cpu) for cpu in CPUS[:3]}
+    models = {cpu: cpu for cpu in CPUS[:3]}
     compare_module(normalize(improvable()), "f.ll", models, load_rules(Options.rules), Options())
     assert (len(batches[0]), len(set(batches[0]))) == (3, 1)
 
@@ -155,6 +168,27 @@ def test_what_counts_as_one_form(body, is_same):
     assert (key(body) == key("%c = icmp slt i8 %x, %y\n%s = add i8 %x, %y\n{select}")) == is_same
 
 
+def test_a_form_that_one_cpu_missed_is_no_difference(monkeypatch):
+    candidates = Exploration.candidates
+    monkeypatch.setattr(
+        Exploration, "candidates", lambda each: candidates(each) * (each.model.name != "skylake")
+    )
+    cpus, rules = {"a": "skylake", "b": "znver3"}, load_rules(Options.rules)
+    (function,) = compare_module(normalize(improvable()), "f.ll", cpus, rules, Options()).functions
+    assert [column.borrowed_from for column in function.columns.values()] == ["b", None]
+    assert not function.differs and "udiv" not in function.chosen("a").body.function.text()
+
+
+def test_a_sweep_shows_where_the_form_flips(tmp_path):
+    flags = "--sweep", "mispredict-penalty=0..30:6", "--json", tmp_path / "a.json"
+    text = eqsel("compare", ROOT / "examples/branch.ll", *flags).out
+    report = json.loads((tmp_path / "a.json").read_text())
+    assert report["sweep"] == {"key": "mispredict-penalty", "values": [0, 6, 12, 18, 24, 30]}
+    branch, select = report["files"][0]["functions"][0]["stretches"]
+    assert (branch["form"], branch["from"], branch["to"] + 6) == (0, 0, select["from"])
+    assert f"mispredict-penalty {select['from']}..30: form A" in text and "= select i1" in text
+
+
 def test_streams_and_a_filter():
     done = eqsel("compare", "-", "--json", "-", "--function", "^idle", stdin=IDLE + improvable())
     (file,) = json.loads(done.out)["files"]
@@ -170,6 +204,11 @@ def test_streams_and_a_filter():
         (["a.ll", "--html", "a.ll"], "would overwrite a module"),
         (["a.ll", "--json", "x", "--html", "./x"], "one place"),
         (["a.ll", "--json", "empty"], "the name of a file"),
+        (["a.ll", "--sweep", "mispredict-penality=1..9"], "did you mean mispredict-penalty"),
+        (["a.ll", "--sweep", "load-latency=9..1"], "must rise"),
+        (["a.ll", "--sweep", "load-latency=0..900"], "add a step"),
+        (["a.ll", "--sweep", "load-latency"], "KEY=FROM..TO"),
+        (["a.ll", "--sweep", "load-latency=1..2", "--cpu", "canonical"], "cannot vary canonical"),
         (["empty"], "found no"),
         (["missing.ll"], "cannot read"),
         (["deep.ll"], "deep.ll"),

@@ -1,5 +1,6 @@
 """Measuring, explaining and discovering rules."""
 
+import json
 import re
 import signal
 import subprocess
@@ -51,6 +52,44 @@ def test_stats_tells_needed_from_useless_and_idle_rules(folder):
     assert int(rows["mine/turn"][1]) > 0 and rows["mine/turn"][3:] == ["0", "0"]
     assert "never fired in mine: idle" in text
     assert re.search(r"^mine/split .*\n  a.ll @f %r\n", text, re.M) and "@absorb" not in text
+
+
+ARMS = """
+define void @arms(i1 noundef %c, ptr %p, i32 %x, i32 %y) {
+  br i1 %c, label %a, label %b
+a:
+  store i32 %x, ptr %p
+  br label %j
+b:
+  store i32 %y, ptr %p
+  br label %j
+j:
+  ret void
+}
+"""
+SINK = "(rewrite sink (if c (store p x a) (store p y b)) (store p (select c x y) (if c a b)))"
+
+
+def test_stats_and_diff_see_rules_on_memory_and_write_data(folder):
+    def data(*arguments):
+        flags = "b.ll", "--rules", "branches,sink.rules", "--mispredict-rate", 0.5, "--json", "-"
+        return json.loads(eqsel("rules", *arguments, *flags, cwd=folder).out)
+
+    write_files(folder, {"b.ll": TRIPLE + ARMS, "sink.rules": SINK})
+    stats, diff = data("stats"), data("diff", "--against", "branches")
+    assert [(d["format"], d["version"]) for d in (stats, diff)] == [
+        ("eqsel-stats", 1),
+        ("eqsel-diff", 1),
+    ]
+    rules = {each["name"]: each for each in stats["rules"]}
+    assert rules["sink"]["cycles_lost"] == stats["totals"]["cycles_saved"] > 0
+    assert rules["sink"]["places"][0]["function"] == "arms"
+    assert rules["sink"]["matches"] > rules["split-or"]["matches"] == 0
+    (function,) = diff["cpus"]["x86-64"]["functions"]
+    assert (function["verdict"], function["cycles_saved"]) == (
+        "better",
+        [0, rules["sink"]["cycles_lost"]],
+    )
 
 
 @pytest.mark.parametrize(

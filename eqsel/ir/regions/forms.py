@@ -106,17 +106,17 @@ def walk(code: Term) -> Iterator[Term]:
             yield from walk(arg)
 
 
+def value_outline(term: Term) -> str:
+    if term.op in ("select", "both") or negated(term):
+        op, args = ("not", term.args[:1]) if negated(term) else (term.op, term.args)
+        return f"({op} {' '.join(map(value_outline, args))})"
+    if term.op == "values":
+        return f"[{' '.join(map(value_outline, term.args))}]"
+    return "slot" if term is SLOT else f"({term.op} ...)" if term.args else show(term)
+
+
 def outline_of(code: Term) -> str:
     """As the rules write code, with only the names of its values."""
-
-    def value(term: Term, depth: int = _DEEPEST_SHOWN) -> str:
-        if depth and (term.op in ("select", "both") or negated(term)):
-            op, args = ("not", term.args[:1]) if negated(term) else (term.op, term.args)
-            return f"({op} {' '.join(value(arg, depth - 1) for arg in args)})"
-        if term.op == "values":
-            return f"[{' '.join(map(value, term.args))}]"
-        return "slot" if term is SLOT else f"({term.op} ...)" if term.args else show(term)
-
     words = [code.op, *(code.detail.targets if code.op == "goto" else ())]
-    words += [outline_of(arg) if arg.type is CODE else value(arg) for arg in code.args]
+    words += [outline_of(arg) if arg.type is CODE else value_outline(arg) for arg in code.args]
     return f"({' '.join(words)})"

@@ -6,6 +6,7 @@ import json
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from itertools import groupby
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -53,6 +54,20 @@ def document(files: Sequence[Json], models: Mapping[str, CpuModel], options: Opt
     }
 
 
+def add_sweep(report: Json, key: str, points: Mapping[str, tuple[str, int]]) -> None:
+    """`points` has the CPU and the value behind each column."""
+    report["sweep"] = {"key": key, "values": list(dict.fromkeys(n for _, n in points.values()))}
+    for function in functions_of(report):
+        function["stretches"] = []
+        forms = {
+            column: (points[column][0], own["form"]) for column, own in function["cpus"].items()
+        }
+        for (cpu, form), group in groupby(forms, key=forms.__getitem__):
+            first, last = (columns := list(group))[0], columns[-1]
+            ends = {"from": points[first][1], "to": points[last][1], "first": first, "last": last}
+            function["stretches"].append({"cpu": cpu, "form": form, **ends})
+
+
 def file_entry(comparison: ModuleComparison) -> Json:
     error = comparison.error
     return {
@@ -79,6 +94,7 @@ def _function_entry(function: FunctionComparison) -> Json:
                 "objective": column.work.objective,
                 "skipped": column.work.result.skipped or None,
                 "form": numbers.index(function.chosen(cpu).body.key),
+                "borrowed_from": column.borrowed_from,
                 "ir": _ir(function.chosen(cpu)),
                 "input": _with_assembly(column.input),
                 "instcombine": column.instcombine and _with_assembly(column.instcombine),

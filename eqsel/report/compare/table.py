@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
 
 from rich import box
@@ -14,10 +14,13 @@ from rich.text import Text
 
 from eqsel.report.compare.document import VARIANTS, Json, conclusion, functions_of
 from eqsel.report.names import printable
+from eqsel.report.summary import count
 
 _LEGEND = "Machine instructions (model cost). The same letter is the same form; = is the input."
+_CYCLES = "Cycles are for one pass through the input/InstCombine's/eqsel's code."
+_BORROWED = "A form that is `from` another CPU is at least as good as this one's own."
 _CHOICES = "The form chosen (cycles as branch/as select). * marks where the CPUs differ."
-_UNLIMITED = 1000
+_UNLIMITED, _SHOWN_LINES = 1000, 12
 
 
 def print_tables(report: Json) -> None:
@@ -28,12 +31,48 @@ def print_tables(report: Json) -> None:
             console.print(_functions_table(report))
             if len(functions) > 1:
                 console.print(_totals_table(report, functions))
-            console.print(_LEGEND, style="dim", soft_wrap=True)
+            lends = any(each["borrowed_from"] for f in functions for each in f["cpus"].values())
+            for line in (_LEGEND, _CYCLES, *[_BORROWED] * lends):
+                console.print(line, style="dim", soft_wrap=True)
         if report["totals"]["conditions"]:
             console.print("", _conditions_table(report, functions), sep="\n")
             console.print(_CHOICES, style="dim", soft_wrap=True)
         console.print(conclusion(report), soft_wrap=True)
     print("\n".join(line.rstrip() for line in capture.get().splitlines()), flush=True)
+
+
+def sweep_lines(report: Json) -> Iterator[str]:
+    """For each function whose form flips: the stretches of the sweep, and how the forms differ."""
+    sweep, flipped = report["sweep"], 0
+    for file in report["files"]:
+        for function in file["functions"]:
+            stretches = function["stretches"]
+            if len(stretches) == len({each["cpu"] for each in stretches}):
+                continue
+            flipped += 1
+            place = f" in {file['input']}" * (len(report["files"]) > 1)
+            yield printable(f"@{function['name']}{place}")
+            forms = {}
+            for each in stretches:
+                ends = [function["cpus"][each[end]] for end in ("first", "last")]
+                cycles = "..".join(dict.fromkeys(_cycles(end["eqsel"]) for end in ends))
+                lines = (
+                    line.partition(" ; preds")[0].strip() for line in ends[0]["ir"].split("\n")
+                )
+                forms[letter := _letter(each["form"])] = list(lines)[1:]
+                yield printable(
+                    f"  {each['cpu']}, {sweep['key']} {each['from']}..{each['to']}: form {letter}, "
+                    f"{ends[0]['eqsel']['instructions']} instructions, {cycles} cycles"
+                )
+            for letter, own in forms.items():
+                body = [line for line in own if line and not all(line in f for f in forms.values())]
+                yield f"  form {letter} has:"
+                yield from (printable(f"    {line}") for line in body[:_SHOWN_LINES])
+                yield from ["    ... --html shows the rest"] * (len(body) > _SHOWN_LINES)
+            yield ""
+    total = count(report["totals"]["functions"], "function")
+    values = f"from {sweep['values'][0]} to {sweep['values'][-1]}"
+    yield f"as {sweep['key']} goes {values}, the best form flips in {flipped} of {total}"
 
 
 def _table(*headings: str) -> Table:
@@ -50,7 +89,14 @@ def _functions_table(report: Json) -> Table:
     folders = {os.path.dirname(name) for name in names}
     has_kin = any(_elsewhere(f, each) for f in functions_of(report) for each in f["cpus"].values())
     table = _table(
-        "function", "cpu", "form", "input", "InstCombine", "eqsel", *["this form on"][:has_kin]
+        "function",
+        "cpu",
+        "form",
+        "input",
+        "InstCombine",
+        "eqsel",
+        "cycles",
+        *["this form on"][:has_kin],
     )
     for file in report["files"]:
         for function in file["functions"]:
@@ -63,8 +109,11 @@ def _functions_table(report: Json) -> Table:
                 labels = ["\n".join(labels)]
             for cpu, choice in function["cpus"].items():
                 form = Text(_letter(choice["form"]), "bold" if function["differs"] else "")
+                if lender := choice["borrowed_from"]:
+                    form += _plain(f" from {lender}")
                 cells = [_plain(labels.pop(0) if labels else ""), _plain(cpu), form]
                 cells += [_figures(choice[name], choice["input"]) for name in VARIANTS]
+                cells.append(Text("/".join(_cycles(choice[name]) for name in VARIANTS)))
                 table.add_row(*cells, *[_elsewhere(function, choice)][:has_kin])
             table.add_section()
     return table
@@ -73,7 +122,9 @@ def _functions_table(report: Json) -> Table:
 def _elsewhere(function: Json, choice: Json) -> Text:
     """Only where the other CPU chose another form: otherwise its own row has the figures."""
     return Text(", ").join(
-        _plain(f"{host} ") + _figures(figures, function["cpus"][host]["eqsel"])
+        _plain(f"{host} ")
+        + _figures(figures, function["cpus"][host]["eqsel"])
+        + Text(f" in {_cycles(figures)} cycles")
         for host, figures in choice["elsewhere"].items()
         if function["cpus"][host]["form"] != choice["form"]
     )
@@ -120,6 +171,10 @@ def _choice(choice: Json) -> str:
         return f"{choice['choice']} (back end's choice)"
     costs = choice["branch_cost"], choice["select_cost"]
     return str(choice["choice"]) + ("" if None in costs else " ({:.1f}/{:.1f})".format(*costs))
+
+
+def _cycles(figures: Json | None) -> str:
+    return str(figures["cycles"]) if figures and figures["cycles"] is not None else "-"
 
 
 def _letter(form: int) -> str:

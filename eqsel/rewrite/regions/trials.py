@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from eqsel.egraph.conversions import Conversion
-from eqsel.egraph.regions import saturate_region
+from eqsel.egraph.regions import RegionProblem
 from eqsel.extract.regions import extract_forms
 from eqsel.ir.flow.frame import slot_limits
 from eqsel.ir.instructions import Alloca, Store
@@ -60,13 +60,6 @@ def _tests(code: Term) -> list[Term]:
     return [each.args[0] for each in walk(code) if each.op == "if"]
 
 
-def forms_of(
-    region: Region, conversions: Sequence[Conversion], readable: frozenset[Term], penalty: float
-) -> list[Term]:
-    """`penalty` is the cost of a mispredict, in instructions."""
-    return extract_forms(saturate_region(region, conversions, readable), region, penalty)
-
-
 class Trials:
     def __init__(
         self,
@@ -102,7 +95,9 @@ class Trials:
         self.withheld = self.limits.forbidden_by if region.aligns else ""
         most = _MOST_GROWTH * len(set(walk(region.code))) + 2
         seen = set()
-        for form in forms_of(region, self.conversions, readable, self.penalty):
+        name = self._editor.function.name
+        problem = RegionProblem(name, region, self.conversions, readable, self.penalty)
+        for form in extract_forms(self._tools().saturate_region(problem), region, self.penalty):
             ends = (end for each in walk(form) if each.op == "copy" for end in each.args[:2])
             if not self.limits.takes_copies and SLOT in postorder(ends):
                 self.withheld = "sspstrong"

@@ -1,0 +1,1 @@
+"""E-graphs as people who experiment see them: in Python, in files and in drawings."""
