@@ -104,10 +104,12 @@ def cold_budgets(
         chooses = _chooses(piece) or (piece.facts and any(map(can_trap, piece.roots)))
         if effort == "high":
             budgets[site] = HIGH
-        elif scope is Scope.ALL:
-            budgets[site] = budget if chooses or blocks == 1 else RIVALS
-        elif chooses and (site.loop_depth or scope is Scope.CHOICES):
-            budgets[site] = max(function_budget(size), QUICK)
+        elif scope is Scope.ALL and (chooses or blocks == 1):
+            budgets[site] = budget
+        elif scope is Scope.ALL or (chooses and (site.loop_depth or scope is Scope.CHOICES)):
+            # Half the points outside a loop, and half again without a choice.
+            level = function_budget(size).level - (not site.loop_depth) - (not chooses)
+            budgets[site] = max(min(Budget(level), RIVALS), QUICK)
     return budgets
 
 

@@ -37,7 +37,7 @@ class SliceSubject:
         self.roots, self.budget = site.slice.roots, exploration.budget
         self.places: list[tuple[Work, Site]] = []
         self.candidates = exploration.candidates()
-        self.in_place = work.budget >= RIVALS
+        self.in_place = work.budget >= RIVALS and (self.budget >= RIVALS or work.is_timed)
         self.gains: dict[Program, float] = defaultdict(float)  # in instructions
         self.made_from: dict[Program, Program] = {}  # for each later proposal
         self._final = {self.roots}  # those that have the flags that they will be written with
@@ -107,7 +107,7 @@ class SliceSubject:
             before, after = (Estimate(weights.total(each)) for each in pair)
             if (found := judge(before, after, margin=_CLEAR_GAIN)).wins:
                 return found
-        if work.budget < THOROUGH:
+        if work.budget < THOROUGH or not self.in_place:
             return None
         # Other work in the function can outlast the slice, and hide that its own path grew.
         paths = (0 if is_same else work.model.program_cost(each).latency for each in pair)
