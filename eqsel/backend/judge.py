@@ -11,7 +11,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 if TYPE_CHECKING:
-    from eqsel.backend.running import Running
+    from eqsel.backend.machine_loops import Running
 
 Outcome = Literal["better", "same", "worse"]
 

@@ -24,7 +24,7 @@ from eqsel.targets.model import CpuModel
 from eqsel.targets.select import describes_architecture
 
 if TYPE_CHECKING:
-    from eqsel.backend.running import Running
+    from eqsel.backend.machine_loops import Running
 
 _NAME = "eqsel.measured."  # each function's index follows
 _LABEL = re.compile(rf"^\S*{re.escape(_NAME)}(\d+):.*$", re.M)

@@ -48,8 +48,8 @@ def convert_regions(run: Run) -> None:
         if not has_evidence or model.is_canonical or (options.keep_cfg and not counts):
             continue
         from eqsel.ir.regions.secrets import has_value_barrier
-        from eqsel.rewrite.regions.choosing import convert_function, is_editable, record
         from eqsel.rewrite.regions.converter import Policy
+        from eqsel.rewrite.regions.function import convert_function, is_editable, record
 
         if not run.rulebook.conversions or not is_editable(module, function):
             continue

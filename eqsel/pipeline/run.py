@@ -18,7 +18,7 @@ from eqsel.targets.select import model_for
 
 if TYPE_CHECKING:
     from eqsel.profile.counts import FunctionCounts
-    from eqsel.rewrite.regions.choosing import Converted
+    from eqsel.rewrite.regions.function import Converted
     from eqsel.rewrite.tools import Store, Tools
 
 

@@ -7,29 +7,28 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from eqsel.report.names import brief, demangled, place_text
+from eqsel.rewrite.regions.reasons import Why
 
 Site = Mapping[str, Any]
 
 _GROUP = "sorting or grouping the data by this test would make it predictable"
 _TRIPS = "the loop runs a varying number of times, so try steps of a fixed size"
-# What to try, by how the note begins.
 _ADVICE = {
-    "the arm calls": "move the call out of the branch, or let it be inlined",
-    "the arm makes an indirect call": _GROUP,
-    "the arm makes a volatile": "work on a plain local, and make that access outside the branch",
-    "the arm repeats the loop": _TRIPS,
-    "the arm leaves the loop": _TRIPS,
-    "the arm holds a loop": _TRIPS,
-    "the arm is shared": "other jumps lead to the same code, so try to make them one test",
-    "the arm returns": "compute both results, and choose between them in one return",
-    "the arm is too long": "move the work that both arms need out of the branch",
-    "the arm copies": "choose between pointers, and copy once",
-    "the arm": _GROUP,
-    "no rule removes it": "shorten the arms, or replace the test with a table look-up",
-    "the back end would not keep": "write the choice as arithmetic on a mask",
-    "the select form": _GROUP,
-    "the CFG is kept": "build without --keep-cfg",
-    "beyond the rewrite limit": "raise --rewrite-limit",
+    Why.CALL: "move the call out of the branch, or let it be inlined",
+    Why.VOLATILE: "work on a plain local, and make that access outside the branch",
+    **dict.fromkeys((Why.BACK_EDGE, Why.LOOP_EXIT, Why.INNER_LOOP), _TRIPS),
+    Why.SHARED_ARM: "other jumps lead to the same code, so try to make them one test",
+    Why.RETURN: "compute both results, and choose between them in one return",
+    Why.LONG_ARM: "move the work that both arms need out of the branch",
+    Why.LARGE_COPY: "choose between pointers, and copy once",
+    **dict.fromkeys(
+        (Why.INDIRECT_CALL, Why.UNMODELLED, Why.SLOWER, Why.SMALL_GAIN, Why.TIMED), _GROUP
+    ),
+    Why.NO_RULE: "shorten the arms, or replace the test with a table look-up",
+    Why.NO_SLOT: "store on both paths, to a local of your own where the store is not wanted",
+    Why.OVERRULED: "write the choice as arithmetic on a mask",
+    Why.CFG_KEPT: "build without --keep-cfg",
+    Why.REWRITE_LIMIT: "raise --rewrite-limit",
 }
 
 
@@ -108,5 +107,5 @@ def costs(site: Site) -> str:
 
 
 def advice(site: Site) -> str:
-    note = "" if site["changed"] or not was_jump(site) else site["note"]
-    return next((text for start, text in _ADVICE.items() if note.startswith(start)), "")
+    why = Why.__members__.get((site.get("reason") or "").upper())
+    return _ADVICE.get(why, "") if why and not site["changed"] and was_jump(site) else ""

@@ -83,7 +83,7 @@ def measure_hot(
     module: Module, function: Function, model: CpuModel, heat: Heat
 ) -> Measurement | None:
     """The code, with the cycles that it would take over the profiled run."""
-    from eqsel.backend.running import time_run
+    from eqsel.backend.machine_loops import time_run
     from eqsel.backend.syntax.read import is_comment
     from eqsel.backend.tracing import trace
 

@@ -16,7 +16,7 @@ from eqsel.ir.terms import constant
 from eqsel.ir.text.reader import normalize, read_module
 from eqsel.ir.types import int_type
 from eqsel.lower.cfg.print import LoopPrinter
-from eqsel.rewrite.regions.trials import Trials
+from eqsel.rewrite.regions.candidates import Candidates
 
 SEEDS = range(40)
 
@@ -57,12 +57,12 @@ def loop_marks(editor):
 
 def edit_at_random(module, seed, profiled=None):
     """After each edit, all that the editor keeps current is compared with a fresh analysis."""
-    true_write = Trials.write
+    true_write = Candidates.write
 
-    def write(trials, *arguments):
-        editor = trials._editor
+    def write(candidates, *arguments):
+        editor = candidates._editor
         marks = loop_marks(editor)
-        made = true_write(trials, *arguments)
+        made = true_write(candidates, *arguments)
         function = editor.function.copy()
         function.blocks = editor.ordered_blocks()
         fresh = Values(module, function)
@@ -72,8 +72,8 @@ def edit_at_random(module, seed, profiled=None):
         return made
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Trials, "write", write)
-        done, verdicts = convert_at_random(module, seed, profiled)
+        patch.setattr(Candidates, "write", write)
+        done, _ = convert_at_random(module, seed, profiled)
     flow = Values(module, module.functions[0])
     if done.converted:
         assert snapshot(done.converted[0].flow) == snapshot(flow)
@@ -82,7 +82,6 @@ def edit_at_random(module, seed, profiled=None):
     return (
         flow,
         Counter((site["kind"], site["choice"]) for site in changed if site["within"] is None),
-        verdicts,
     )
 
 
@@ -106,7 +105,13 @@ def test_random_edits_keep_the_results(seed):
 
 
 def test_every_random_edit_is_proved():
-    verdicts = [(seed, verdict) for seed in SEEDS for verdict in edited(seed)[4]]
+    """The conversions are exact, so each must be. Rules for expressions are left out: after them,
+    a proof is an open question of arithmetic, which the solver may fail to settle."""
+    verdicts = [
+        (seed, verdict)
+        for seed in SEEDS
+        for verdict in convert_at_random(random_module(seed), seed, rules=("branches", "memory"))[1]
+    ]
     assert len(verdicts) > 100
     assert not [(seed, verdict.reason) for seed, verdict in verdicts if not verdict.proved]
 

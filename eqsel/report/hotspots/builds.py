@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from eqsel.profile.counts import Condition
 from eqsel.profile.reader import Profile
 from eqsel.report.document import VERSION
 from eqsel.report.sites import Site, advice, costs, verdict, was_jump
+from eqsel.rewrite.regions.reasons import Why
 
 Json = dict[str, Any]
 
@@ -26,7 +28,7 @@ _SITE = {
     **dict.fromkeys(("place", "line", "count", "within", "branches_left"), (int, _NULL)),
     **dict.fromkeys(("select_cost", "branch_cost"), (*_NUMBER, _NULL)),
     "cycles_saved": (int, _NULL),
-    "file": (str, _NULL),
+    **dict.fromkeys(("file", "reason"), (str, _NULL)),
     "changed": bool,
 }
 _FUNCTION = {
@@ -65,6 +67,8 @@ class Build:
                 self.files.append(file)
                 for function in file["functions"]:
                     function["has_profile"] = bool(report["options"].get("profile"))
+                    for site in function["sites"]:
+                        site.setdefault("reason", _reason_for(site["note"]))
                     self._functions[PROMOTION.sub("", function["name"])].append(function)
         for file in self.files:
             if isinstance(problem := file.get("problem"), dict):
@@ -123,6 +127,12 @@ class Build:
             "conditions_changed": len(changed),
             "cycles_saved": sum(site.get("cycles_saved") or 0 for site in changed),
         }
+
+
+def _reason_for(note: str) -> str | None:
+    """For a stored report that has only the note."""
+    forms = ((why, re.escape(why.value).replace(r"\{\}", ".*")) for why in Why)
+    return next((why.name.lower() for why, form in forms if re.fullmatch(form, note)), None)
 
 
 def symbol_of(profile_name: str) -> str:

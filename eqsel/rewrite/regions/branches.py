@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from eqsel.ir.instructions import Effects, Switch, effects_of
 from eqsel.ir.regions.forms import walk
 from eqsel.ir.regions.picks import condition_of, logic_of
@@ -9,18 +11,17 @@ from eqsel.ir.regions.reading import Reader
 from eqsel.ir.regions.region import Outline
 from eqsel.profile.counts import LEAST_MISPREDICTS
 from eqsel.rewrite.regions.converter import (
-    BEHIND_A_BARRIER,
     LEAST_RUNS_OF_A_SELECT,
     WELL_PREDICTED,
     Converter,
-    least_gain,
+    Site,
 )
 from eqsel.rewrite.regions.decisions import Decision
 from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.outlines import outlines_under, why_it_stays, with_own_operands
+from eqsel.rewrite.regions.reasons import Why
 from eqsel.rewrite.regions.timing import scope_around
 
-_WORTH_TIDYING = 2  # times the cycles with the branches
 _MOST_ROUNDS = 4  # in which the branches that a conversion leaves are converted in turn
 
 
@@ -54,7 +55,7 @@ def _convert(converter: Converter, head: str, tried: dict[str, list[Outline]], r
     parts = [odds for part in (1, 2) if (odds := evidence.odds(head, part))]
     missed = max(sum(decision.odds.mispredicts), sum(sum(each.mispredicts) for each in parts))
     if missed < WELL_PREDICTED * decision.odds.runs and not converter.forced(decision):
-        decision.note = "predicted well"
+        decision.note = Why.PREDICTABLE()
         tests = _tests_of(converter, head) if parts[1:] else Outline(head, (), ())
         saves_a_divide = any(effects_of(each.parsed) for each in tests.taken)
         if saves_a_divide and converter.is_open(
@@ -65,12 +66,13 @@ def _convert(converter: Converter, head: str, tried: dict[str, list[Outline]], r
     if not converter.is_open(decision, missed, LEAST_MISPREDICTS):
         return
     if converter.policy.keeps_cfg:
-        decision.note = "the CFG is kept"
+        decision.note = Why.CFG_KEPT()
     else:
         outlines = outlines_under(editor, head, evidence.share) or [Outline(head, (), ())]
         if outlines == tried[head]:
             return
-        tried[head], decision.note = outlines, decision.note * (decision.select_cost is not None)
+        tried[head] = outlines
+        decision.note = None if decision.select_cost is None else decision.note
         _flatten(converter, decision, [each for each in outlines if each.blocks])
         if decision.select_cost is None and not decision.note:
             decision.note = why_it_stays(editor, outlines[-1], evidence.share)
@@ -86,25 +88,22 @@ def _flatten(converter: Converter, decision: Decision, outlines: list[Outline]) 
     if not regions:
         return
     head, _, blocks = regions[-1].outline
-    source, trials = converter.evidence.source(head), converter.trials
-    scope = scope_around(converter.editor, head, blocks)
-    candidates = (each for region in regions for each in trials.candidates(region))
-    changing = [each for each in candidates if not each.keeps_every_branch]
-    if converter.policy.has_value_barrier and changing:
+    candidates, scope = converter.candidates, scope_around(converter.editor, head, blocks)
+    site, inner = (
+        Site(converter, decision, head, head, scope),
+        {b: _decision_at(converter, b) for b in blocks},
+    )
+    forms = [f for region in regions for f in candidates.of(region) if not f.keeps_every_branch]
+    if converter.policy.has_value_barrier and forms:
         # A branch that is left may test more than it did, or where it did not.
-        changing, decision.note = [each for each in changing if each.is_straight], BEHIND_A_BARRIER
-    if not (timed := trials.ranked(changing, scope, source)):
-        if trials.withheld and not decision.note:
-            decision.note = f"it needs a stack slot, which {trials.withheld} rules out"
+        forms, decision.note = [each for each in forms if each.is_straight], Why.BARRIER()
+    if site.best(forms) == inf:
+        decision.note = decision.note or (
+            Why.NO_SLOT(candidates.withheld) if candidates.withheld else None
+        )
         return
-    before, inner = converter.timer.time(scope), {b: _decision_at(converter, b) for b in blocks}
-    least = least_gain(False, source, scope, before.cycles, before.visits[head])
-    # A form that wins is tidied with the rest of the function. One that loses may need that first.
-    if before.cycles - least < timed[0][0] < _WORTH_TIDYING * before.cycles:
-        timed += trials.ranked(trials.tidy(timed[0][1]), scope, source)
-        timed.sort(key=lambda each: each[0])
-    decision.branch_cost, decision.select_cost = before.cycles, timed[0][0]
-    converter.write_best(decision, False, source, timed, least, before.visits[head])
+    site.settle(forms, site.as_it_stands.cycles, to_branch=False, simplifies=True)
+    decision.branch_cost, decision.select_cost = site.as_it_stands.cycles, site.least_cycles
     if decision.region and decision.form:
         tests = [code.args[0] for code in walk(decision.form) if code.op == "if"]
         kept = {
@@ -112,7 +111,7 @@ def _flatten(converter: Converter, decision: Decision, outlines: list[Outline]) 
         }
         for block in decision.region.outline.blocks:
             if each := inner[block]:
-                each.note = "it changed with the branch before it"
+                each.note = Why.FOLLOWS()
                 each.leader, each.wants_branch = decision, block in kept
 
 
@@ -128,12 +127,12 @@ def _split_or_join(converter: Converter, decision: Decision, tests: Outline) -> 
         return
     stays = decision.note, decision.select_cost, decision.branch_cost
     if converter.policy.has_value_barrier:
-        decision.note = decision.note or BEHIND_A_BARRIER
+        decision.note = decision.note or Why.BARRIER()
         return
     decision.kind, decision.wants_branch = "and-or", tests.head in converter.timer.jumping
     if region := converter.read(tests, Reader.pair):
-        converter.either_way(decision, tests.head, region)
+        converter.either_way(decision, tests.head, region, None)
     if not decision.changed and stays[1] is not None:
         decision.kind, decision.wants_branch = "branch", True
         decision.select_cost, decision.branch_cost = stays[1:]
-    decision.note = "" if decision.changed else stays[0]
+    decision.note = None if decision.changed else stays[0]

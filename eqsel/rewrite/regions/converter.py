@@ -1,13 +1,15 @@
-"""What the choices in one function share: its editor, the evidence, and how a form is judged."""
+"""What the choices in one function share: its editor, the evidence, and the loop at each."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from typing import TYPE_CHECKING
 
+from eqsel.backend.judge import Choice, Estimate, Judgement, Reason, judge, refusal
 from eqsel.egraph.conversions import Conversion
 from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.regions.reading import Reader, Unreadable
@@ -16,11 +18,14 @@ from eqsel.ir.text.module import Function, Hints, Instruction, Module
 from eqsel.lower.cfg.editor import Editor
 from eqsel.lower.cfg.finish import finish, restore_names
 from eqsel.profile.counts import LEAST_RUNS
+from eqsel.rewrite.budget import RIVALS
+from eqsel.rewrite.loop import Contest, choose
+from eqsel.rewrite.regions.candidates import Candidate, Candidates
 from eqsel.rewrite.regions.decisions import Decision, Kind
 from eqsel.rewrite.regions.evidence import Evidence, Source
 from eqsel.rewrite.regions.prices import Prices
-from eqsel.rewrite.regions.timing import Scope, Timer, scope_around
-from eqsel.rewrite.regions.trials import Candidate, Trials
+from eqsel.rewrite.regions.reasons import Note, Why
+from eqsel.rewrite.regions.timing import Scope, Timer, Timing, scope_around
 from eqsel.targets.model import CpuModel
 
 if TYPE_CHECKING:
@@ -30,12 +35,8 @@ if TYPE_CHECKING:
 WELL_PREDICTED = 0.02
 # Of all the branches that the program ran: the least runs of a select to act on.
 LEAST_RUNS_OF_A_SELECT = 1e-3
-# The least gain: in cycles each time that it runs, and as a share of its loop.
-_TO_SELECT, _TO_BRANCH, _ON_AN_ASSUMPTION = (1.5, 0.0), (0.5, 0.1), (3.0, 0.125)
-_TO_BRANCH_OUTSIDE_LOOPS = 2.0
-_MOST_PROOFS = 3
-BEHIND_A_BARRIER = "the function has a value barrier, so it may gain no jump"
-OF_A_MASK = "a mask may guard a secret"
+_WORTH_SIMPLIFYING = 2  # times the cycles to beat
+_REFUSALS = {Reason.TIMED: Why.TIMED, Reason.UNPROVED: Why.UNPROVED}
 
 
 @dataclass(frozen=True)
@@ -55,18 +56,6 @@ class Policy:
     jumping: Callable[[], set[str]] = set  # see `Timer`; it compiles the function
 
 
-def least_gain(
-    to_branch: bool, source: Source, scope: Scope, cycles: float, visits: float
-) -> float:
-    """For a turn of the scope, which takes `cycles` and passes the site `visits` times."""
-    each_run, share = _TO_BRANCH if to_branch else _TO_SELECT
-    if source is Source.RATE or (source is Source.WEIGHTS and scope.is_loop):
-        each_run, share = _ON_AN_ASSUMPTION
-    if to_branch and not scope.is_loop:
-        each_run = max(each_run, _TO_BRANCH_OUTSIDE_LOOPS)
-    return max(each_run * visits, share * cycles * (scope.is_loop or to_branch))
-
-
 class Converter:
     def __init__(
         self, module: Module, function: Function, policy: Policy, banned: Collection[str], most: int
@@ -84,8 +73,8 @@ class Converter:
         return Timer(self.editor, self.evidence, prices, self._addresses, jumping)
 
     @cached_property
-    def trials(self) -> Trials:
-        return Trials(
+    def candidates(self) -> Candidates:
+        return Candidates(
             self._original, self.editor, self.timer, self.policy.conversions, self.policy.tools
         )
 
@@ -99,14 +88,14 @@ class Converter:
         """None if nothing changed."""
         if not any(decision.changed for decision in self._decisions.values()):
             return None
-        return finish(self.editor, self._original, self.trials.prologue())
+        return finish(self.editor, self._original, self.candidates.prologue())
 
     def prove(self, function: Function) -> None:
         """Each form was proved as it went in. This covers all that has been done since."""
         old_names = {new: old for old, new in self.editor.renamed.items()}
         for made, name in restore_names(function, self._original, self.editor.heirs).items():
             old_names[name] = old_names.pop(made, made)
-        if not (verdict := self.trials.proof.reach(function, Hints(renamed=old_names))).proved:
+        if not (verdict := self.candidates.proof.reach(function, Hints(renamed=old_names))).proved:
             raise AssertionError(f"the finished function is not proved: {verdict.reason}")
 
     def decision(self, kind: Kind, key: str, value: str, origin: Instruction) -> Decision | None:
@@ -132,11 +121,11 @@ class Converter:
             decision.odds.runs < LEAST_RUNS or events < least_share * self.policy.total_branches
         )
         if decision.is_measured and is_rare and not self.forced(decision):
-            decision.note = "it runs too seldom to matter"
+            decision.note = Why.SELDOM()
         elif decision.value in self._banned:
-            decision.note, decision.held = "the back end would not keep the other form", False
+            decision.note, decision.held = Why.OVERRULED(), False
         elif self.room <= 0:
-            decision.note = "beyond the rewrite limit"
+            decision.note = Why.REWRITE_LIMIT()
         else:
             return True
         return False
@@ -146,59 +135,111 @@ class Converter:
             return how(Reader(self.editor, self._addresses.layout, self.evidence.odds, outline))
         return None
 
-    def either_way(self, decision: Decision, key: str, region: Region, secret: str = "") -> None:
+    def either_way(self, decision: Decision, key: str, region: Region, secret: Note | None) -> None:
         """Time the form with a jump more against the form without. The back end has its own
         choice between the two, which may have to be overruled. `secret` is why no jump may come."""
-        source, head = self.evidence.source(key), region.outline.head
-        scope = scope_around(self.editor, head, ())
-        timed = self.trials.ranked(self.trials.candidates(region), scope, source)
-        fewest = int(decision.kind == "and-or")
-        flat, split = ([t for t in timed if (t[1].branches > fewest) == b] for b in (False, True))
-        if not flat or not split:
+        head = region.outline.head
+        site = Site(self, decision, key, head, scope_around(self.editor, head, ()))
+        forms, fewest = list(self.candidates.of(region)), int(decision.kind == "and-or")
+        flat, split = ([f for f in forms if (f.branches > fewest) == b] for b in (False, True))
+        if inf in (costs := (site.best(flat), site.best(split))):
             return
-        decision.select_cost, decision.branch_cost = flat[0][0], split[0][0]
-        to_branch = not decision.wants_branch if self.forced(decision) else split[0][0] < flat[0][0]
-        visits = self.timer.time(scope).visits[head]
-        least = least_gain(to_branch, source, scope, flat[0][0], visits)
+        decision.select_cost, decision.branch_cost = costs
+        to_branch = not decision.wants_branch if self.forced(decision) else costs[1] < costs[0]
         is_marked = "unpredictable" in decision.origin.attachments
-        if not to_branch and decision.wants_branch and source >= Source.RATE:
-            self.write_best(decision, False, source, flat, least, visits)
+        if not to_branch and decision.wants_branch and site.source >= Source.RATE:
+            site.settle(flat, costs[1], to_branch=False)
         elif to_branch and secret:
             decision.note = secret
         elif to_branch and self.policy.may_branch and not is_marked:
-            self.write_best(decision, True, source, split, least, visits)
-
-    def write_best(
-        self,
-        decision: Decision,
-        to_branch: bool,
-        source: Source,
-        timed: list[tuple[float, Candidate]],
-        least: float,
-        visits: float,
-    ) -> None:
-        """Write the fastest of `timed` that gains `least` and is proved."""
-        other = (decision.select_cost if to_branch else decision.branch_cost) or 0
-        forced, form = self.forced(decision), decision.form_name(to_branch)
-        why = "be slower" if other < timed[0][0] else "gain too little"
-        decision.note = f"the {form} form {f'would {why}' if forced is None else 'timed no faster'}"
-        for cycles, candidate in timed[:_MOST_PROOFS]:
-            if not (other - cycles >= least if forced is None else forced):
-                break
-            decision.note = f"the {form} form was not proved"
-            if self.write(decision, candidate, source):
-                decision.gain = (other - cycles) / visits * (decision.wants_branch != to_branch)
-                decision.wants_branch = to_branch
-                break
+            site.settle(split, costs[0], to_branch=True)
 
     def write(self, decision: Decision, candidate: Candidate, source: Source) -> bool:
         if self.policy.counts and self.policy.counts.is_plain:
-            decision.note = "`eqsel tune` measured no gain"
+            decision.note = Why.TUNED_PLAIN()
             return False
-        if (made := self.trials.write(candidate, source)) is None:
+        if (made := self.candidates.write(candidate, source)) is None:
             return False
         decision.region, decision.form, decision.made = candidate.region, candidate.form, made
-        decision.readable, decision.note = candidate.readable, ""
-        decision.conversions, decision.penalty = self.trials.conversions, self.trials.penalty
+        decision.readable, decision.note = candidate.readable, None
+        decision.conversions = self.candidates.conversions
+        decision.penalty = self.candidates.penalty
         self.room -= 1
         return True
+
+
+def choice_in(scope: Scope, source: Source, to_branch: bool, visits: float) -> Choice:
+    is_assumed = source is Source.RATE or (source is Source.WEIGHTS and scope.is_loop)
+    return Choice(to_branch, scope.is_loop, visits, is_assumed)
+
+
+class Site:
+    """A region as the subject of the loop. Each form is timed where it would stand."""
+
+    def __init__(
+        self, converter: Converter, decision: Decision, key: str, head: str, scope: Scope
+    ) -> None:
+        self._converter, self._decision, self._head, self._scope = converter, decision, head, scope
+        self.source = converter.evidence.source(key)
+        self._cycles: dict[Candidate, float] = {}
+
+    @cached_property
+    def as_it_stands(self) -> Timing:
+        return self._converter.timer.time(self._scope)
+
+    def best(self, forms: Iterable[Candidate]) -> float:
+        return min((self.sort_key(form)[0] for form in forms), default=inf)
+
+    def settle(
+        self, forms: list[Candidate], to_beat: float, to_branch: bool, simplifies: bool = False
+    ) -> None:
+        """Write the fastest form that the judge accepts and that is proved, or note why none."""
+        decision, visits = self._decision, self.as_it_stands.visits[self._head]
+        choice = choice_in(self._scope, self.source, to_branch, visits)
+        self._choice = choice._replace(timed=self._converter.forced(decision))
+        self._forms, self._to_beat, self._simplifies = forms, to_beat, simplifies
+        self._proofs, decision.note = RIVALS.breadth, None
+        (contest,) = choose([self])
+        if contest.winner:
+            gain = (to_beat - self._cycles[contest.winner]) / visits
+            decision.gain = gain * (decision.wants_branch != to_branch)
+            decision.wants_branch = to_branch
+        elif not decision.note:
+            found = contest.judgements[min(contest.judgements, key=self.sort_key)]
+            why = Why.SLOWER if found.outcome == "worse" else Why.SMALL_GAIN
+            why = _REFUSALS.get(found.reason, why)
+            decision.note = why(decision.form_name(to_branch))
+
+    def propose(self, contest: Contest[Candidate]) -> Iterable[Candidate]:
+        """A form that wins is simplified with the rest of the function. One that loses may need
+        that first."""
+        if not contest.judgements:
+            return self._forms
+        leader, simplifies, self._simplifies = (
+            min(self._forms, key=self.sort_key),
+            self._simplifies,
+            False,
+        )
+        is_near = self._cycles[leader] < _WORTH_SIMPLIFYING * self._to_beat
+        is_wanted = simplifies and is_near and not contest.winner and self._proofs == RIVALS.breadth
+        return self._converter.candidates.simplified(leader) if is_wanted else ()
+
+    def sort_key(self, form: Candidate) -> tuple[float, ...]:
+        if form not in self._cycles:
+            self._cycles[form] = self._converter.candidates.time(form, self._scope, self.source)
+        return (self._cycles[form],)
+
+    def judge(self, form: Candidate) -> Judgement:
+        return judge(Estimate(self._to_beat), Estimate(self.sort_key(form)[0]), choice=self._choice)
+
+    def prove(self, form: Candidate) -> Candidate | Judgement:
+        """A form that is proved is written at once, since the proof is of the edit."""
+        if form.repair:
+            return form.repair() or refusal(Reason.UNPROVED)
+        self._proofs -= 1
+        is_written = self._proofs >= 0 and self._converter.write(self._decision, form, self.source)
+        return form if is_written else refusal(Reason.UNPROVED)
+
+    @property
+    def least_cycles(self) -> float:
+        return min(self._cycles.values())

@@ -12,6 +12,7 @@ from eqsel.ir.regions.region import Region
 from eqsel.ir.terms import Term
 from eqsel.ir.text.locations import source_line
 from eqsel.ir.text.module import Instruction, Module
+from eqsel.rewrite.regions.reasons import Note
 
 Kind = Literal["branch", "switch", "select", "and-or"]
 
@@ -29,7 +30,7 @@ class Decision:
     branch_cost: float | None = None
     gain: float = 0  # cycles each time that it runs
     held: bool | None = None
-    note: str = ""
+    note: Note | None = None  # why it stays as it is
     leader: Decision | None = None  # the branch in whose region it was changed
     # Set when it was changed:
     region: Region | None = None
@@ -66,5 +67,6 @@ class Decision:
             "branches_left": self.form and len({t for t in walk(self.form) if t.op == "if"}),
             "within": self.leader and self.leader.place,
             "held": (self.leader or self).held,
-            "note": self.note,
+            "reason": self.note and self.note.why.name.lower(),
+            "note": self.note.text if self.note else "",
         }

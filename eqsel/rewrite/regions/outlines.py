@@ -28,14 +28,15 @@ from eqsel.ir.regions.picks import condition_of, pick_of
 from eqsel.ir.regions.region import Outline
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.types import Type
+from eqsel.rewrite.regions.reasons import Note, Why
 
 MOST_BLOCKS, MOST_INSTRUCTIONS, MOST_ACCESSES = 14, 90, 16
 LARGEST_ACCESS, _LARGEST_LOCAL = 64, 256  # bytes
 _MOST_OUTLINES, _MOST_TAKEN = 3, 32
 
 
-def obstacle(values: Values, instruction: Instruction) -> str:
-    """Why an arm's instruction cannot be part of a region, or "" if it can."""
+def obstacle(values: Values, instruction: Instruction) -> Note | None:
+    """Why an arm's instruction cannot be part of a region."""
     types: list[Type] = []
     match parsed := instruction.parsed:
         case Operation(type=type, operands=operands):
@@ -44,33 +45,33 @@ def obstacle(values: Values, instruction: Instruction) -> str:
             types = [type, source]
         case Load(type, (space, pointer), align) | Store((type, _), (space, pointer), align):
             if _is_swift_error(values, pointer):
-                return "uses a `swifterror` value"
+                return Why.UNMODELLED("uses a `swifterror` value")
             size = max(align, type.bits * (type.lanes or 1) // 8)
             if space is not POINTER or type.fields or size > LARGEST_ACCESS:
-                return f"accesses memory as {type}"
+                return Why.UNMODELLED(f"accesses memory as {type}")
             types = [type]
         case Copy(size=size, aligns=aligns):
-            return "" if 0 < size <= LARGEST_ACCESS >= max(aligns) else f"copies {size} bytes"
+            return None if 0 < size <= LARGEST_ACCESS >= max(aligns) else Why.LARGE_COPY(size)
         case Phi(type):
             types = [type]
-        case Address() | Branch() | Switch():
-            pass
         case Call(arguments=arguments) if marker_of(parsed).startswith("lifetime."):
-            return (
-                "" if _may_live_longer(values, arguments[-1].value[1]) else "has a local of its own"
-            )
+            if not _may_live_longer(values, arguments[-1].value[1]):
+                return Why.UNMODELLED("has a local of its own")
         case Call(callee=callee) if not marker_of(parsed):
-            return f"calls `{callee[1:]}`" if callee.startswith("@") else "makes an indirect call"
-        case Call():
+            return Why.CALL(callee[1:]) if callee.startswith("@") else Why.INDIRECT_CALL()
+        case Address() | Branch() | Switch() | Call():
             pass
         case _ if instruction.opcode in ("load", "store", "atomicrmw", "cmpxchg", "fence"):
-            return "makes a volatile or atomic access"
+            return Why.VOLATILE()
+        case _ if instruction.opcode == "ret":
+            return Why.RETURN()
         case _:
-            return "returns" if instruction.opcode == "ret" else f"has a `{instruction.opcode}`"
+            return Why.UNMODELLED(f"has a `{instruction.opcode}`")
     floats = any(type.kind == "float" for type in types)
     if floats and not has_ieee_floats(values.module, values.function):
-        return "uses floats under a strict or non-IEEE mode"
-    return next((f"uses the type {type}" for type in types if type.kind == "opaque"), "")
+        return Why.UNMODELLED("uses floats under a strict or non-IEEE mode")
+    opaque = (type for type in types if type.kind == "opaque")
+    return next((Why.UNMODELLED(f"uses the type {type}") for type in opaque), None)
 
 
 def _is_swift_error(values: Values, pointer: str) -> bool:
@@ -91,20 +92,20 @@ def _may_live_longer(values: Values, name: str) -> bool:
     return size is not None and size <= _LARGEST_LOCAL and not is_sanitized
 
 
-def why_outside(values: Values, block: str, head: str, inside: set[str]) -> str:
-    """Why a block cannot join the region, or "" if it can."""
+def why_outside(values: Values, block: str, head: str, inside: set[str]) -> Note | None:
+    """Why a block cannot join the region."""
     loop = values.loops.loop_of(block)
     if loop and loop.header == block:
-        return "repeats the loop" if head in loop else "holds a loop"
+        return Why.BACK_EDGE() if head in loop else Why.INNER_LOOP()
     if loop is not values.loops.loop_of(head):
-        return "leaves the loop"
+        return Why.LOOP_EXIT()
     instructions = values.blocks[block].instructions
     if len(instructions) > MOST_INSTRUCTIONS:
-        return "is too long"
-    if found := next(filter(None, (obstacle(values, each) for each in instructions)), ""):
+        return Why.LONG_ARM()
+    if found := next(filter(None, (obstacle(values, each) for each in instructions)), None):
         return found
     is_private = inside.issuperset(values.cfg.predecessors[block])
-    return "" if is_private else "is shared with other paths"
+    return None if is_private else Why.SHARED_ARM()
 
 
 def outlines_under(values: Values, head: str, share: Callable[[str, str], float]) -> list[Outline]:
@@ -157,14 +158,14 @@ def _own_compare(values: Values, head: str) -> tuple[Instruction, ...]:
     return (values.instructions[name],) if is_own and values.block_of[name] == head else ()
 
 
-def why_it_stays(values: Values, outline: Outline, share: Callable[[str, str], float]) -> str:
+def why_it_stays(values: Values, outline: Outline, share: Callable[[str, str], float]) -> Note:
     """Name what keeps the likeliest arm out of a region."""
     inside = {outline.head, *outline.blocks}
     edges = [(block, to) for block in sorted(inside) for to in values.cfg.successors[block]]
     edges.sort(key=lambda edge: (len(values.cfg.predecessors[edge[1]]) > 1, -share(*edge)))
     arms = (to for _, to in edges if to not in outline.blocks)
-    reason = next(filter(None, (why_outside(values, a, outline.head, inside) for a in arms)), "")
-    return f"the arm {reason}" if reason else "no rule removes it within the size limits"
+    reasons = (why_outside(values, arm, outline.head, inside) for arm in arms)
+    return next(filter(None, reasons), Why.NO_RULE())
 
 
 def with_own_operands(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from eqsel.backend.timer import CALL, simple_work
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import (
     Address,
@@ -23,11 +24,9 @@ from eqsel.ir.text.module import Instruction
 from eqsel.ir.types import I1
 from eqsel.targets.model import CpuModel
 
-_CALL = 5
 _VECTOR_LOAD_DELAY = 2  # into a floating-point or vector register
 _FLOAT_COMPARE = 3  # at least, to bring its flags over to the integer side
 _BYPASS_SIZE = 6  # so long a divide is x86's choice of a 32-bit and a 64-bit one; only one runs
-_SUSTAINED_WIDTH = 4
 _COPIED_AT_ONCE = 16
 
 
@@ -42,7 +41,7 @@ FREE = Price(0, 0)
 class Prices:
     def __init__(self, values: Values, model: CpuModel) -> None:
         self._values, self.model = values, model
-        self.simple = 1 / min(model.issue_width, _SUSTAINED_WIDTH)  # the work of one instruction
+        self.simple = simple_work(model)
         self._known: dict[Instruction, Price] = {}
 
     def of(self, instruction: Instruction) -> Price:
@@ -76,7 +75,7 @@ class Prices:
         if marker_of(instruction.parsed):
             return FREE
         is_call = instruction.opcode in ("call", "invoke")
-        return Price(_CALL, _CALL) if is_call else Price(1, self.simple)
+        return Price(CALL, CALL) if is_call else Price(1, self.simple)
 
     def _operation(self, operation: Operation) -> Price:
         source = self._values.instructions.get(operation.operands[0][1])

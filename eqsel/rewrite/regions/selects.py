@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+from eqsel.backend.judge import Estimate, judge
 from eqsel.ir.instructions import Call, Effects
 from eqsel.ir.regions.groups import PickGroup, needed_first, pick_groups
 from eqsel.ir.regions.region import Outline, Region
 from eqsel.ir.regions.secrets import decides_a_mask
 from eqsel.ir.text.module import Instruction
 from eqsel.rewrite.regions.converter import (
-    BEHIND_A_BARRIER,
     LEAST_RUNS_OF_A_SELECT,
-    OF_A_MASK,
     WELL_PREDICTED,
     Converter,
-    least_gain,
+    choice_in,
 )
 from eqsel.rewrite.regions.decisions import Decision
 from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.outlines import with_own_operands
+from eqsel.rewrite.regions.reasons import Note, Why
 from eqsel.rewrite.regions.timing import scope_around
 
 _LONGEST_BLOCK = 1000
@@ -64,11 +64,11 @@ def _convert(converter: Converter, group: PickGroup) -> Decision | None:
     return decision
 
 
-def _why_no_jump(converter: Converter, group: PickGroup) -> str:
+def _why_no_jump(converter: Converter, group: PickGroup) -> Note | None:
     if converter.policy.has_value_barrier:
-        return BEHIND_A_BARRIER
+        return Why.BARRIER()
     is_mask = not converter.policy.may_branch_on_masks and decides_a_mask(converter.editor, group)
-    return OF_A_MASK if is_mask else ""
+    return Why.MASK() if is_mask else None
 
 
 def _belongs_in_the_entry_block(instruction: Instruction) -> bool:
@@ -120,7 +120,7 @@ def _convert_together(converter: Converter, header: str, members: list[_Chosen])
     after = converter.timer.time(scope).cycles
     converter.editor.undo(mark)
     source = min(converter.evidence.source(group.leader) for group, _ in members)
-    if before - after >= least_gain(True, source, scope, before, 1):
+    if judge(Estimate(before), Estimate(after), choice=choice_in(scope, source, True, 1)).wins:
         for group, decision in members:
             _make_branch(converter, group, decision, is_trial=False)
             decision.select_cost, decision.branch_cost = before, after
@@ -132,10 +132,10 @@ def _make_branch(
 ) -> None:
     mark, source = converter.editor.mark(), converter.evidence.source(group.leader)
     region = _isolate(converter, group)
-    candidates = converter.trials.candidates(region) if region else ()
+    candidates = converter.candidates.of(region) if region else ()
     branch = next((each for each in candidates if each.branches), None)
     if branch and is_trial:
-        converter.trials.place(branch, source)
+        converter.candidates.place(branch, source)
     elif branch and converter.write(decision, branch, source):
         decision.wants_branch = True
     else:

@@ -12,7 +12,7 @@ from eqsel.ir.terms import FALSE, TRUE, Term, arms_of, negation, postorder, subs
 from eqsel.ir.types import I1
 
 
-@dataclass
+@dataclass(eq=False)
 class Settler:
     region: Region
     # Loads have a slot to themselves, or each would wait for the last store that went there.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
 from eqsel.egraph.conversions import Conversion
@@ -40,6 +41,7 @@ class Candidate(NamedTuple):
     code: Term  # as it would be written
     settler: Settler
     readable: frozenset[Term]
+    repair: Callable[[], Candidate | None] | None = None  # if it is not yet right for poison
 
     @property
     def branches(self) -> int:
@@ -60,7 +62,7 @@ def _tests(code: Term) -> list[Term]:
     return [each.args[0] for each in walk(code) if each.op == "if"]
 
 
-class Trials:
+class Candidates:
     def __init__(
         self,
         original: Function,
@@ -85,7 +87,7 @@ class Trials:
 
         return Proof(self._tools().prover, self._editor.module, self._original)
 
-    def candidates(self, region: Region) -> Iterator[Candidate]:
+    def of(self, region: Region) -> Iterator[Candidate]:
         earlier = self._editor.blocks[region.outline.head].instructions[:-1]
         readable = frozenset(
             address
@@ -135,23 +137,25 @@ class Trials:
 
         return test.op == "fcmp" and not sizes(test.args).isdisjoint(sizes(choice.args[1:]))
 
-    def ranked(
-        self, candidates: Iterable[Candidate], scope: Scope, source: Source
-    ) -> list[tuple[float, Candidate]]:
-        """With the cycles of each, the fastest first."""
-        timed = ((self.time(each, scope, source), each) for each in candidates)
-        return sorted([(t, each) for t, each in timed if t is not None], key=lambda each: each[0])
+    def simplified(self, candidate: Candidate) -> Iterator[Candidate]:
+        """With its values put through the rules for expressions. Those hold for defined inputs, so
+        each is repaired as a slice's forms are, if it comes to lead."""
+        from eqsel.rewrite.regions.values import simplified
 
-    def tidy(self, candidate: Candidate) -> list[Candidate]:
-        from eqsel.rewrite.regions.tidying import tidied
+        def repaired(repair: Callable[[], Term | None]) -> Candidate | None:
+            return (
+                candidate._replace(code=self._without_minnum(code)) if (code := repair()) else None
+            )
 
-        codes = tidied(candidate.code, self._timer.prices.model, self._tools())
-        return [candidate._replace(code=self._without_minnum(code)) for code in codes]
+        for code, repair in simplified(candidate.code, self._timer.prices.model, self._tools()):
+            rough = candidate._replace(code=self._without_minnum(code))
+            yield rough._replace(repair=partial(repaired, repair))
 
-    def time(self, candidate: Candidate, scope: Scope, source: Source) -> float | None:
+    def time(self, candidate: Candidate, scope: Scope, source: Source) -> float:
+        """Infinite for a form that cannot be written."""
         mark = self._editor.mark()
         if not (blocks := self.place(candidate, source)):
-            return None
+            return inf
         cycles = self._timer.time(scope.including(blocks)).cycles
         self._editor.undo(mark)
         return cycles

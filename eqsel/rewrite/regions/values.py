@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.regions.forms import CODE, VALUES, walk
-from eqsel.ir.slices import Slice
+from eqsel.ir.slices import Program, Slice
 from eqsel.ir.terms import Term, postorder, substitute, variable
 from eqsel.rewrite.budget import RIVALS
 from eqsel.rewrite.explore import Exploration, explore
+from eqsel.rewrite.repair import Repairer
 from eqsel.rewrite.tools import Tools
 from eqsel.targets.model import CpuModel
 
+Repair = Callable[[], Term | None]
 
-def tidied(code: Term, model: CpuModel, tools: Tools) -> list[Term]:
-    """The same accesses and branches, with cheaper values. These hold for defined inputs."""
+
+def simplified(code: Term, model: CpuModel, tools: Tools) -> list[tuple[Term, Repair]]:
+    """The same accesses and branches with cheaper values, each with the way to a proved version."""
     operands = [arg for each in walk(code) for arg in each.args if arg.type is not CODE]
     values = [v for each in operands for v in (each.args if each.type is VALUES else [each])]
     hidden = {
@@ -28,5 +34,12 @@ def tidied(code: Term, model: CpuModel, tools: Tools) -> list[Term]:
     exploration = Exploration(piece, model, "latency", RIVALS)
     explore([exploration], tools)
     shown = {name: term for term, name in hidden.items()}
-    programs = (substitute(each, shown) for each in exploration.candidates())
-    return [substitute([code], dict(zip(old, new, strict=True)))[0] for new in programs]
+
+    def with_values(program: Program) -> Term:
+        return substitute([code], dict(zip(old, substitute(program, shown), strict=True)))[0]
+
+    def repair(program: Program) -> Term | None:
+        proved = Repairer(tools.prover, piece).prove(program)
+        return with_values(proved) if proved else None
+
+    return [(with_values(each), partial(repair, each)) for each in exploration.candidates()]

@@ -117,9 +117,9 @@ def record(
             result.rewrites.append(
                 Rewrite(decision.value, before, after, site["file"], site["line"])
             )
-        if decision.held is False:
+        if decision.held is False and decision.note:
             place = f"{site['file']}:{site['line']}" if site["line"] else decision.value
-            notes.append(f"@{result.name}: {place}: {decision.note}")
+            notes.append(f"@{result.name}: {place}: {decision.note.text}")
     if converted.function:
         result.changed, result.ir_before = True, count_instructions(old)
         result.ir_after = count_instructions(converted.function)

@@ -7,7 +7,7 @@ from hot_loops import RANDOM, choose
 from random_choices import convert_at_random
 
 from eqsel.ir.text.reader import read_module
-from eqsel.rewrite.regions.trials import Trials
+from eqsel.rewrite.regions.candidates import Candidates
 
 SELECT = """\
 define i32 @f(i1 %c, i32 %x, i32 %y, ptr %p) {
@@ -52,7 +52,7 @@ def written(text, right=None, wrong=None):
 
     Gives whether each sound and each spoiled form was written, and the modules.
     """
-    true_spell, true_write = Trials._spell, Trials.write
+    true_spell, true_write = Candidates._spell, Candidates.write
     found = {"sound": [], "spoiled": []}
 
     def write(trials, *arguments):
@@ -69,13 +69,13 @@ def written(text, right=None, wrong=None):
             return spelling
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Trials, "_spell", spell)
+            patch.setattr(Candidates, "_spell", spell)
             made = true_write(trials, *arguments)
         found["spoiled" if is_spoiled else "sound"].append(bool(made))
         return made
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Trials, "write", write)
+        patch.setattr(Candidates, "write", write)
         modules = [convert_at_random(read_module(text), seed)[0].module for seed in range(12)]
     return found, modules
 
@@ -102,7 +102,7 @@ def test_a_miswritten_form_is_not_proved(text, right, wrong):
 
 @pytest.mark.parametrize("text", [SELECT, DIVIDE, PAIR], ids=["select", "divide", "pair"])
 def test_a_wrong_value_for_a_phi_is_not_proved(text, monkeypatch):
-    true_spell = Trials._spell
+    true_spell = Candidates._spell
 
     def spell(*arguments):
         spelling = true_spell(*arguments)
@@ -110,7 +110,7 @@ def test_a_wrong_value_for_a_phi_is_not_proved(text, monkeypatch):
         spelling.exits[edge][0] = spelling.exits[edge][0][0], "3"
         return spelling
 
-    monkeypatch.setattr(Trials, "_spell", spell)
+    monkeypatch.setattr(Candidates, "_spell", spell)
     found, _ = written(text)
     assert found["sound"] and not any(found["sound"])
 
