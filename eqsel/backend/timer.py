@@ -73,8 +73,8 @@ def time_blocks(blocks: Sequence[Block], is_loop: bool, model: CpuModel) -> Timi
     if not is_loop:
         return Timing(alone)
     run = _Run(blocks)
-    starts = [run.turn(stalls=False) for _ in range(_TURNS)]
-    middle, last = starts[_TURNS // 2 - 1], starts[-1]
+    starts = [run.turn(stalls=False) for _ in range(_TURNS + 1)]
+    middle, last = starts[_TURNS // 2], starts[-1]
     chain = max([0.0, *(last[key] - middle.get(key, 0) for key in last)]) / (_TURNS // 2)
     overlapped = float((chain**3 + work**3) ** (1 / 3)) + lost
     return Timing(max(overlapped, alone) if model.in_order else overlapped, chain)
