@@ -23,7 +23,6 @@ from eqsel.rewrite.confirm import confirm
 from eqsel.rewrite.explore import Exploration, explore, problem_of
 from eqsel.rewrite.expressions import attach_sites, rewrite_expressions
 from eqsel.rewrite.loop import Contest
-from eqsel.rewrite.regions.candidates import forms_of
 from eqsel.rewrite.regions.decisions import Decision
 from eqsel.rewrite.repair import with_old_flags
 from eqsel.rewrite.results import FunctionResult, Rewrite
