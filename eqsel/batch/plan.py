@@ -1,15 +1,26 @@
-"""From the names on a command line to the files to read and write."""
+"""From the names on a command line to the files to read and write, and through each of them."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from eqsel.batch.jobs import Format
+from eqsel.batch.jobs import Executor, Format, Job, Outcome
 from eqsel.errors import InputError
-from eqsel.files import STREAM, display_name, is_bitcode, refuse_overwriting, same_file
+from eqsel.files import (
+    STREAM,
+    display_name,
+    file_size,
+    is_bitcode,
+    make_parent,
+    read_bytes,
+    refuse_overwriting,
+    same_file,
+    write_output,
+)
 
 _SUFFIXES: dict[Format, str] = {"ll": ".ll", "bc": ".bc", "asm": ".s", "obj": ".o"}
 _FORMATS: dict[str, Format] = {suffix: format for format, suffix in _SUFFIXES.items()}
@@ -133,3 +144,33 @@ def _is_module(path: str) -> bool:
             return is_bitcode(file.read(4))
     except OSError:
         return False
+
+
+def run_plan(
+    plan: Plan, template: Job, executor: Executor, write: bool, on_done: Callable[[], None]
+) -> dict[Task, Outcome]:
+    """The outcomes in the plan's order, without their output. `template` lacks only a module."""
+    outcomes: dict[Task, Outcome] = {}
+
+    def receive(task: Task, outcome: Outcome) -> None:
+        if write and outcome.status != "error":
+            try:
+                make_parent(task.destination)
+                write_output(task.destination, outcome.output)
+            except InputError as error:
+                outcome = Outcome("error", error=error)
+        outcomes[task] = replace(outcome, output=b"")
+        on_done()
+
+    # Largest first, so that no worker is left with a long job at the end.
+    for task in sorted(plan.tasks, key=lambda task: file_size(task.source), reverse=True):
+        try:
+            source = read_bytes(task.source)
+        except InputError as error:
+            receive(task, Outcome("error", error=error))
+            continue
+        emit = task.emit or ("bc" if is_bitcode(source) else "ll")
+        job = replace(template, name=display_name(task.source), source=source, emit=emit)
+        executor.submit(job, partial(receive, task))
+    executor.finish()
+    return {task: outcomes[task] for task in plan.tasks}

@@ -16,7 +16,7 @@ from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
 
-from eqsel.build.commands import become, pass_over, python_command, restore_locale
+from eqsel.build.commands import become, die_of_ctrl_c, pass_over, python_command, restore_locale
 from eqsel.build.compilers import NoEntryError, homes, linker_obstacle, lld_of, new_folder, prune
 from eqsel.build.setups import Setup
 from eqsel.build.tuning.calls import TUNE_LOG, log_call
@@ -24,7 +24,6 @@ from eqsel.errors import InputError
 
 _SHOWS_LINKER_MESSAGES = (1, 86)
 _DRIVER = "EQSEL_LINK_DRIVER"  # a linker from RUSTFLAGS, on its way from the wrapper to the script
-_IS_DRIVER = re.compile(r"(.*-)?(g?cc|[gc]\+\+|clang(\+\+)?)(-[\d.]+)?")
 _DYNAMIC = re.compile(r"proc-macro|dylib|prefer-dynamic(=.*)?|build_script_.*")
 # What these tell rustc's own passes and code generator must now reach lld's.
 _LLVM_OPTIONS = {
@@ -85,26 +84,38 @@ def cargo_environment(
 
 def wrap_rustc() -> None:
     """What cargo runs in place of rustc."""
+    die_of_ctrl_c()
     restore_locale()
     inner, is_strict, needs_lines, shows_messages, linker, *command = sys.argv[1:]
     words = [each for word in command for each in _expanded(word)]
     pairs = _codegen_options(words)
     options, flags = dict(pairs), []
+    # Even a crate that is not optimized may link the bitcode of others.
+    if (
+        ("linker", linker) in pairs
+        and options["linker"] != linker
+        and _is_driver(options["linker"])
+    ):
+        os.environ[_DRIVER] = options["linker"]
+        flags.append(f"-Clinker={linker}")
     # Build scripts and procedural macros have no opt-level, unless a profile gives them one.
     is_optimized = options.get("opt-level", "3" if "-O" in words else "0") != "0"
-    if is_optimized and not any(map(_DYNAMIC.fullmatch, words)):
+    is_crate = "--error-format=json" in words  # and no build script's probe of rustc
+    if is_optimized and is_crate and not any(map(_DYNAMIC.fullmatch, words)):
         if obstacle := _obstacle(pairs, linker):
             pass_over(obstacle, "note", bool(is_strict))
         else:
-            flags = ["-Clinker-plugin-lto", f"-Clinker={linker}", *_for_lld(pairs)]
+            flags += ["-Clinker-plugin-lto", *_for_lld(pairs)]
             flags += ["--force-warn=linker-messages"] * bool(shows_messages)
             if needs_lines and options.get("debuginfo", "0") in ("0", "none"):
                 flags.append("-Cdebuginfo=line-tables-only")
-            if options["linker"] != linker:
-                os.environ[_DRIVER] = options["linker"]
             folders = [word for flag, word in pairwise(words) if flag == "--out-dir"]
             log_call([os.path.dirname(folder) for folder in folders], False)
     become([*[inner] * bool(inner), *command, *flags])
+
+
+def _is_driver(linker: str) -> bool:
+    return bool(re.fullmatch(r"(.*-)?(g?cc|[gc]\+\+|clang(\+\+)?)(-[\d.]+)?", Path(linker).name))
 
 
 def _expanded(word: str) -> list[str]:
@@ -125,7 +136,7 @@ def _obstacle(pairs: Sequence[tuple[str, str]], linker: str) -> str:
     options = dict(pairs)
     if ("linker", linker) not in pairs:
         return "this crate is for another target"
-    if not _IS_DRIVER.fullmatch(os.path.basename(options["linker"])):
+    if not _is_driver(options["linker"]):
         return f"the linker {options['linker']} is neither clang nor gcc"
     lost = [name for name in _LOST if options.get(name, "off") != "off"]
     return f"lld cannot follow -C{lost[0]}" if lost else ""

@@ -127,6 +127,12 @@ def python_command(module: str, function: str) -> list[str]:
     return [sys.executable, "-I", "-c", program]
 
 
+def die_of_ctrl_c() -> None:
+    """As a compiler does. A shell's script goes on after a command that merely exits."""
+    if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+
+
 def restore_locale() -> None:
     """Where there is no locale, Python sets LC_CTYPE, and the user's programs would inherit it."""
     if "LC_CTYPE" in os.environ and os.path.exists("/proc/self/environ"):

@@ -86,7 +86,8 @@ def homes() -> list[Path]:
     for folder in (own_folder(), temporary):
         with suppress(OSError):
             os.makedirs(folder, 0o700, exist_ok=True)
-            if is_private(folder) and os.access(folder, os.W_OK):
+            holds_code = not os.statvfs(folder).f_flag & os.ST_NOEXEC
+            if is_private(folder) and os.access(folder, os.W_OK) and holds_code:
                 found.append(Path(folder))
     if not found:
         raise NoEntryError(f"cannot make a private folder at {own_folder()} or {temporary}")
@@ -117,21 +118,32 @@ def prune(folders: Path) -> None:
 def plugin_for(clang: Clang) -> Path:
     """It is built once for each compiler. The second home spares a new cache those seconds."""
     sources = [file.read_bytes() for file in sorted(_SOURCES.iterdir())]
-    key = sha256(repr((clang, stamp(clang.path), _CXX_FLAGS, sources)).encode()).hexdigest()
-    first, *_ = places = [home / "plugins" / key[:24] for home in homes()]
-    if not (first / LIBRARY).exists():
-        headers = _headers_of(clang)
-        with open(places[-1].parent.with_name("lock"), "w") as lock:
+    key = sha256(repr((release_of(clang.path), _CXX_FLAGS, sources)).encode()).hexdigest()[:24]
+    own, *_ = places = [home / "plugins" / key for home in homes()]
+    if not (own / LIBRARY).exists():
+        headers, spare = _headers_of(clang), places[-1]
+        with open(spare.parent.with_name("lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (built := next((each for each in places if (each / LIBRARY).exists()), None)):
-                _build(clang, headers, built := first)
-            for place in places:
-                if not (place / LIBRARY).exists():
-                    with suppress(*[OSError] * (place != first)):
-                        shutil.rmtree(place, ignore_errors=True)
-                        with new_folder(place) as draft:
-                            shutil.copytree(built, draft, dirs_exist_ok=True)
-    return first / LIBRARY
+            if (spare / LIBRARY).exists():
+                _copy(spare, own)
+            elif not (own / LIBRARY).exists():
+                _build(clang, headers, own)
+                with suppress(OSError):
+                    _copy(own, spare)
+    return own / LIBRARY
+
+
+def release_of(program: str) -> tuple[str, int, int]:
+    """It changes when the program is upgraded, but is the same on each machine that installs it."""
+    found = os.stat(program)
+    return program, found.st_size, found.st_mtime_ns
+
+
+def _copy(built: Path, place: Path) -> None:
+    if not (place / LIBRARY).exists():
+        shutil.rmtree(place, ignore_errors=True)
+        with new_folder(place) as draft:
+            shutil.copytree(built, draft, dirs_exist_ok=True)
 
 
 def _headers_of(clang: Clang) -> Path:

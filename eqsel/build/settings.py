@@ -29,9 +29,11 @@ from eqsel.build.compilers import (
     new_folder,
     plugin_for,
     prune,
+    release_of,
 )
 from eqsel.build.setups import Setup
 from eqsel.errors import InputError
+from eqsel.files import is_stream
 from eqsel.options import Options
 from eqsel.paths import cache_directory
 
@@ -88,9 +90,12 @@ def set_up(settings: Settings, compiler: Sequence[str], is_lasting: bool = False
     """Raises InputError for a bad setting. Flags that are `is_lasting` may be kept for years."""
     setup, options = Setup(), settings.options
     setup.is_strict, setup.inputs = settings.is_strict, list(files_read(options))
-    programs = (shutil.which(word) for word in compiler)
-    setup.watch([*installed_files(), *(path for _, path in setup.inputs), *filter(None, programs)])
-    setup.identity = sha256(repr(setup.stamps).encode()).hexdigest()[:32]
+    programs = list(filter(None, map(shutil.which, compiler)))
+    setup.watch([*installed_files(), *(path for _, path in setup.inputs), *programs])
+    setup.identity = _digest(*map(release_of, programs))
+    for kind, path in setup.inputs:
+        if is_stream(path):
+            raise InputError(f"in a build, {kind} must be a file that can be read again", path)
     if settings.is_off:
         return setup
     if settings.report:
@@ -124,10 +129,14 @@ def set_up(settings: Settings, compiler: Sequence[str], is_lasting: bool = False
         setup.link_flags += ["-Xlinker", option] if "," in option else [f"-Wl,{option}"]
     setup.link_flags.append("-Wl,--thinlto-cache-dir=")
     where = os.getcwd() if settings.instruments else ""
-    setup.identity = sha256(os.fsencode(folder.name + where)).hexdigest()[:32]
+    setup.identity = _digest(setup.identity, folder.name, where)
     if settings.report or not settings.use_cache:
         setup.identity = ""
     return setup
+
+
+def _digest(*parts: object) -> str:
+    return sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
 def _folder_for(settings: Settings, library: Path, version: int) -> Path:

@@ -34,12 +34,13 @@ class Question(NamedTuple):
 class Answer(NamedTuple):
     remarks: Sequence[str] = ()  # for standard error
     refusal: str = ""  # an error that fails the command
+    failure: str = ""  # why there is no answer
     changed: Sequence[int] = ()  # the functions to take from `text`, by index
     text: bytes = b""
 
     def encoded(self) -> bytes:
         remarks = "".join(f"eqsel: {remark}\n" for remark in self.remarks)
-        fields = remarks, self.refusal, " ".join(map(str, self.changed))
+        fields = remarks, self.refusal, self.failure, " ".join(map(str, self.changed))
         return b"\0".join([*(os.fsencode(each.replace("\0", "")) for each in fields), self.text])
 
 
@@ -85,6 +86,10 @@ def _unless_abandoned(
     try:
         check()
         return answer(question)
+    except Exception as error:
+        if os.environ.get("EQSEL_DEBUG"):
+            raise
+        return Answer(failure=f"its worker failed ({type(error).__name__}: {error})")
     finally:
         signal.signal(signal.SIGIO, signal.SIG_IGN)
 

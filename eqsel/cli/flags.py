@@ -95,9 +95,10 @@ def command(words: tuple[str, ...], link: bool) -> None:
     setup = set_up(settings, [compiler], is_lasting=TUNE_LOG not in os.environ)
     log_call([], False)
     obstacle, printed = setup.obstacle, setup.for_compiler()
-    if link and setup.link_flags:
-        obstacle = linker_obstacle(lld_of([compiler]), Path(setup.library))
+    if link:
         printed = ["-fuse-ld=lld", *setup.link_flags]
+    if link and setup.library:
+        obstacle = linker_obstacle(lld_of([compiler]), Path(setup.library))
     if obstacle:
         pass_over(obstacle, "warning", settings.is_strict)
     click.echo(os.fsencode("" if obstacle else shlex.join(printed)))

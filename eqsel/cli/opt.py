@@ -7,9 +7,8 @@ import sys
 import click
 
 from eqsel.batch.jobs import Format, Job, Outcome
-from eqsel.batch.plan import Plan, Task, plan
+from eqsel.batch.plan import Plan, Task, plan, run_plan
 from eqsel.batch.settings import files_read
-from eqsel.batch.tasks import run_plan
 from eqsel.cli.batches import Batch, batch_options
 from eqsel.cli.common import (
     check_outputs,

@@ -63,7 +63,7 @@ def _answer(question: Question, stored: Stored, runner: Runner) -> Answer:
     else:
         changed = [index for index, function in enumerate(functions) if function.changed]
     remarks = list(dict.fromkeys(remarks))
-    answer = Answer(remarks, refusal and f"eqsel --strict: {refusal}", changed)
+    answer = Answer(remarks, refusal and f"eqsel --strict: {refusal}", "", changed)
     answer = answer._replace(text=outcome.output * bool(changed))
     if settings.use_cache and not (settings.explains or remarks or refusal):
         store_answer(question.key, answer.encoded())

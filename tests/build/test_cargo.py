@@ -60,6 +60,14 @@ def test_rustflags_still_apply(small):
     assert re.search(r"000 t \S*3pad", run("llvm-nm-22", small / "target/release/app").out)
 
 
+@needs("gcc")
+def test_a_crate_that_is_not_optimized_links_those_that_are(tmp_path, recent_rustc):
+    optimized = CRATE["Cargo.toml"] + "[profile.dev.package.padding]\nopt-level = 2\n"
+    write_files(tmp_path, CRATE | {"Cargo.toml": optimized})
+    env = {"RUSTFLAGS": "-Clinker=gcc"}
+    assert eqsel("cargo", "run", "--offline", cwd=tmp_path, env=env).out.startswith("built ")
+
+
 def test_a_flag_that_lld_cannot_follow_leaves_the_crate_to_rustc(small):
     env = {"RUSTFLAGS": "-Cpasses=verify"}
     assert "cannot follow -Cpasses" in eqsel("cargo", "run", "--release", cwd=small, env=env).err

@@ -185,7 +185,10 @@ def test_printed_flags_need_no_launcher_and_follow_the_profile(tmp_path):
     assert flags_of("--off") == []
 
 
-@pytest.mark.parametrize("words", ["--instrument", "clang-22 --what", "clang-22 --profile gone"])
+@pytest.mark.parametrize(
+    "words",
+    ["--instrument", "clang-22 --what", "clang-22 --profile gone", "clang-22 --profile /dev/stdin"],
+)
 def test_a_mistake_prints_no_flags(words):
     assert not eqsel("flags", *words.split(), check=2).out
 
@@ -215,6 +218,16 @@ def test_the_launcher_becomes_the_compiler(tmp_path):
         wait_until(lambda: "clang" in os.readlink(f"/proc/{process.pid}/exe"))
         process.send_signal(signal.SIGTERM)
         assert process.wait() == -signal.SIGTERM
+
+
+def test_ctrl_c_kills_the_launcher_before_that_too(tmp_path):
+    (slow := tmp_path / "clang").write_text("#!/bin/sh\ntouch asked; read line < pipe\n")
+    slow.chmod(0o755)
+    os.mkfifo(tmp_path / "pipe")
+    with subprocess.Popen([*EQSEL, "cc", slow], cwd=tmp_path, start_new_session=True) as process:
+        wait_until((tmp_path / "asked").exists)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == -signal.SIGINT
 
 
 def test_the_compiler_does_not_get_pythons_locale(monkeypatch):

@@ -265,7 +265,7 @@ def test_a_cached_answer_starts_no_python_unless_it_is_damaged(tmp_path, with_wo
 
 
 def answering(text):
-    message = f"\\0\\0%s\\0{text}"
+    message = f"\\0\\0\\0%s\\0{text}"
     return f"""printf '\\0'; read size; head -c $size > /dev/null
     printf '{message}' 0 > answer; wc -c < answer; cat answer"""
 

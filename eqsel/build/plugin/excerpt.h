@@ -131,7 +131,7 @@ private:
   SmallVector<BlockAddress *> Labels;
 
   void useDebugFormatOfOriginal([[maybe_unused]] Module &Other) const {
-#if LLVM_VERSION_MAJOR < 21
+#if LLVM_VERSION_MAJOR == 19 || LLVM_VERSION_MAJOR == 20
     Other.setIsNewDbgInfoFormat(M.IsNewDbgInfoFormat);
 #endif
   }

@@ -182,15 +182,18 @@ private:
         return E;
 
     SmallVector<StringRef> Fields;
-    StringRef(Answer).split(Fields, Nul, 3);
-    if (Fields.size() != 4)
+    StringRef(Answer).split(Fields, Nul, 4);
+    if (Fields.size() != 5)
       return failure("its worker's answer is cut short");
-    const StringRef Remarks = Fields[0], Refusal = Fields[1], NewText = Fields[3];
+    const StringRef Remarks = Fields[0], Refusal = Fields[1], Failure = Fields[2],
+                    NewText = Fields[4];
+    if (!Failure.empty())
+      return failure(Failure);
     print(Remarks);
     if (!Refusal.empty())
       M.getContext().emitError(Refusal);
     SmallVector<unsigned> Changed;
-    for (const StringRef Word : split(Fields[2], ' '))
+    for (const StringRef Word : split(Fields[3], ' '))
       if (unsigned Index = 0; to_integer(Word, Index))
         Changed.push_back(Index);
     if (Changed.empty())

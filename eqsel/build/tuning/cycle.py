@@ -9,9 +9,15 @@ from typing import NamedTuple
 
 from eqsel.build.tuning.commands import CommandError
 from eqsel.build.tuning.project import Build, Project
-from eqsel.build.tuning.series import Series, is_decided, is_decided_or_hopeless, is_precise
+from eqsel.build.tuning.series import (
+    LOOKS,
+    Series,
+    Speedup,
+    is_decided,
+    is_decided_or_hopeless,
+    is_precise,
+)
 from eqsel.build.tuning.sites import Site
-from eqsel.build.tuning.statistics import LOOKS, Speedup
 from eqsel.profile.choices import Choices, SiteName
 
 _GRACE = 15.0  # seconds that a verdict may take even when time is up

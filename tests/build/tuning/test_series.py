@@ -5,8 +5,15 @@ from itertools import product
 import pytest
 from busy_machine import BusyMachine
 
-from eqsel.build.tuning.series import Series, is_decided, is_decided_or_hopeless, is_precise
-from eqsel.build.tuning.statistics import LOOKS, Speedup, speedup_of
+from eqsel.build.tuning.series import (
+    LOOKS,
+    Series,
+    Speedup,
+    is_decided,
+    is_decided_or_hopeless,
+    is_precise,
+    speedup_of,
+)
 
 MACHINES = {
     "long spells": {"spell": 20},
