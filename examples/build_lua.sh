@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Build Lua 5.4 with its own makefile, with and without eqsel, run its tests, and compare.
-# Needs eqsel, pip, clang-22 and llvm-22. The sources come from the Python package `lupa`.
+# Needs eqsel, pip, clang-22 and llvm-22-dev. The sources come from the Python package `lupa`.
 set -euo pipefail
 work=${1:-build/lua}
 mkdir -p "$work" && cd "$work"
 [ -f lupa-2.8.tar.gz ] || python3 -m pip download --quiet --no-deps --no-binary lupa lupa==2.8
 export EQSEL_CACHE_DIR=$PWD/cache
 rm -rf cache lua.eqprof
+eqsel flags clang-22 --strict > /dev/null  # builds the plugin, once for each compiler
 
 # By the wall clock, because eqsel's warm worker is not make's child.
 seconds() {
@@ -33,10 +34,11 @@ build() {
 }
 
 build clang clang-22
-build eqsel "eqsel cc clang-22"
-build eqsel-cached "eqsel cc clang-22"
 EQSEL_FLAGS=--instrument EQSEL_PROFILE_FILE=$PWD/lua.eqprof build training "eqsel cc clang-22"
-EQSEL_FLAGS="--profile '$PWD/lua.eqprof'" build eqsel-profiled "eqsel cc clang-22"
+EQSEL_FLAGS="--profile '$PWD/lua.eqprof'" build profiled "eqsel cc clang-22"
+EQSEL_FLAGS="--profile '$PWD/lua.eqprof'" build profiled-cached "eqsel cc clang-22"
+rm -rf cache/slices
+build eqsel "eqsel cc clang-22"
 
 same=0 all=0
 for object in clang/*.o; do

@@ -1,4 +1,4 @@
-"""The lines of a profile, as docs/profiles.md describes them."""
+"""The lines of a profile, as docs/builds/profiles.md describes them."""
 
 from __future__ import annotations
 

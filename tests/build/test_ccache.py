@@ -42,7 +42,7 @@ def test_a_ccache_that_cannot_see_the_flags_is_refused(shell, tmp_path, launcher
 
 
 def test_the_manuals_set_up_through_a_profile_cycle(shell, tmp_path):
-    [set_up] = re.findall(r"^export CCACHE.*", (ROOT / "docs/builds.md").read_text(), re.M)
+    [set_up] = re.findall(r"^export CCACHE.*", (ROOT / "docs/builds/setup.md").read_text(), re.M)
 
     def build(flags):
         shell(f"{set_up}; EQSEL_FLAGS='{flags}' ccache clang-22 -O2 -c pad.c")

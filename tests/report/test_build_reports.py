@@ -120,7 +120,7 @@ def test_hotspots_say_what_was_done_or_why_not(built):
     assert said[4]["text"] == "stays a branch: the arm calls `free`" and said[4]["advice"]
     assert report["build"]["cycles_saved"] == said[5]["cycles_saved"] > 0
     assert (report["build"]["files"], report["build"]["conditions_changed"]) == (4, 1)
-    manual = (ROOT / "docs/hotspots.md").read_text()
+    manual = (ROOT / "docs/builds/profiles.md").read_text()
     fields = [*report, *report["totals"], *report["build"], *report["hotspots"][0], *said[5]]
     assert [field for field in fields if f"`{field}`" not in manual] == []
 

@@ -13,7 +13,7 @@ def test_the_tutorial_leads_to_a_hotspot_page_and_a_measurement(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (launcher := tmp_path / "eqsel").write_text(f'#!/bin/sh\nexec {shlex.join(EQSEL)} "$@"\n')
     launcher.chmod(0o755)
-    page = (ROOT / "docs" / "speed-up-a-program.md").read_text().replace("\\\n", "")
+    page = (ROOT / "docs/start/speed-up-a-program.md").read_text().replace("\\\n", "")
     script = "\n".join(re.findall(r"^\$ (.*)", page, re.M))
     script = re.sub(r"--time-limit \d+", "--time-limit 0", script)
     done = run("sh", "-ec", f'PATH="$PWD:$PATH"\n{script}', cwd=tmp_path, check=0)
