@@ -14,7 +14,7 @@ from eqsel.backend.measure import Measurement, measure_variants
 from eqsel.ir.text.locations import source_line
 from eqsel.ir.text.module import Function, Module
 from eqsel.lab.graphs.regions import matches_in
-from eqsel.lab.replay import Location, Replay, location_of
+from eqsel.lab.replay import Replay, ValueLocation, location_of
 from eqsel.options import Options
 from eqsel.pipeline.run import Run
 from eqsel.rewrite.bench import measure_hot
@@ -26,18 +26,18 @@ from eqsel.rules.catalog import RuleSet, load_rules
 _SLACK = 0.02  # the share by which two savings in cycles must differ
 
 
-class Usage(NamedTuple):
+class RuleUsage(NamedTuple):
     """Of one name that `--rules` can leave out: a family of rules, or a mechanism."""
 
     matches: int
     seconds: float
     losses: dict[str, float]  # by function: instructions of gain, when this alone is left out
-    places: list[Location]
+    places: list[ValueLocation]
     cycles_lost: dict[str, float]  # the same for a rule on branches or memory
 
 
-class Usages(NamedTuple):
-    by_name: dict[str, Usage]  # those that fired
+class ModuleUsage(NamedTuple):
+    by_name: dict[str, RuleUsage]  # those that fired
     gains: list[int]  # of the functions that improved
     cycles_saved: list[float]  # in each function whose branches or selects changed
 
@@ -50,7 +50,7 @@ def _without(rules: RuleSet, names: Sequence[str]) -> RuleSet:
     return RuleSet(kept, rules.mechanisms - set(names), conversions=conversions)
 
 
-def measure_usage(run: Run) -> Usages:
+def measure_usage(run: Run) -> ModuleUsage:
     replay, rules = Replay(run.module, run.options), load_rules(run.options.rules)
     tools = replay.tools(rules)
     outcomes = replay.run(tools, replay.functions)
@@ -66,25 +66,25 @@ def measure_usage(run: Run) -> Usages:
 
     losses, places = dict(_losses(gains_without, names, gains)), _places(replay, fired)
 
-    def usage(name: str) -> Usage:
+    def usage(name: str) -> RuleUsage:
         members = [index for index, rule in enumerate(rules.rules) if rule.name == name]
         matches = sum(tools.statistics.matches[index] for index in members)
         seconds = sum(tools.statistics.seconds.get(index, 0) for index in members)
-        return Usage(matches, seconds, losses.get(name, {}), places[name], {})
+        return RuleUsage(matches, seconds, losses.get(name, {}), places[name], {})
 
     by_name = {name: usage(name) for name in names} | _usage_in_regions(run, replay, rules)
-    return Usages(by_name, list(gains.values()), list(replay.cycles_saved().values()))
+    return ModuleUsage(by_name, list(gains.values()), list(replay.cycles_saved().values()))
 
 
-def _usage_in_regions(run: Run, replay: Replay, rules: RuleSet) -> dict[str, Usage]:
-    found: dict[str, list[tuple[int, float, Location]]] = defaultdict(list)
+def _usage_in_regions(run: Run, replay: Replay, rules: RuleSet) -> dict[str, RuleUsage]:
+    found: dict[str, list[tuple[int, float, ValueLocation]]] = defaultdict(list)
     for function in (each for each in run.module.functions if each.name in replay.regions):
         blocks = {block.name: block for block in function.blocks}
         for problem, graph in replay.regions[function.name]:
             head = problem.region.outline.head
             line = source_line(run.module, blocks[head].terminator) if head in blocks else ()
             for name, (matches, seconds) in matches_in(graph, problem).items():
-                found[name].append((matches, seconds, Location(function.name, head, *line)))
+                found[name].append((matches, seconds, ValueLocation(function.name, head, *line)))
 
     def gains_without(names: Sequence[str], functions: Collection[str]) -> Mapping[str, float]:
         pattern = "|".join(re.escape(name.strip('"')) for name in functions)
@@ -93,16 +93,16 @@ def _usage_in_regions(run: Run, replay: Replay, rules: RuleSet) -> dict[str, Usa
 
     losses = dict(_losses(gains_without, list(found), replay.cycles_saved()))
     return {
-        name: Usage(sum(matches), sum(seconds), {}, list(places), losses.get(name, {}))
+        name: RuleUsage(sum(matches), sum(seconds), {}, list(places), losses.get(name, {}))
         for name, uses in found.items()
         for matches, seconds, places in [zip(*uses, strict=True)]
     }
 
 
-def _places(replay: Replay, rules: RuleSet) -> dict[str, list[Location]]:
+def _places(replay: Replay, rules: RuleSet) -> dict[str, list[ValueLocation]]:
     """egglog counts matches for its whole database, so each slice is explored again, alone."""
     module, tools = replay.module, replay.tools(rules)
-    places: dict[str, list[Location]] = defaultdict(list)
+    places: dict[str, list[ValueLocation]] = defaultdict(list)
 
     def take_names() -> set[str]:
         names = {rule.name for rule in tools.fired()}
@@ -124,7 +124,7 @@ def _places(replay: Replay, rules: RuleSet) -> dict[str, list[Location]]:
         for function in replay.functions:
             replay.run(tools, [function])
             for name in later & take_names():
-                places[name].append(Location(function.name))
+                places[name].append(ValueLocation(function.name))
     return places
 
 
@@ -165,7 +165,7 @@ def sizes(module: Module, options: Options) -> dict[str, Size]:
     }
 
 
-class Code(NamedTuple):
+class StoredCode(NamedTuple):
     """As much of a `Measurement` as `judge` reads."""
 
     assembly: list[str]
@@ -181,7 +181,7 @@ class Code(NamedTuple):
 class Body(NamedTuple):
     digest: bytes
     size: int
-    code: Code | None
+    code: StoredCode | None
     saved: float  # cycles, by choices between branch and select and in hot code
 
 
@@ -225,7 +225,9 @@ def rewrite_all(run: Run) -> Rewritten:
             Body(
                 sha256(function.text().encode()).digest(),
                 count_instructions(function),
-                Code(*(getattr(code, field) for field in Code._fields)) if code else None,
+                StoredCode(*(getattr(code, field) for field in StoredCode._fields))
+                if code
+                else None,
                 round(cycles, 2),
             )
             for function, code, cycles in zip((old, new), codes, (0, saved), strict=True)

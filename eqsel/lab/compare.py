@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from eqsel.backend.baseline import instcombine
 from eqsel.backend.judge import judge, sort_key
 from eqsel.backend.measure import Measurement, measure_variants
+from eqsel.egraph.loader import Problem
 from eqsel.egraph.rulebook import Rulebook
+from eqsel.egraph.snapshot import Snapshot
 from eqsel.errors import InputError
 from eqsel.ir.flow.values import Values
 from eqsel.ir.terms import Term
@@ -19,10 +22,10 @@ from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.variations import without_cpus
 from eqsel.lab.laws.ir_text import form_of
 from eqsel.options import Options
-from eqsel.pipeline import passes
+from eqsel.pipeline.driver import run_passes
 from eqsel.pipeline.run import Run
 from eqsel.rewrite.constant_time import gain_in_code
-from eqsel.rewrite.expressions import rewrite_expressions, work_for
+from eqsel.rewrite.expressions import work_for
 from eqsel.rewrite.tools import Tools
 from eqsel.rewrite.work import Work
 from eqsel.rules.catalog import RuleSet
@@ -116,18 +119,31 @@ def compare_module(
     wanted = [i for i, f in enumerate(module.functions) if re.search(pattern, f.name.strip('"'))]
     if not wanted:
         return comparison
-    runs = {cpu: Run(module, replace(options, cpu=spec)) for cpu, spec in cpus.items()}
-    for run in runs.values():
-        passes.attach_profile(run)
-    comparison.notes += dict.fromkeys(note for run in runs.values() for note in run.result.notes)
-    works, chosen = _optimize(module, wanted, runs, Rulebook.of(rules), options)
+    tools, inputs = (
+        _SharedTools(Rulebook.of(rules), options, module.big_endian),
+        module.functions[:],
+    )
+    works: dict[Function, dict[str, Work]] = {inputs[index]: {} for index in wanted}
+    chosen, notes = dict[Work, Function](), list[str]()
+    for cpu, spec in cpus.items():
+        run = Run(module, replace(options, cpu=spec))
+        run.rulebook, run.tools = tools.rulebook, tools
+        run_passes(run)
+        notes += run.result.notes
+        for index in wanted:
+            body, result = module.functions[index], run.result.functions[index]
+            work = work_for(module, body, result, models[cpu], options)
+            works[inputs[index]][cpu], chosen[work] = work, body
+        module.functions[:] = inputs
+    comparison.notes += dict.fromkeys(notes)
     try:
         combined = Module(instcombine(module.text()), name)
     except InputError as error:
         combined = Module("", name)
         comparison.notes.append(error.cause)
     baselines = {function.name: function for function in combined.functions}
-    lenders = _best_offers(module, works, chosen, models) if options.backend_check else {}
+    is_open = options.backend_check and not options.profile
+    lenders = _best_offers(module, works, chosen, models) if is_open else {}
     for function, row in works.items():
         baseline = baselines.get(function.name)
         sources = {cpu: row[lenders.get(work, cpu)] for cpu, work in row.items()}
@@ -144,39 +160,17 @@ def compare_module(
     return comparison
 
 
-def _optimize(
-    module: Module,
-    wanted: Sequence[int],
-    runs: Mapping[str, Run],
-    rulebook: Rulebook,
-    options: Options,
-) -> tuple[dict[Function, dict[str, Work]], dict[Work, Function]]:
-    """The passes of `eqsel opt` for each CPU, but with the slices of all in one e-graph."""
-    inputs = list(module.functions)
-    works: dict[Function, dict[str, Work]] = {inputs[index]: {} for index in wanted}
-    sliced: set[Work] = set()
-    for cpu, run in runs.items():
-        run.rulebook = rulebook
-        passes.convert_regions(run)
-        heats = run.worth_slicing()
-        for index in wanted:
-            body, result = module.functions[index], run.result.functions[index]
-            work = work_for(module, body, result, run.model_of(body), options, heats.get(index))
-            works[inputs[index]][cpu] = work
-            sliced.update([work] if index in heats else ())
-        module.functions[:] = inputs
-    every = [work for row in works.values() for work in row.values()]
-    chosen = {work: work.function for work in every}
-    tools = Tools(rulebook, options, module.big_endian)
-    chosen |= rewrite_expressions(module, [work for work in every if work in sliced], tools)
-    for cpu, run in runs.items():
-        own = {index: works[inputs[index]][cpu] for index in wanted}
-        for index, work in own.items():
-            module.functions[index] = chosen[work]
-        passes.confirm_choices(run)
-        chosen |= {work: module.functions[index] for index, work in own.items()}
-        module.functions[:] = inputs
-    return works, chosen
+class _SharedTools(Tools):
+    """An e-graph does not depend on the CPU, so each is saturated once for all."""
+
+    @cached_property
+    def _snapshots(self) -> dict[Problem, Snapshot]:
+        return {}
+
+    def saturate(self, problems: Iterable[Problem]) -> dict[Problem, Snapshot]:
+        wanted = dict.fromkeys(problems)
+        self._snapshots.update(super().saturate(p for p in wanted if p not in self._snapshots))
+        return {problem: self._snapshots[problem] for problem in wanted}
 
 
 def _best_offers(
@@ -188,7 +182,7 @@ def _best_offers(
     """Offer each CPU the others' winners, so that a form that it missed is not taken for a taste.
 
     It takes one that is better, or that is as good and suits more CPUs of its architecture. Code
-    whose branches changed, or that a profile judged, is not ranked by a pass through it.
+    whose branches changed is not ranked by a pass through it.
     """
     rows = {
         function: row
@@ -234,7 +228,7 @@ def _best_offers(
 
 def _goes_by_length(work: Work) -> bool:
     is_converted = any(site["changed"] for site in work.result.sites)
-    return not (is_converted or work.is_timed or work.model.is_canonical)
+    return not (is_converted or work.model.is_canonical)
 
 
 def _columns(

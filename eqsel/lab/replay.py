@@ -27,18 +27,18 @@ from eqsel.rules.pattern import Rule
 from eqsel.verify.prover import Prover
 
 
-class Location(NamedTuple):
+class ValueLocation(NamedTuple):
     function: str
     value: str = ""
     file: str | None = None
     line: int | None = None
 
 
-def location_of(module: Module, function: Function, values: Sequence[str]) -> Location:
+def location_of(module: Module, function: Function, values: Sequence[str]) -> ValueLocation:
     """Of the first value. If that has no line, the next one that has lends it."""
     defined = {each.name: each for each in function.instructions() if each.name in values}
     lines = (source_line(module, defined[name]) for name in values)
-    return Location(function.name, values[0], *next(filter(all, lines), (None, None)))
+    return ValueLocation(function.name, values[0], *next(filter(all, lines), (None, None)))
 
 
 class CountingTools(Tools):
@@ -75,7 +75,7 @@ class CountingTools(Tools):
         return [rule for index, rule in enumerate(self.rules.rules) if matches[index]]
 
 
-class Outcome(NamedTuple):
+class RewrittenFunction(NamedTuple):
     function: Function  # as rewritten
     gain: int  # machine instructions saved; IR instructions where nothing was compiled
 
@@ -126,11 +126,14 @@ class Replay:
         counts = self.start.counts.get(self.module.functions.index(function))
         return Heat({}, {}, 1) if counts and counts.complete else None
 
-    def run(self, tools: Tools, functions: Sequence[Function]) -> dict[Function, Outcome]:
+    def run(self, tools: Tools, functions: Sequence[Function]) -> dict[Function, RewrittenFunction]:
         works = list(map(self.work, functions))
         has_rules = tools.rulebook.rules or tools.rulebook.mechanisms
         changed = rewrite_expressions(self.module, works, tools) if has_rules else {}
-        return {w.function: Outcome(changed.get(w, w.function), _gain(w.result)) for w in works}
+        return {
+            w.function: RewrittenFunction(changed.get(w, w.function), _gain(w.result))
+            for w in works
+        }
 
 
 def _gain(result: FunctionResult) -> int:

@@ -22,7 +22,7 @@ _GROWTH = 10
 
 
 @dataclass(frozen=True)
-class Timing:
+class Elapsed:
     cpu: float
     wall: float
     megabytes: int  # of the largest process
@@ -78,22 +78,22 @@ class Benchmark:
                 "-j 2 against -j 1, wall clock", speedup, "x", "at least 1.7", speedup >= 1.7
             )
 
-    def _cold(self, file: str, *flags: str) -> Timing:
+    def _cold(self, file: str, *flags: str) -> Elapsed:
         return self._time(*_EQSEL, "opt", file, "-o", self._output, "--no-cache", "-j1", *flags)
 
-    def _batch(self, files: Sequence[str], jobs: int) -> Timing:
+    def _batch(self, files: Sequence[str], jobs: int) -> Elapsed:
         return self._time(*_EQSEL, "opt", *files, "--dry-run", "--no-cache", f"-j{jobs}")
 
     def _write(self, name: str, text: str) -> str:
         (self._scratch / name).write_text(text)
         return str(self._scratch / name)
 
-    def _time(self, *command: str) -> Timing:
+    def _time(self, *command: str) -> Elapsed:
         runs = [self._once(command) for _ in range(self._repeats)]
         fastest = min(runs, key=lambda run: run.cpu)
-        return Timing(fastest.cpu, min(run.wall for run in runs), fastest.megabytes)
+        return Elapsed(fastest.cpu, min(run.wall for run in runs), fastest.megabytes)
 
-    def _once(self, command: Sequence[str]) -> Timing:
+    def _once(self, command: Sequence[str]) -> Elapsed:
         environment = os.environ | {"EQSEL_CACHE_DIR": str(self._scratch / "cache")}
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             start = time.perf_counter()
@@ -105,7 +105,7 @@ class Benchmark:
                 log.seek(0)
                 raise InputError(f"`{' '.join(command)}` failed: {log.read(500).strip()}")
         megabytes = usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
-        return Timing(usage.ru_utime + usage.ru_stime, wall, megabytes)
+        return Elapsed(usage.ru_utime + usage.ru_stime, wall, megabytes)
 
 
 def find_opt(name: str | None) -> str:

@@ -23,6 +23,11 @@ PASSES = {
 }
 
 
+def run_passes(run: Run) -> None:
+    for apply in PASSES.values():
+        apply(run)
+
+
 def optimize_module(
     module: Module,
     options: Options,
@@ -39,8 +44,7 @@ def optimize_module(
         if reason := failing.get(result.name):
             result.skipped, result.failed = reason, True
             run.result.notes.append(f"@{result.name} is left as it was: it met {reason}")
-    for apply in PASSES.values():
-        apply(run)
+    run_passes(run)
     if print_loops:
         passes.print_loops(run)
     return run.result

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from eqsel.lab.calibrate.host import TOLERANCE, Figure, Timed
+from eqsel.lab.calibrate.host import TOLERANCE, Reading, Timed
 
 _MOST_DISTURBED = 0.98  # beyond this, even the fastest bursts may have shared their core
 
 
-def _cells(figure: Figure) -> str:
+def _cells(figure: Reading) -> str:
     llvm = "-" if figure.llvm is None else f"{figure.llvm:g}"
     return f"{figure.cycles:9.2f}{'?' if figure.spread > TOLERANCE else ' '} {llvm:>6}"
 

@@ -18,7 +18,7 @@ from eqsel.rules.spelling import doubts
 from eqsel.version import __version__
 
 if TYPE_CHECKING:
-    from eqsel.lab.ablation import Difference, Usages
+    from eqsel.lab.ablation import Difference, ModuleUsage
     from eqsel.rules.catalog import RuleSet
 
 VERSION = 1
@@ -112,7 +112,7 @@ def _entry(checked: Checked) -> dict[str, Any]:
     }
 
 
-def usage_document(rules: RuleSet, modules: Mapping[str, Usages]) -> dict[str, Any]:
+def usage_document(rules: RuleSet, modules: Mapping[str, ModuleUsage]) -> dict[str, Any]:
     """Each rule and source, the most needed first."""
     sets = {rule.name: rule.set_name for rule in rules.every_rule}
     notes = {rule.name: list(doubts(rule)) for rule in rules.every_rule}

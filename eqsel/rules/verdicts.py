@@ -10,17 +10,18 @@ import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from eqsel.errors import WrongRuleError
 from eqsel.paths import cache_directory, shipped_folder
 from eqsel.rules.pattern import Rule
 
-_KINDS = ("equality", "refinement", "unproved")
+Kind = Literal["equality", "refinement", "unproved"]
+_KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)}
 
 
 class Entry(NamedTuple):
-    kind: Literal["equality", "refinement", "unproved"]
+    kind: Kind
     proved_at: list[str]
     open_at: list[str]
 
@@ -36,7 +37,7 @@ def read_ledger(path: Path) -> dict[str, Entry]:
     except OSError:
         return {}
     return {
-        cells[0]: Entry(cells[1], cells[3].split(), cells[4].split())  # type: ignore[arg-type]
+        cells[0]: Entry(_KINDS[cells[1]], cells[3].split(), cells[4].split())
         for cells in lines
         if len(cells) == 5 and cells[1] in _KINDS
     }

@@ -12,7 +12,7 @@ from eqsel.ir.terms import inputs_of
 from eqsel.lab.calibrate import agreement, equivalents
 from eqsel.lab.calibrate.cpus import TRIPLES, llvm_cpus
 from eqsel.lab.calibrate.equivalents import FamilyMember, families
-from eqsel.lab.calibrate.host import Figure, Timed, cycles_from
+from eqsel.lab.calibrate.host import Reading, Timed, cycles_from
 from eqsel.lab.calibrate.mca import instruction_table, load_latency
 from eqsel.report.host import noise_warning
 from eqsel.targets.model import CpuModel
@@ -104,7 +104,7 @@ def test_brief_disturbances_do_not_count_and_a_lasting_one_is_reported():
         samples = {name: each * noise for name, each in nanoseconds.items()}
         samples["load"] = noise * np.repeat([1, slowdown], 300)
         figures = {
-            name: Figure(c, None, spread) for name, (c, spread) in cycles_from(samples).items()
+            name: Reading(c, None, spread) for name, (c, spread) in cycles_from(samples).items()
         }
         return Timed(load_model("znver4"), figures, {}, 4, 0.67)
 

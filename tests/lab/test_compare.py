@@ -147,7 +147,8 @@ def test_the_input_is_saturated_once_for_all_cpus(monkeypatch):
     monkeypatch.setattr(Tools, "saturate", counting)
     models = {cpu: cpu for cpu in CPUS[:3]}
     compare_module(normalize(improvable()), "f.ll", models, load_rules(Options.rules), Options())
-    assert (len(batches[0]), len(set(batches[0]))) == (3, 1)
+    problems = [problem for batch in batches for problem in batch]
+    assert len(problems) == len(set(problems)) > 0
 
 
 @pytest.mark.parametrize(

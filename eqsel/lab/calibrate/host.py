@@ -47,7 +47,7 @@ _LEAST_SECONDS = 10  # busy spells of a shared machine last seconds
 _RANDOM_WORDS, _RING = 1 << 14, 61  # far more bits than a predictor can learn; cells
 
 
-class Figure(NamedTuple):
+class Reading(NamedTuple):
     cycles: float
     llvm: float | None
     spread: float  # how far apart the two halves of the run have it, as a share
@@ -56,7 +56,7 @@ class Figure(NamedTuple):
 @dataclass(frozen=True)
 class Timed:
     base: CpuModel  # from LLVM's tables
-    figures: dict[str, Figure]
+    figures: dict[str, Reading]
     instructions: dict[str, str]  # the key of the instruction behind each operation
     gigahertz: float
     disturbed: float  # the share of bursts that were a tenth slower than the fastest
@@ -153,7 +153,7 @@ def measure_host(seconds: float) -> Timed:
             repeated = [key for key, count in counts.items() if count >= STEPS]
             if len(repeated) == 1:
                 keys[label.removesuffix(" latency")] = repeated[0]
-    figures = {name: Figure(cycles, llvm.get(name), gap) for name, (cycles, gap) in found.items()}
+    figures = {name: Reading(cycles, llvm.get(name), gap) for name, (cycles, gap) in found.items()}
     return Timed(base, figures, keys, gigahertz, disturbed)
 
 

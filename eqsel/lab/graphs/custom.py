@@ -23,7 +23,7 @@ from eqsel.lab.graphs.regions import CodeGraph
 from eqsel.lab.graphs.slices import SliceGraph
 from eqsel.lab.replay import CountingTools, Replay
 from eqsel.options import Options
-from eqsel.pipeline.driver import PASSES
+from eqsel.pipeline.driver import run_passes
 from eqsel.pipeline.run import Run
 from eqsel.rewrite.budget import SEARCH
 from eqsel.rewrite.explore import Exploration, problem_of
@@ -127,8 +127,7 @@ def optimize_with(
     run.tools = _UsersTools(rules, run, cost, extractor)
     run.rulebook = run.tools.rulebook
     run.result.notes += rules.notes
-    for apply in PASSES.values():
-        apply(run)
+    run_passes(run)
     return run.result
 
 

@@ -17,7 +17,7 @@ from eqsel.ir.text.reader import read_module
 from eqsel.lab.laws.ir_text import form_of, operations_in
 from eqsel.lab.mine.pair import Pair
 from eqsel.lab.mine.sightings import sightings
-from eqsel.lab.replay import Location
+from eqsel.lab.replay import ValueLocation
 from eqsel.options import Options
 from eqsel.pipeline.run import Run
 from eqsel.targets.select import load_model
@@ -93,7 +93,7 @@ DRAWBACKS: tuple[Drawback, ...] = ("turned back", "loses", "slower")
 
 class Occurrence(NamedTuple):
     module: str
-    place: Location
+    place: ValueLocation
     runs: int  # in the profile
     pair: Pair
 
@@ -180,7 +180,7 @@ def _ask(
 def _grouped(
     occurrences: Sequence[Occurrence], measured: Mapping[Pair, dict[str, Gain]]
 ) -> Iterator[Finding]:
-    groups: dict[str, dict[tuple[str, Location], Occurrence]] = {}
+    groups: dict[str, dict[tuple[str, ValueLocation], Occurrence]] = {}
     for each in sorted(occurrences, key=lambda each: (-each.runs, not each.place.line)):
         groups.setdefault(each.pair.shape, {}).setdefault((each.module, each.place), each)
     for group in groups.values():

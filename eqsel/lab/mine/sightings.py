@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from eqsel.ir.choices import is_choice
-from eqsel.ir.slices import Site
+from eqsel.ir.slices import Site, Slice
 from eqsel.ir.slicing import sites_in
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.module import Function
 from eqsel.lab.laws.reduce import Reducer, Rewrite
 from eqsel.lab.mine.pair import Pair, pairs_of
-from eqsel.lab.replay import Location, location_of
+from eqsel.lab.replay import ValueLocation, location_of
 from eqsel.pipeline.passes import attach_profile
 from eqsel.pipeline.run import Run
 from eqsel.profile.heat import heat_of
@@ -23,6 +23,7 @@ from eqsel.rewrite.explore import Exploration
 from eqsel.rewrite.repair import with_old_flags
 from eqsel.rewrite.tools import Tools
 from eqsel.rewrite.work import count_instructions, objective_of
+from eqsel.targets.model import CpuModel
 from eqsel.targets.select import load_model
 
 _MOST_SEARCHES = 150  # in one module, beyond its smallest functions
@@ -33,7 +34,7 @@ _SLICES_AT_A_TIME = 500
 class Sighting(NamedTuple):
     # The simplest first. A flag, or an input that may be poison, can be what stops LLVM.
     pairs: tuple[Pair, ...]
-    place: Location
+    place: ValueLocation
     runs: int  # in the profile
     cpu: str
 
@@ -65,7 +66,7 @@ def sightings(run: Run) -> list[Sighting]:
 def _explorations(run: Run) -> dict[Exploration, list[_Use]]:
     attach_profile(run)
     module, options = run.module, run.options
-    uses: dict[tuple[object, ...], list[_Use]] = {}
+    uses: dict[tuple[Slice, CpuModel, str], list[_Use]] = {}
     for index, function in run.open_functions():
         counts, model = run.counts.get(index), run.model_of(function)
         if model.is_canonical and not options.cpu:
@@ -75,7 +76,7 @@ def _explorations(run: Run) -> dict[Exploration, list[_Use]]:
         for site in sites_in(module, function, [each.name for each in function.blocks], False):
             use = _Use(function, site, round(runs.get(site.block, 0)))
             uses.setdefault((site.slice, model, objective), []).append(use)
-    found = {Exploration(*key, RIVALS): each for key, each in uses.items()}  # type: ignore[arg-type,call-arg]
+    found = {Exploration(*key, RIVALS): each for key, each in uses.items()}
     weights: Counter[Exploration] = Counter()
     for each, its_uses in found.items():
         terms = [term for term in postorder(each.slice.roots) if term.args]

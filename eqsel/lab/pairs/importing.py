@@ -18,7 +18,7 @@ from eqsel.ir.text.module import Function, Instruction
 from eqsel.lab.laws.generalize import Law, generalize
 from eqsel.lab.laws.ir_text import Names
 from eqsel.lab.laws.reduce import Rewrite
-from eqsel.lab.pairs.reading import NoRule, Pair, check_size, rewrites_of
+from eqsel.lab.pairs.reading import FunctionPair, NoRule, check_size, rewrites_of
 from eqsel.rules.catalog import RuleSet, with_analyses
 from eqsel.rules.verdicts import classify
 from eqsel.verify.describe import describe
@@ -34,7 +34,7 @@ class Imported(NamedTuple):
     lines: list[str]  # the rules' statements, or else why there are none
 
 
-def import_pair(pair: Pair, name: str, names: Names) -> Imported:
+def import_pair(pair: FunctionPair, name: str, names: Names) -> Imported:
     prover = Prover()
     found: list[Law] = []
     try:
@@ -53,7 +53,7 @@ def import_pair(pair: Pair, name: str, names: Names) -> Imported:
     return Imported("imported", [each.text() for each in named])
 
 
-def _verify(pair: Pair) -> Verdict:
+def _verify(pair: FunctionPair) -> Verdict:
     """The prover finds no counterexample past a call, so it tries without the extra uses too."""
     module, *sides = pair
     for source, target in (sides, map(_without_uses, sides)):

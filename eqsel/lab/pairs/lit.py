@@ -106,7 +106,7 @@ def _note(source: Function, today: Function, folded: Function, target: str) -> s
             return "InstCombine already has this fold"
         return "InstCombine turns the result back into the pattern, so the fold would never settle"
     if changes and operations_in(today).total() <= operations_in(folded).total():
-        return "InstCombine already folds the pattern, to another form that is no longer"
+        return "InstCombine already folds the pattern, to another form that is as short"
     if changes:
         return "InstCombine first changes the pattern, so a fold must match what the baseline shows"
     if form_of(Module(normalize(target)).functions[0]) != form_of(folded):

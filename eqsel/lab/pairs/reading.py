@@ -34,32 +34,32 @@ class NoRule(Exception):
     """Why a pair that may well be right does not become a rule."""
 
 
-class Pair(NamedTuple):
+class FunctionPair(NamedTuple):
     module: Module
     source: Function
     target: Function
 
 
-def find_pairs(module: Module) -> list[Pair]:
+def find_pairs(module: Module) -> list[FunctionPair]:
     """`@src` goes with `@tgt`, `@src_x` with `@tgt_x`, and `@x_src` with `@x_tgt`."""
     pairs = []
     for source in (each for each in module.functions if _SOURCE.search(each.name)):
         name = _SOURCE.sub(r"\1tgt", source.name, count=1)
         if not (target := module.function(name)):
             raise InputError(f"@{source.name} has no @{name} to go with it", module.name)
-        pairs.append(Pair(module, source, target))
+        pairs.append(FunctionPair(module, source, target))
     if not pairs:
         raise InputError("no pair here: define @src and @tgt", module.name)
     return pairs
 
 
-def check_size(pair: Pair) -> None:
+def check_size(pair: FunctionPair) -> None:
     for function in (pair.source, pair.target):
         if sum(1 for _ in function.instructions()) > MOST_INSTRUCTIONS:
             raise NoRule(f"@{function.name} has more than {MOST_INSTRUCTIONS} instructions")
 
 
-def rewrites_of(pair: Pair) -> list[Rewrite]:
+def rewrites_of(pair: FunctionPair) -> list[Rewrite]:
     """One for each value that differs: the result, a stored value, or the argument of a call."""
     source, target = _Reader(pair.module, pair.source), _Reader(pair.module, pair.target)
     before, after = source.observed(), target.observed()
