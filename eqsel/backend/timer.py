@@ -11,6 +11,7 @@ It times values in SSA form, which `machine_loops.py` makes of assembly, and
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from math import inf
 from typing import NamedTuple
 
 from eqsel.targets.model import CpuModel
@@ -19,6 +20,7 @@ CALL = 5  # cycles, for a callee that is not seen
 _SUSTAINED_WIDTH = 4
 _EXPOSED = 0.4  # of the latency that is left over at the end of a stretch
 _LONGEST_WAIT = 150  # cycles, after which the CPU's window is full
+_WINDOW, _BETWEEN_ENTRIES = 224, 12  # micro-operations: that can wait at once; around a loop
 _TURNS = 4
 
 Value = Hashable
@@ -37,6 +39,7 @@ class Step(NamedTuple):
     work: float = 0  # cycles for which it occupies the CPU
     reads: Sequence[Hashable] = ()  # cells of memory, among those that stay the same in each turn
     writes: Sequence[Hashable] = ()  # it writes one of these
+    may_write: Sequence[Hashable] = ()  # objects, a load from which may wait until it has run
     jump: Jump | None = None
     arms: Sequence[tuple[Value, float]] = ()  # with their shares, if its value is one of them
 
@@ -52,6 +55,7 @@ class Block(NamedTuple):
 class Timing(NamedTuple):
     cycles: float
     chain: float = 0
+    lost: float = 0  # to mispredicts
 
 
 def simple_work(model: CpuModel) -> float:
@@ -59,8 +63,13 @@ def simple_work(model: CpuModel) -> float:
     return 1 / min(model.issue_width, _SUSTAINED_WIDTH)
 
 
-def time_blocks(blocks: Sequence[Block], is_loop: bool, model: CpuModel) -> Timing:
-    """Each block comes after those that enter it, but for the first."""
+def time_blocks(
+    blocks: Sequence[Block], is_loop: bool, model: CpuModel, trips: float = inf
+) -> Timing:
+    """Each block comes after those that enter it, but for the first.
+
+    `trips` is the number of turns for each entry to a loop, if no entry waits for the one before.
+    """
     run = _Run(blocks)
     run.turn(stalls=True)
     if is_loop:  # what one turn leaves unfinished holds up the next one's mispredicts
@@ -71,13 +80,19 @@ def time_blocks(blocks: Sequence[Block], is_loop: bool, model: CpuModel) -> Timi
     late = max([0.0, *(run.ready.get(name, 0) - run.clock for name in usual)])
     alone = run.clock + late * (1 if model.in_order else _EXPOSED)
     if not is_loop:
-        return Timing(alone)
+        return Timing(alone, 0, lost)
     run = _Run(blocks)
     starts = [run.turn(stalls=False) for _ in range(_TURNS + 1)]
     middle, last = starts[_TURNS // 2], starts[-1]
     chain = max([0.0, *(last[key] - middle.get(key, 0) for key in last)]) / (_TURNS // 2)
+    if not model.in_order:
+        # Short runs of the loop overlap, as far as the window reaches and no mispredict cuts in.
+        jumps = ((b.visits, step.jump) for b in blocks for step in b.steps if step.jump)
+        flushes = trips * sum(visits * jump.rate for visits, jump in jumps) if trips < inf else 1
+        size = trips * work / simple_work(model) + _BETWEEN_ENTRIES
+        chain /= max(1, min(_WINDOW / size, 1 / (flushes or 1e-9)))
     overlapped = float((chain**3 + work**3) ** (1 / 3)) + lost
-    return Timing(max(overlapped, alone) if model.in_order else overlapped, chain)
+    return Timing(max(overlapped, alone) if model.in_order else overlapped, chain, lost)
 
 
 class _Run:
@@ -132,6 +147,10 @@ class _Run:
             return jump.rate * (max(jump.penalty, wait) if jump.hides_wait else jump.penalty + wait)
         for cell in step.reads:
             start = max(start, stored.get(cell, 0))
+        for cell in step.may_write:
+            stored[cell] = stored.get(cell, 0) + min(visits, 1) * max(
+                0, start - stored.get(cell, 0)
+            )
         for cell in step.writes:
             old = stored.get(cell, 0)
             new = max(start, old) if len(step.writes) > 1 else start

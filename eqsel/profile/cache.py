@@ -1,4 +1,4 @@
-"""A simulated cache, for the loads that one turn of a loop hands to the next.
+"""A simulated cache, for the loads of a loop that may have to wait for one another.
 
 A predicted branch starts the next such load early and a select does not, so the choice between
 them depends on whether it misses. A line beside one that is present counts as prefetched.
@@ -20,7 +20,8 @@ _LINE_BITS, _LINES = 6, 8192
 
 
 def chased_loads(module: Module, function: Function) -> Iterator[int]:
-    """The places of loads whose address depends on a choice or a load of an earlier turn."""
+    """The places of loads whose address depends on a choice or a load of an earlier turn, or on
+    another load where a branch guards a store."""
     values = Values(module, function)
     chased = {name for loop in values.loops.loops for name in _chased_in(values, loop)}
     for index, each in enumerate(function.instructions() if chased else ()):
@@ -43,7 +44,15 @@ def _chased_in(values: Values, loop: Loop) -> set[str]:
 
     choices = [name for name, each in body.items() if each.opcode in ("load", "select", "phi")]
     decided = downstream([name for name in choices if body[name] not in carried])
-    return downstream([each.name for each in carried if each.name in decided])
+    starts = [each.name for each in carried if each.name in decided]
+    arms = (b for b in own if not all(values.dominators.dominates(b, end) for end in loop.latches))
+    if any(each.opcode == "store" for b in arms for each in values.blocks[b].instructions):
+        # Once that store's address is selected, such a load may wait for it.
+        loads = (name for name, each in body.items() if each.opcode == "load")
+        starts += (
+            user.name for name in loads for user in values.users.get(name, ()) if user.name in body
+        )
+    return downstream(starts)
 
 
 def cache(convention: str, attributes: str) -> str:

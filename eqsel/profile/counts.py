@@ -45,6 +45,8 @@ class FunctionCounts:
     forced: Mapping[int, bool] = field(default_factory=dict)
     misses: Mapping[int, float] = field(default_factory=dict)  # how often a load misses the cache
     is_plain: bool = False  # whether timing found nothing faster than the compiler's own code
+    # By branch: the mispredicts that later branches would gain if it were removed.
+    moved: Mapping[int, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from eqsel.ir.text.module import Function, Module
 from eqsel.profile.cache import cache, chased_loads
 from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import subject
-from eqsel.profile.predictor import OUTCOME_WORDS, SITE_WORDS, predictor
+from eqsel.profile.predictor import MOVED_WORD, OUTCOME_WORDS, SITE_WORDS, predictor
 from eqsel.profile.probes import find_probes
 from eqsel.profile.runtime import LIBC, START, WRITE, Record, runtime
 from eqsel.profile.watching import Watched, callees, watch
@@ -53,7 +53,7 @@ def instrument_module(module: Module) -> int:
     symbols.drop_attributes(module, watched, ("memory", "speculatable"))
     symbols.add_callback(module, "@llvm.global_ctors", _OUTERMOST, START)
     symbols.add_callback(module, "@llvm.global_dtors", _OUTERMOST, WRITE)
-    return sum(record.kind not in ("function", "load") for record in records)
+    return sum(record.kind not in ("function", "load", "moved") for record in records)
 
 
 def _can_watch(module: Module, function: Function) -> bool:
@@ -75,6 +75,9 @@ def _watched(
         word = records[-1].counters.stop
         first = word + SITE_WORDS
         about = subject(name, hashed, place=probe.place, source=source_chain(module, probe.origin))
+        if not probe.test:
+            moved = range(word + MOVED_WORD, first)
+            records.append(Record("moved", subject(name, hashed, place=probe.place[:1]), moved))
         records.append(
             Record(probe.kind, about, range(first, first + probe.outcomes * OUTCOME_WORDS))
         )

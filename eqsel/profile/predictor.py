@@ -8,6 +8,10 @@ in a longer table.
 A select is not a branch yet. It sees the global history and its own, adds nothing to the first,
 and has tables apart, so that watching it changes no real branch's rate.
 
+A branch that is hard to predict may tell the predictor how a later one will go. If it is removed,
+its mispredicts only move there. So the easy branches are predicted a second time, from a history
+without the hard ones, and what they then lose is charged to the hard one that last mispredicted.
+
 All modules of a program share this state, and threads do so without locks. Every index is masked,
 so a race can only lose an update.
 """
@@ -15,9 +19,12 @@ so a race can only lose an update.
 from __future__ import annotations
 
 OBSERVE = "@__eqsel.observe"
-# A site's words: its own history, its entry of last resort, and for each outcome how often it
-# happened, and the weight of the times that it was predicted and mispredicted.
-SITE_WORDS, OUTCOME_WORDS = 2, 3
+# A site's words: its own history; its two entries of last resort; its recent mispredict rate; the
+# weight of the mispredicts that later branches gain without it, and of those that they lose; and
+# for each outcome how often it happened, and the weight of the times that it was predicted and
+# mispredicted.
+_RATE_WORD, MOVED_WORD, SITE_WORDS, OUTCOME_WORDS = 3, 4, 6, 3
+_WHOLE, _HARD, _MEMORY_BITS = 1 << 20, 0.08, 8  # a rate of 1; a hard one; 256 events are recent
 # 0 during a burst, when every event calls OBSERVE. Between bursts, a jump calls it when the count
 # that it has just raised has none of these bits.
 GATE = "@__eqsel.2.gate"
@@ -45,8 +52,9 @@ _STATE = {
     "sparseness": "i64",  # 0 during the opening
     "weight": "i64",  # how many events each one in this burst stands for
     "threads": "i64",
-    "histories": f"[{_LANES} x [{_RING + 1} x i64]]",  # a ring of running hashes, and its head
-    "tables": f"[{2 * len(_LENGTHS) << _INDEX_BITS} x i32]",
+    "suspect": "ptr",  # the hard branch that last mispredicted
+    "histories": f"[{2 * _LANES} x [{_RING + 1} x i64]]",  # a ring of running hashes, and its head
+    "tables": f"[{3 * len(_LENGTHS) << _INDEX_BITS} x i32]",
 }
 
 
@@ -57,7 +65,8 @@ def predictor(convention: str, attributes: str) -> str:
     )
     lane = "@__eqsel.2.lane = weak hidden thread_local global i64 0\n"
     ready = f"{READY} = internal global i8 0\n"
-    return state + lane + ready + _sampler(convention, attributes) + _simulator(attributes)
+    functions = _sampler(convention, attributes) + _follower(attributes) + _simulator(attributes)
+    return state + lane + ready + functions
 
 
 def racy_load(name: str, address: str, type: str = "i64") -> str:
@@ -105,7 +114,7 @@ start:
   store volatile i64 0, ptr {GATE}
   br label %done
 burst:
-  %missed = call i1 @__eqsel.simulate(ptr %site, i64 %outcome, i32 %identity)
+  %missed = call i1 @__eqsel.simulate(ptr %site, i64 %outcome, i32 %identity, i64 0)
   {racy_load("%simulated", "@__eqsel.2.simulated")}
   {racy_load("%weight", "@__eqsel.2.weight")}
   %simulated.next = add i64 %simulated, 1
@@ -114,6 +123,7 @@ burst:
   %is.warm = icmp uge i64 %simulated, {_WARM_UP}
   %burst.worth = select i1 %is.warm, i64 %weight, i64 0
   %worth = select i1 %is.opening, i64 1, i64 %burst.worth
+  call void @__eqsel.follow(ptr %site, i64 %outcome, i32 %identity, i1 %missed, i64 %worth)
   %column = zext i1 %missed to i64
   %tally.at = getelementptr [1 x i64], ptr %counters, i64 1, i64 %column
   {racy_load("%tally", "%tally.at")}
@@ -136,6 +146,49 @@ plan:
   %stretch = add i64 %jitter, {_BURST // 2}
   %planned = mul i64 %sparser, %stretch
   store volatile i64 %planned, ptr @__eqsel.2.rest
+  br label %done
+done:
+  ret void
+}}
+"""
+
+
+def _follower(attributes: str) -> str:
+    """Note a hard branch's mispredict, or predict an easy one again without the hard ones."""
+    parameters = "ptr %site, i64 %outcome, i32 %identity, i1 %missed, i64 %worth"
+    return f"""
+define internal void @__eqsel.follow({parameters}) {attributes} {{
+entry:
+  %is.real = trunc i32 %identity to i1
+  br i1 %is.real, label %real, label %done
+real:
+  %rate.at = getelementptr i64, ptr %site, i64 {_RATE_WORD}
+  {racy_load("%rate", "%rate.at")}
+  %latest = select i1 %missed, i64 {_WHOLE}, i64 0
+  %gap = sub i64 %latest, %rate
+  %step = ashr i64 %gap, {_MEMORY_BITS}
+  %rate.next = add i64 %rate, %step
+  store volatile i64 %rate.next, ptr %rate.at
+  %is.hard = icmp sgt i64 %rate, {round(_HARD * _WHOLE)}
+  br i1 %is.hard, label %hard, label %easy
+hard:
+  br i1 %missed, label %suspected, label %done
+suspected:
+  store volatile ptr %site, ptr @__eqsel.2.suspect
+  br label %done
+easy:
+  %missed.alone = call i1 @__eqsel.simulate(ptr %site, i64 %outcome, i32 %identity, i64 1)
+  {racy_load("%suspect", "@__eqsel.2.suspect", "ptr")}
+  %differs = xor i1 %missed, %missed.alone
+  %is.known = icmp ne ptr %suspect, null
+  %counts = and i1 %differs, %is.known
+  br i1 %counts, label %charge, label %done
+charge:
+  %column = zext i1 %missed to i64
+  %tally.at = getelementptr [1 x i64], ptr %suspect, i64 {MOVED_WORD}, i64 %column
+  {racy_load("%tally", "%tally.at")}
+  %tally.next = add i64 %tally, %worth
+  store volatile i64 %tally.next, ptr %tally.at
   br label %done
 done:
   ret void
@@ -201,12 +254,12 @@ def _train(name: str, slot: str) -> str:
 def _simulator(attributes: str) -> str:
     """Predict one event, learn from it, and say whether the prediction was wrong.
 
-    The lowest bit of `identity` is set for a real branch.
+    The lowest bit of `identity` is set for a real branch. `view` is 1 without the hard branches.
     """
     last = len(_LENGTHS)
     look_ups = "".join(_look_up(*each) for each in enumerate(_LENGTHS))
     return f"""
-define internal i1 @__eqsel.simulate(ptr %site, i64 %outcome, i32 %identity) {attributes} {{
+define internal i1 @__eqsel.simulate(ptr %site, i64 %outcome, i32 %identity, i64 %view) {attributes} {{
 entry:
   %hashes = alloca [{last} x i64]
   %lane.at = call ptr @llvm.threadlocal.address.p0(ptr @__eqsel.2.lane)
@@ -222,7 +275,7 @@ enrol:
 predict:
   %thread = phi i64 [ %known, %entry ], [ %newest, %enrol ]
   %lane = and i64 %thread, {_LANES - 1}
-  %ring = getelementptr [{_RING + 1} x i64], ptr @__eqsel.2.histories, i64 %lane
+  %ring = getelementptr [2 x [{_RING + 1} x i64]], ptr @__eqsel.2.histories, i64 %lane, i64 %view
   %head.at = getelementptr i64, ptr %ring, i64 {_RING}
   {racy_load("%head", "%head.at")}
   %now.at = getelementptr i64, ptr %ring, i64 %head
@@ -232,10 +285,10 @@ predict:
   %wide = zext i32 %identity to i64
   %salt = mul i64 %wide, {_SPREAD}
   %salted = add i64 %now, %salt
-  %bank = select i1 %is.real, i64 0, i64 {last << _INDEX_BITS}
-  %tables = getelementptr i32, ptr @__eqsel.2.tables, i64 %bank
-  %longest0 = getelementptr i64, ptr %site, i64 1
-  %trusted0 = getelementptr i64, ptr %site, i64 1
+  %bank = select i1 %is.real, i64 %view, i64 2
+  %tables = getelementptr [{last << _INDEX_BITS} x i32], ptr @__eqsel.2.tables, i64 %bank
+  %longest0 = getelementptr [1 x i64], ptr %site, i64 1, i64 %view
+  %trusted0 = getelementptr [1 x i64], ptr %site, i64 1, i64 %view
   %level0 = add i64 0, 0{look_ups}
   %short = trunc i64 %outcome to i32
   %shifted = shl i32 %short, {_OUTCOME_SHIFT}

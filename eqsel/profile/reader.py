@@ -40,6 +40,7 @@ class Measured:
     conditions: dict[Place, Condition] = field(default_factory=dict)
     forced: dict[int, bool] = field(default_factory=dict)  # as in `FunctionCounts`
     loads: dict[int, tuple[int, int]] = field(default_factory=dict)  # runs and cache misses
+    moved: dict[int, int] = field(default_factory=dict)  # as in `FunctionCounts`
     is_plain: bool = False  # as in `FunctionCounts`
 
 
@@ -70,6 +71,7 @@ class Profile:
             measured.forced,
             misses,
             measured.is_plain,
+            measured.moved,
         )
 
     def is_stale(self, module: Module, function: Function) -> bool:
@@ -176,6 +178,10 @@ def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: 
         loads = _measured(profile, *_subject(about)).loads
         earlier = loads.get(index, (0, 0))
         loads[index] = earlier[0] + runs, earlier[1] + missed
+    elif kind == "moved":
+        (gained, lost), (index,) = numbers, map(int, about["place"])
+        moved = _measured(profile, *_subject(about)).moved
+        moved[index] = moved.get(index, 0) + gained - lost
     elif kind in _CONDITION_KINDS:
         if kind != "switch" and len(numbers) != 6:
             raise ValueError(numbers)

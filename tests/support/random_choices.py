@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import pytest
 from profiles import random_profile
 
+from eqsel.backend.timer import Timing
 from eqsel.options import Options
 from eqsel.pipeline import passes
 from eqsel.pipeline.run import Run
@@ -22,7 +23,8 @@ def convert_at_random(module, seed, profiled=None, **options):
     random, true_time, true_proof, verdicts = Random(seed), Timer.time, Proof.replace_region, []
 
     def time(*arguments):
-        return true_time(*arguments)._replace(cycles=1000 * random.random() ** 2)
+        cycles = 1000 * random.random() ** 2
+        return true_time(*arguments)._replace(turn=Timing(cycles, lost=cycles))
 
     def prove(*arguments, **keywords):
         verdict = true_proof(*arguments, **keywords)

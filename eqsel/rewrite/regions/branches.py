@@ -53,9 +53,10 @@ def _convert(converter: Converter, head: str, tried: dict[str, list[Outline]], r
     is_again = head in tried
     tried.setdefault(head, [])
     parts = [odds for part in (1, 2) if (odds := evidence.odds(head, part))]
-    missed = max(sum(decision.odds.mispredicts), sum(sum(each.mispredicts) for each in parts))
+    whole = evidence.odds(head) or decision.odds
+    missed = max(sum(whole.mispredicts), sum(sum(each.mispredicts) for each in parts))
     if missed < WELL_PREDICTED * decision.odds.runs and not converter.forced(decision):
-        decision.note = Why.PREDICTABLE()
+        decision.note = Why.MOVES() if head in evidence.moving else Why.PREDICTABLE()
         tests = _tests_of(converter, head) if parts[1:] else Outline(head, (), ())
         saves_a_divide = any(effects_of(each.parsed) for each in tests.taken)
         if saves_a_divide and converter.is_open(

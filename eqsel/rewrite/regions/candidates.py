@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
+from eqsel.backend import timer
 from eqsel.egraph.conversions import Conversion
 from eqsel.egraph.regions import RegionProblem
 from eqsel.extract.regions import extract_forms
@@ -151,14 +152,14 @@ class Candidates:
             rough = candidate._replace(code=self._without_minnum(code))
             yield rough._replace(repair=partial(repaired, repair))
 
-    def time(self, candidate: Candidate, scope: Scope, source: Source) -> float:
+    def time(self, candidate: Candidate, scope: Scope, source: Source) -> timer.Timing:
         """Infinite for a form that cannot be written."""
         mark = self._editor.mark()
         if not (blocks := self.place(candidate, source)):
-            return inf
-        cycles = self._timer.time(scope.including(blocks)).cycles
+            return timer.Timing(inf)
+        turn = self._timer.time(scope.including(blocks)).turn
         self._editor.undo(mark)
-        return cycles
+        return turn
 
     def place(self, candidate: Candidate, source: Source) -> list[str]:
         """Put it in the function unproved, only to be timed and undone. Returns its blocks."""

@@ -9,6 +9,7 @@ from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING
 
+from eqsel.backend import timer
 from eqsel.backend.judge import Choice, Estimate, Judgement, Reason, judge, refusal
 from eqsel.egraph.conversions import Conversion
 from eqsel.ir.flow.addresses import Addresses
@@ -23,6 +24,7 @@ from eqsel.rewrite.loop import Contest, choose
 from eqsel.rewrite.regions.candidates import Candidate, Candidates
 from eqsel.rewrite.regions.decisions import Decision, Kind
 from eqsel.rewrite.regions.evidence import Evidence, Source
+from eqsel.rewrite.regions.overlap import runs_are_chained
 from eqsel.rewrite.regions.prices import Prices
 from eqsel.rewrite.regions.reasons import Note, Why
 from eqsel.rewrite.regions.timing import Scope, Timer, Timing, scope_around
@@ -105,6 +107,7 @@ class Converter:
             return None
         if key not in self._decisions:
             place, is_measured = self.evidence.places.get(key), source is Source.PROFILE
+            odds = self.evidence.moving.get(key, odds)
             self._decisions[key] = Decision(
                 kind, value, origin, place, odds, is_measured, wants_branch=kind != "select"
             )
@@ -135,11 +138,26 @@ class Converter:
             return how(Reader(self.editor, self._addresses.layout, self.evidence.odds, outline))
         return None
 
+    def scope_for(self, head: str, decisions: Sequence[Decision]) -> Scope:
+        """Runs of a loop that overlap hide its chain, which favours a select. Where that is in
+        doubt, it is taken to be as suits the form that the compiler chose."""
+        editor = self.editor
+        scope, loop = scope_around(editor, head, ()), editor.loops.loop_of(head)
+        if (
+            not loop
+            or not scope.is_loop
+            or any(d.wants_branch or not d.is_measured for d in decisions)
+        ):
+            return scope
+        choices = (editor.instructions.get(each.value) for each in decisions)
+        is_chained = any(each and runs_are_chained(editor, loop, each) for each in choices)
+        return scope._replace(overlaps=not is_chained)
+
     def either_way(self, decision: Decision, key: str, region: Region, secret: Note | None) -> None:
         """Time the form with a jump more against the form without. The back end has its own
         choice between the two, which may have to be overruled. `secret` is why no jump may come."""
         head = region.outline.head
-        site = Site(self, decision, key, head, scope_around(self.editor, head, ()))
+        site = Site(self, decision, key, head, self.scope_for(head, [decision]))
         forms, fewest = list(self.candidates.of(region)), int(decision.kind == "and-or")
         flat, split = ([f for f in forms if (f.branches > fewest) == b] for b in (False, True))
         if inf in (costs := (site.best(flat), site.best(split))):
@@ -180,7 +198,7 @@ class Site:
         self, converter: Converter, decision: Decision, key: str, head: str, scope: Scope
     ) -> None:
         self._converter, self._decision, self._head, self._scope = converter, decision, head, scope
-        self.source = converter.evidence.source(key)
+        self.source, self._moves = converter.evidence.source(key), key in converter.evidence.moving
         self._cycles: dict[Candidate, float] = {}
 
     @cached_property
@@ -207,7 +225,7 @@ class Site:
         elif not decision.note:
             found = contest.judgements[min(contest.judgements, key=self.sort_key)]
             why = Why.SLOWER if found.outcome == "worse" else Why.SMALL_GAIN
-            why = _REFUSALS.get(found.reason, why)
+            why = _REFUSALS.get(found.reason, Why.MOVES if self._moves else why)
             decision.note = why(decision.form_name(to_branch))
 
     def propose(self, contest: Contest[Candidate]) -> Iterable[Candidate]:
@@ -226,8 +244,16 @@ class Site:
 
     def sort_key(self, form: Candidate) -> tuple[float, ...]:
         if form not in self._cycles:
-            self._cycles[form] = self._converter.candidates.time(form, self._scope, self.source)
+            turn = self._converter.candidates.time(form, self._scope, self.source)
+            self._cycles[form] = max(turn.cycles, self._floor(turn))
         return (self._cycles[form],)
+
+    def _floor(self, new: timer.Timing) -> float:
+        """Removing a branch may claim no more than the mispredicts and the chain that go with it."""
+        if self._decision.kind in ("select", "and-or"):
+            return 0
+        old = self.as_it_stands.turn
+        return old.cycles - max(0, old.lost - new.lost) - max(0, old.chain - new.chain)
 
     def judge(self, form: Candidate) -> Judgement:
         return judge(Estimate(self._to_beat), Estimate(self.sort_key(form)[0]), choice=self._choice)

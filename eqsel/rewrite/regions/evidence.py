@@ -15,6 +15,7 @@ from eqsel.profile.counts import FunctionCounts
 
 _ASSUMED_RUNS = 1000.0
 _LEAVES_A_LOOP = 1 / 64
+_LEAST_MOVED, _DEARER_LATER = 0.25, 1.25  # less is within the noise of the simulation
 _MAY_CHOOSE = {"br", "switch", *CHOOSING_OPCODES}
 
 
@@ -34,6 +35,7 @@ class Evidence:
         self.is_measured = counts is not None
         self.places: dict[str, int] = {}  # as a profile numbers instructions
         self._known: dict[tuple[str, int], tuple[Odds, Source]] = {}
+        self.moving: dict[str, Odds] = {}  # as measured, where the mispredicts would largely move
         self.misses: dict[str, float] = {}  # how often a load misses the cache
         for index, each in enumerate(values.function.instructions()):
             if counts and index in counts.misses:
@@ -48,11 +50,25 @@ class Evidence:
             for part in range(4) if counts else ():
                 if counts and (seen := counts.at.get((index, part))):
                     self._known[key, part] = Odds(seen.counts, seen.mispredicts), Source.PROFILE
+            if counts and (odds := self.odds(key)) and sum(odds.mispredicts):
+                self._discount(key, max(0, counts.moved.get(index, 0)) / sum(odds.mispredicts))
             if (key, 0) not in self._known and counts and counts.complete:
                 never = (0,) * (len(values.blocks[key].successors) if is_jump else 2)
                 self._known[key, 0] = Odds(never, never), Source.PROFILE
             elif (key, 0) not in self._known:
                 self._known[key, 0] = self._assumed(each, key if is_jump else None)
+
+    def _discount(self, key: str, moved: float) -> None:
+        """Count only the mispredicts that would go with the branch. Those that move are found out
+        later than before, and so cost more."""
+        if moved < _LEAST_MOVED:
+            return
+        self.moving[key] = self._known[key, 0][0]
+        kept = max(0.0, 1 - _DEARER_LATER * moved)
+        for part in range(3):
+            if odds := self.odds(key, part):
+                missed = tuple(kept * each for each in odds.mispredicts)
+                self._known[key, part] = odds._replace(mispredicts=missed), Source.PROFILE
 
     def odds(self, key: str, part: int = 0) -> Odds | None:
         return self._known.get((key, part), (None,))[0]
@@ -66,6 +82,8 @@ class Evidence:
     def follow(self, old: str, new: str) -> None:
         """A terminator has moved to another block."""
         self._known |= {(new, p): self._known[old, p] for p in range(4) if (old, p) in self._known}
+        if old in self.moving:
+            self.moving[new] = self.moving[old]
         if old in self.places:
             self.places[new] = self.places[old]
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 class Why(Enum):
     # It is not looked into.
     PREDICTABLE = "predicted well"
+    MOVES = "its mispredicts would only move to a later branch"
     SELDOM = "it runs too seldom to matter"
     CFG_KEPT = "the CFG is kept"
     REWRITE_LIMIT = "beyond the rewrite limit"

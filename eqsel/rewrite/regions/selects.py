@@ -18,7 +18,6 @@ from eqsel.rewrite.regions.decisions import Decision
 from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.outlines import with_own_operands
 from eqsel.rewrite.regions.reasons import Note, Why
-from eqsel.rewrite.regions.timing import scope_around
 
 _LONGEST_BLOCK = 1000
 _AT_ENTRY = ("localescape", "gcroot", "experimental.convergence.entry", "stackprotector")
@@ -111,7 +110,7 @@ def _could_join_a_chain(converter: Converter, group: PickGroup, decision: Decisi
 
 def _convert_together(converter: Converter, header: str, members: list[_Chosen]) -> None:
     """A loop's predictable selects may pay as branches only if all of them change."""
-    scope = scope_around(converter.editor, header, ())
+    scope = converter.scope_for(header, [decision for _, decision in members])
     if not scope.is_loop or not 1 < len(members) <= converter.room:
         return
     mark, before = converter.editor.mark(), converter.timer.time(scope).cycles

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Hashable, Iterable, Iterator
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
+from eqsel.backend import timer
 from eqsel.backend.timer import Block, Jump, Step, time_blocks
 from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.flow.cfg import reverse_postorder
@@ -15,6 +18,7 @@ from eqsel.ir.instructions import Copy, Load, Phi, Store
 from eqsel.ir.regions.forms import Odds
 from eqsel.ir.regions.picks import pick_of
 from eqsel.ir.text.module import Instruction
+from eqsel.rewrite.regions.aliases import Aliases
 from eqsel.rewrite.regions.evidence import Evidence, Source
 from eqsel.rewrite.regions.prices import Prices
 
@@ -30,6 +34,7 @@ class Scope(NamedTuple):
     start: str
     blocks: Container[str]
     is_loop: bool
+    overlaps: bool = False  # whether one entry to the loop may start before the last has ended
 
     def including(self, new: Iterable[str]) -> Scope:
         """A loop learns of its new blocks by itself."""
@@ -37,8 +42,12 @@ class Scope(NamedTuple):
 
 
 class Timing(NamedTuple):
-    cycles: float
+    turn: timer.Timing
     visits: dict[str, float]  # to each block, in one turn
+
+    @property
+    def cycles(self) -> float:
+        return self.turn.cycles
 
 
 def scope_around(values: Values, head: str, region: Collection[str]) -> Scope:
@@ -68,6 +77,10 @@ class Timer:
     followers: set[str] = field(default_factory=set)  # of those, the ones that share a jump
     _located: dict[Instruction | str, _Cell] = field(default_factory=dict)
 
+    @cached_property
+    def _aliases(self) -> Aliases:
+        return Aliases(self.values)
+
     def time(self, scope: Scope) -> Timing:
         successors = self.values.cfg.successors
         order = reverse_postorder(
@@ -86,7 +99,9 @@ class Timer:
             Block(name, visits[name], edges[name], self._phis(name), [*self._steps(name, scope)])
             for name in order
         ]
-        return Timing(time_blocks(blocks, scope.is_loop, self.prices.model).cycles, visits)
+        leaves = 1 - sum(edges[scope.start].values())
+        trips = 1 / leaves if scope.overlaps and leaves > 0 else inf
+        return Timing(time_blocks(blocks, scope.is_loop, self.prices.model, trips), visits)
 
     def _phis(self, block: str) -> list[tuple[str, list[tuple[str, str]]]]:
         phis = (each for each in self.values.blocks[block].instructions if each.opcode == "phi")
@@ -107,11 +122,17 @@ class Timer:
             elif not isinstance(parsed, Phi):
                 latency, work = self.prices.of(each)
                 latency += _CACHE_MISS * self.evidence.misses.get(name, 0)
-                reads = self._cells(parsed.address[1], scope) if isinstance(parsed, Load) else ()
+                reads: Sequence[Hashable] = ()
+                if isinstance(parsed, Load):
+                    reads = self._cells(parsed.address[1], scope)
                 written = parsed.address if isinstance(parsed, Store) else None
                 written = parsed.destination if isinstance(parsed, Copy) else written
                 writes = self._cells(written[1], scope) if written else ()
+                if isinstance(parsed, Load) and not reads and scope.is_loop:
+                    reads = self._aliases.waits_for(parsed.address[1], scope.start)
                 yield Step(name, each.uses, latency, work, reads, writes)
+                if written and scope.is_loop:
+                    yield Step("", [written[1]], may_write=self._aliases.objects(written[1]))
         if len(self.values.cfg.successors[block]) > 1 and (odds := self.evidence.odds(block)):
             yield self._jump(block, odds, terminator.uses)
 
