@@ -22,24 +22,8 @@ _INDEX = int_type(64)
 def with_lanes_traced(program: Program) -> list[Program]:
     if not any(term.op in _MOVES for term in postorder(program)):
         return []
-    traced = tuple(transform(transform(program, _without_unseen_base), _traced))
-    spread = tuple(transform(traced, _with_spread_condition))
-    found = dict.fromkeys([traced, spread, tuple(transform(traced, _blended_last))])
-    return [each for each in found if each != program]
-
-
-def _without_unseen_base(term: Term) -> Term:
-    """Insertions that fill every lane may start from poison."""
-    chain, base = [], term
-    while base.op == "insertelement":
-        chain.append(base)
-        base = base.args[0]
-    if not chain or not {*map(_index, chain)} >= {*range(term.type.lanes)}:
-        return term
-    base = constant(term.type, "poison")
-    for each in reversed(chain):
-        base = each.with_args((base, *each.args[1:]))
-    return base
+    traced = tuple(transform(program, _traced))
+    return [] if traced == program else [traced]
 
 
 def _traced(term: Term) -> Term:
@@ -52,30 +36,6 @@ def _traced(term: Term) -> Term:
             if (gathered := _gathered(term, sources)) and _size(gathered) <= _size(term):
                 return gathered
     return term
-
-
-def _with_spread_condition(term: Term) -> Term:
-    """A lane that chooses between whole vectors need not leave its register."""
-    test = term.args[0] if term.op == "select" and term.type.lanes else term
-    if test is term or test.op != "extractelement" or (lane := _index(test)) is None:
-        return term
-    return term.with_args((_shuffled(test.args[0], (lane,) * term.type.lanes), *term.args[1:]))
-
-
-def _blended_last(term: Term) -> Term:
-    """c ? blend(x, y) : y  is  blend(c ? x : y, y), where a blend moves no lane."""
-    for place, other in ((1, 2), (2, 1)) if term.op == "select" else ():
-        blend, kept = term.args[place], term.args[other]
-        if blend.op == "shufflevector" and kept in blend.args and _is_blend(blend):
-            arms = ({place: each, other: kept} for each in blend.args)
-            selects = (term.with_args((term.args[0], each[1], each[2])) for each in arms)
-            return blend.with_args([kept if s.args[1] is s.args[2] else s for s in selects])
-    return term
-
-
-def _is_blend(shuffle: Term) -> bool:
-    count = shuffle.type.lanes
-    return all(lane >= 0 and lane % count == index for index, lane in enumerate(shuffle.detail))
 
 
 def _index(term: Term) -> int | None:

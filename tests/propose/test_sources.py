@@ -133,18 +133,3 @@ def test_traced_lanes_refine_random_shuffles():
             assert prover.refines(root, traced, undef=False, effort=8).proved
             shorter += len(postorder([traced])) < len(postorder([root]))
     assert shorter > 100
-
-
-def test_a_select_of_a_blend_and_its_own_operand_is_blended_last():
-    c, a, b = (variable(n, int_type(bits, 2)) for n, bits in (("c", 1), ("a", 8), ("b", 8)))
-    blended_first = apply("select", c, shuffle(a, b, 0, 3), b)
-    assert with_lanes_traced((blended_first,)) == [(shuffle(apply("select", c, a, b), b, 0, 3),)]
-    assert with_lanes_traced((apply("select", c, shuffle(a, b, 1, 3), b),)) == []
-
-
-def test_a_vector_whose_lanes_are_all_replaced_is_not_read():
-    vector, scalar = variable("v", int_type(32, 2)), variable("y", I32)
-    half = Term("insertelement", vector.type, (vector, X, number(0)))
-    ((whole,),) = with_lanes_traced((half.with_args((half, scalar, number(1))),))
-    assert vector not in postorder([whole])
-    assert with_lanes_traced((half.with_args((half, scalar, number(0))),)) == []
