@@ -54,6 +54,7 @@ def _choice_lines(story: ChoiceExplanation, sites: Sequence[Site]) -> Iterator[s
     yield f"  before  {story.before}"
     yield f"  after   {story.after}"
     steps = [f"{each.name}: {each.text}" for each in story.conversions]
+    steps[:0] = [f"{site['unfolding']}: blocks were copied first"] * bool(site["unfolding"])
     for index, step in enumerate(steps or ["none: the form stays, and the back end is held to it"]):
         yield f"  {'' if index else 'rules':6}  {step}"
     held = ", and confirmed in the assembly" * bool(site["held"])

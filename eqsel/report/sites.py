@@ -30,6 +30,10 @@ _ADVICE = {
     Why.CFG_KEPT: "build without --keep-cfg",
     Why.REWRITE_LIMIT: "raise --rewrite-limit",
 }
+_UNFOLDINGS = {
+    "tail-duplication": ", once a rare path had its own copy of the arm",
+    "loop-merging": ", once its loop was merged with the one around it",
+}
 
 
 def where(site: Site) -> str:
@@ -60,7 +64,7 @@ def verdict(site: Site, sites: Sequence[Site]) -> str:
         done = "still a branch, but regrouped" if site["choice"] == "branch" else "removed"
         return f"{done} with the branch {leader}"
     if site["changed"]:
-        return _action(site)
+        return _action(site) + _UNFOLDINGS.get(site.get("unfolding") or "", "")
     kept = "a branch" if site["choice"] in ("branch", "joined", "split") else "a select"
     kept = "a switch" if site["kind"] == "switch" else kept
     if site["kind"] == "select" and site["choice"] == "branch":

@@ -153,7 +153,9 @@ class SliceSubject:
         if form in self._final:  # a mirror image, which is there only to save a move
             original = self.code(self.made_from[form])
             if original and after and after.instructions >= original.instructions:
-                return Judgement("same", Reason.INSTRUCTIONS, original.instructions, after.instructions)
+                return Judgement(
+                    "same", Reason.INSTRUCTIONS, original.instructions, after.instructions
+                )
             return form if self.repairer().check(form).proved else refusal(Reason.UNPROVED)
         efforts = self.budget.proofs(piece, not self.gains[form] and not self.work.is_timed)
         if self._attempts >= len(efforts):

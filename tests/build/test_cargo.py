@@ -87,7 +87,9 @@ def test_cargo_knows_what_it_has_after_tune_stops(small):
 
 
 def test_the_manuals_recipe_for_rustc(tmp_path, recent_rustc):
-    [recipe] = re.findall(r"```sh\n(rustc .*?)```", (ROOT / "docs/builds/setup.md").read_text(), re.S)
+    [recipe] = re.findall(
+        r"```sh\n(rustc .*?)```", (ROOT / "docs/builds/setup.md").read_text(), re.S
+    )
     write_files(tmp_path, {"main.rs": (ROOT / "tests/data/pad.rs").read_text()})
     # The standard library would take most of the time.
     script = f'eqsel() {{ {shlex.join(EQSEL)} "$@" --function 4main3pad; }}\n{recipe}'

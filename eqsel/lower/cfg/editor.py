@@ -7,14 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from eqsel.ir.flow.loops import Loop
+from eqsel.ir.flow.dominators import Dominators
+from eqsel.ir.flow.loops import Loop, LoopInfo
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Branch
 from eqsel.ir.text.module import Block, Function, Instruction, Module
 
 
 class Editor(Values):
-    """Edits never add or remove a loop. Dominators are not kept."""
+    """An edit that adds or removes a loop is followed by `set_loops`. Dominators are not kept."""
 
     def __init__(self, module: Module, function: Function) -> None:
         super().__init__(module, function.copy())
@@ -30,6 +31,12 @@ class Editor(Values):
     def undo(self, mark: int) -> None:
         while len(self._journal) > mark:
             self._set(*self._journal.pop())
+
+    def set_loops(self, loops: LoopInfo | None = None) -> LoopInfo:
+        """Find the loops anew, or put back some that this gave. Gives those that they replace."""
+        old, self._loops = self._loops, loops or LoopInfo(self.cfg, Dominators(self.cfg))
+        self.loops = self._loops
+        return old
 
     def changes_since(self, mark: int) -> dict[str, list[Instruction]]:
         """The instructions of each block that was touched. One that is gone has none."""

@@ -71,7 +71,7 @@ def splice(editor: Editor, region: Region, spelling: Spelling) -> dict[str, dict
             for edge, values in spelling.exits.items()
             if operand in region.live[edge[1]]
         }
-        value_in = _replace_value(editor, operand, handed, region.reach[operand[1]])
+        value_in = replace_value(editor, operand, handed, region.reach[operand[1]])
         for name in region.reach[operand[1]]:
             stand_ins.setdefault(name, {})[operand] = value_in(name)
     return stand_ins
@@ -84,7 +84,7 @@ def _loop_of(editor: Editor, block: Block, head: str) -> Loop | None:
     return next((loop for loop in nest if any(to in loop for to in block.successors)), None)
 
 
-def _edges_into(editor: Editor, block: str) -> list[str]:
+def edges_into(editor: Editor, block: str) -> list[str]:
     """A predecessor has a phi entry for each of its edges."""
     sources = editor.cfg.predecessors[block]
     return [s for s in sources for to in editor.blocks[s].successors if to == block]
@@ -93,7 +93,7 @@ def _edges_into(editor: Editor, block: str) -> list[str]:
 def _mend_phis(
     editor: Editor, target: str, gone: set[str], exits: dict[Edge, list[Operand]]
 ) -> None:
-    sources = [source for source in _edges_into(editor, target) if (source, target) in exits]
+    sources = [source for source in edges_into(editor, target) if (source, target) in exits]
     instructions = editor.blocks[target].instructions[:]
     for index, each in enumerate(instructions):
         if not isinstance(phi := each.parsed, Phi):
@@ -104,7 +104,7 @@ def _mend_phis(
     editor.put(target, instructions)
 
 
-def _replace_value(
+def replace_value(
     editor: Editor, old: Operand, handed: dict[Edge, str], live: set[str]
 ) -> Callable[[str], str]:
     """`old` now has another operand on each edge out of the region. Returns that of each block."""
@@ -117,7 +117,7 @@ def _replace_value(
     phis = {
         block: [(handed.get((source, block), source), source) for source in sources]
         for block in sorted(live)
-        for sources in [_edges_into(editor, block)]
+        for sources in [edges_into(editor, block)]
     }
     same: dict[str, str] = {}
 

@@ -21,6 +21,7 @@ from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.outlines import outlines_under, why_it_stays, with_own_operands
 from eqsel.rewrite.regions.reasons import Why
 from eqsel.rewrite.regions.timing import scope_around
+from eqsel.rewrite.regions.unfolding import unfolding_at
 
 _MOST_ROUNDS = 4  # in which the branches that a conversion leaves are converted in turn
 
@@ -68,7 +69,7 @@ def _convert(converter: Converter, head: str, tried: dict[str, list[Outline]], r
         return
     if converter.policy.keeps_cfg:
         decision.note = Why.CFG_KEPT()
-    else:
+    elif is_again or not _flatten_unfolded(converter, decision, head):
         outlines = outlines_under(editor, head, evidence.share) or [Outline(head, (), ())]
         if outlines == tried[head]:
             return
@@ -81,6 +82,22 @@ def _convert(converter: Converter, head: str, tried: dict[str, list[Outline]], r
         _split_or_join(converter, decision, _tests_of(converter, head))
     for block in sorted(decision.made & editor.blocks.keys()) if rounds > 1 else ():
         _convert(converter, block, tried, rounds - 1)
+
+
+def _flatten_unfolded(converter: Converter, decision: Decision, head: str) -> bool:
+    """Only a profile says which paths are rare, and copies add jumps and length."""
+    editor, evidence, policy = converter.editor, converter.evidence, converter.policy
+    if not decision.is_measured or not policy.may_branch or policy.has_value_barrier:
+        return False
+
+    def attempt() -> bool:
+        _flatten(converter, decision, outlines_under(editor, head, evidence.share))
+        return decision.changed
+
+    unfolding = unfolding_at(editor, evidence, head, policy.tools().rulebook.mechanisms)
+    if unfolding and converter.candidates.with_copies(unfolding, attempt):
+        decision.unfolding = unfolding.name
+    return decision.changed
 
 
 def _flatten(converter: Converter, decision: Decision, outlines: list[Outline]) -> None:

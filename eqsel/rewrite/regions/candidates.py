@@ -27,6 +27,7 @@ from eqsel.rewrite.minnum import selects_become_minnum
 from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.settling import Settler
 from eqsel.rewrite.regions.timing import Scope, Timer
+from eqsel.rewrite.regions.unfolding import Unfolding, unfold
 
 if TYPE_CHECKING:
     from eqsel.rewrite.tools import Tools
@@ -190,6 +191,20 @@ class Candidates:
         self._settled.append(candidate.settler)
         made = {each.name for block in spelling.blocks for each in block.instructions if each.name}
         return made | {block.name for block in spelling.blocks}
+
+    def with_copies(self, unfolding: Unfolding, attempt: Callable[[], bool]) -> bool:
+        """Make the attempt on the unfolded function. The copies stay only if it succeeds."""
+        editor, mark, proved = self._editor, self._editor.mark(), self._proved
+        origins = unfold(editor, self._timer.evidence, unfolding)
+        if self.proof.copy_blocks(editor.changes_since(proved), origins).proved:
+            self._proved, loops = editor.mark(), editor.set_loops()
+            if attempt():
+                return True
+            self._proved = proved
+            self.proof.take_back_copies()
+            editor.set_loops(loops)
+        editor.undo(mark)
+        return False
 
     def prologue(self) -> list[Instruction]:
         """The slots that the written forms use."""

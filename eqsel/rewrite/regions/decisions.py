@@ -35,6 +35,7 @@ class Decision:
     # Set when it was changed:
     region: Region | None = None
     form: Term | None = None  # as extracted
+    unfolding: str | None = None  # the name of the copying that made its region
     readable: frozenset[Term] = frozenset()
     conversions: Sequence[Conversion] = ()  # what `forms_of` was given, for `explain`
     penalty: float = 0
@@ -65,6 +66,7 @@ class Decision:
             "choice": self.form_name(self.wants_branch),
             "changed": (self.leader or self).changed,
             "branches_left": self.form and len({t for t in walk(self.form) if t.op == "if"}),
+            "unfolding": self.unfolding,
             "within": self.leader and self.leader.place,
             "held": (self.leader or self).held,
             "reason": self.note and self.note.why.name.lower(),

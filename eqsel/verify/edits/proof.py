@@ -12,6 +12,7 @@ from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Alloca, Store
 from eqsel.ir.text.module import Block, Function, Hints, Instruction, Module
+from eqsel.verify.edits.copies import check_copies
 from eqsel.verify.edits.matching import Changes, check_in_place
 from eqsel.verify.edits.regions import Slots, StandIns, check_region
 from eqsel.verify.prover import Prover
@@ -33,22 +34,39 @@ class Proof:
         self._prover, self._module, self._function = prover, module, function
         self._slots: dict[str, tuple[int, int]] = {}  # that are in use, and not yet allocated
         self._state: Values | None = None  # once a region is edited, this is ahead of `_function`
+        self._before_copying: Changes = {}
+
+    def _edited(self) -> Values:
+        if not self._state:
+            self._state = Values(self._module, self._function.copy())
+            self._addresses = Addresses(self._module, self._function, self._state.instructions.get)
+        return self._state
+
+    def copy_blocks(self, changes: Changes, origins: Mapping[str, str]) -> Verdict:
+        """An edit that only copies blocks, and may so make other loops of the same cycles."""
+        state = self._edited()
+        if (verdict := _settled(check_copies, state, changes, origins)).proved:
+            self._before_copying = state.replace_blocks(changes)
+        return verdict
+
+    def take_back_copies(self) -> None:
+        """Undo `copy_blocks`, unless a region has been replaced since."""
+        self._edited().replace_blocks(self._before_copying)
+        self._before_copying = {}
 
     def replace_region(
         self, moved: Changes, head: str, changes: Changes, stand_ins: StandIns, slots: Slots
     ) -> Verdict:
         """Two edits, which both count or neither does: `moved` only reorders and splits blocks,
         and `changes` replaces those under `head`. The work is in step with what they touch."""
-        if not self._state:
-            self._state = Values(self._module, self._function.copy())
-            self._addresses = Addresses(self._module, self._function, self._state.instructions.get)
-        state = self._state
+        state = self._edited()
         if not (verdict := _settled(check_in_place, self._prover, state, moved, Hints())).proved:
             return verdict
         earlier = state.replace_blocks(moved)
         claim = state, self._addresses, head, changes, stand_ins, slots
         verdict = _settled(check_region, self._prover, *claim)
         state.replace_blocks(changes if verdict.proved else earlier)
+        self._before_copying = {} if verdict.proved else self._before_copying
         for name, use in slots.items() if verdict.proved else ():
             size, align = map(max, use, self._slots.get(name, use))
             self._slots[name] = size, align
@@ -65,6 +83,7 @@ class Proof:
         verdict = _settled(self._compare, Values(self._module, source), function, hints)
         if verdict.proved:
             self._function, self._state, self._slots = function.copy(), None, {}
+            self._before_copying = {}
         return verdict
 
     def _compare(self, source: Values, function: Function, hints: Hints) -> None:

@@ -1,0 +1,133 @@
+"""Prove an edit that only copies blocks: both functions then run the same instructions on the same
+values, in the same order, however often their loops turn. It needs no solver."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from eqsel.ir.flow.cfg import BareBlock, Cfg
+from eqsel.ir.flow.dominators import Dominators
+from eqsel.ir.flow.loops import LoopInfo
+from eqsel.ir.flow.values import Values
+from eqsel.ir.instructions import Call, Opaque, Phi, marker_of
+from eqsel.ir.text.module import Block, Instruction
+from eqsel.ir.text.spelling import shown
+from eqsel.verify.edits.matching import Changes
+from eqsel.verify.verdict import Undecided
+
+_Latest = dict[str, str]  # for each copied value, the name that holds it on every path
+
+
+def check_copies(source: Values, changes: Changes, origins: Mapping[str, str]) -> None:
+    """`origins` claims which block or value of the source each new one stands for.
+
+    With those names put back, each block must be its original. And wherever a value with several
+    versions is used, the operand must be the version that ran last.
+    """
+    taken = {*source.blocks, *source.instructions, *source.parameters}
+    blocks = source.blocks | {name: Block(name, new) for name, new in changes.items()}
+    made = Counter(each.name for block in blocks.values() for each in block.instructions)
+    if not taken.isdisjoint(origins) or any(n and count > 1 for n, count in made.items()):
+        raise Undecided("two values have one name")
+    if not all(name and (name in blocks or name in made) for name in origins):
+        raise Undecided("a copy is missing")
+    if not all(changes.values()) or any(origins.get(b, b) not in source.blocks for b in blocks):
+        raise Undecided("a block is gone, or is a copy of none")
+    if any(to not in blocks for block in blocks.values() for to in block.successors):
+        raise Undecided("an edge leads to no block")
+    entry = source.cfg.entry
+    cfg = Cfg([BareBlock(name, blocks[name].successors) for name in (entry, *blocks)])
+    for name in cfg.order:
+        old = source.blocks[origins.get(name, name)].instructions
+        _check_text(blocks[name].instructions, old, origins, is_copy=name in origins)
+        _check_phis(blocks[name].instructions, old, origins, cfg.predecessors[name])
+    _check_versions(blocks, cfg, origins)
+    _check_loop_promises(source, blocks, origins)
+
+
+def _check_text(
+    new: Sequence[Instruction],
+    old: Sequence[Instruction],
+    origins: Mapping[str, str],
+    is_copy: bool,
+) -> None:
+    def essence(each: Instruction) -> tuple[str, str]:
+        kept = {k: node for k, node in each.attachments.items() if k not in ("prof", "llvm.loop")}
+        return origins.get(each.name, each.name), each.renamed(origins).with_attachments(kept).text
+
+    before, after = ([each for each in side if each.opcode != "phi"] for side in (old, new))
+    if before != after and [*map(essence, before)] != [*map(essence, after)]:
+        raise Undecided(f"the block that ends in {shown(new[-1])} is not what it was")
+    if after[-1].attached("llvm.loop") not in ({}, before[-1].attached("llvm.loop")):
+        raise Undecided("a loop has gained a promise")
+    for each in after if is_copy else ():
+        # A call may be convergent, or forbid copies. An alloca in a loop is another alloca.
+        is_call = isinstance(each.parsed, Call) and not marker_of(each.parsed)
+        if is_call or isinstance(each.parsed, Opaque) or each.opcode == "alloca":
+            raise Undecided(f"{shown(each)} may not be copied")
+
+
+def _check_phis(
+    new: Sequence[Instruction],
+    old: Sequence[Instruction],
+    origins: Mapping[str, str],
+    sources: Sequence[str],
+) -> None:
+    """Each old phi must be there. Any other only joins the versions of one value."""
+    wanted = {each.name: each for each in old if each.opcode == "phi"}
+    phis = [(origins.get(e.name, e.name), e) for e in new if e.opcode == "phi"]
+    if len(dict(phis)) < len(phis) or not wanted.keys() <= dict(phis).keys():
+        raise Undecided("a phi is missing, or is there twice")
+    for name, each in phis:
+        phi, twin = each.parsed, wanted.get(name)
+        if not isinstance(phi, Phi) or {at for _, at in phi.incoming} != {*sources}:
+            raise Undecided(f"{shown(each)} does not fit its block")
+        values = {at: value for value, at in twin.incoming()} if twin else {}
+        was = twin.parsed if twin else Phi(phi.type, ())
+        is_alike = isinstance(was, Phi) and (was.type, was.flags) == (phi.type, phi.flags)
+        if not is_alike or not (twin or each.name in origins):
+            raise Undecided(f"{shown(each)} is not a phi of the source")
+        for value, at in phi.incoming:
+            if origins.get(value, value) != (values.get(origins.get(at, at)) if twin else name):
+                raise Undecided(f"{shown(each)} takes another value from {at}")
+
+
+def _check_versions(blocks: Mapping[str, Block], cfg: Cfg, origins: Mapping[str, str]) -> None:
+    versions = {new: old for new, old in origins.items() if new not in blocks}
+    versions |= {old: old for old in versions.values()}
+    at_end: dict[str, _Latest] = {}
+
+    def run(name: str, checks: bool) -> _Latest:
+        first, *others = [at_end[at] for at in cfg.predecessors[name] if at in at_end] or [{}]
+        latest = {v: held for v, held in first.items() if all(o.get(v) == held for o in others)}
+        for each in blocks[name].instructions:
+            if checks and not versions.keys().isdisjoint(each.uses):
+                uses = [(used, latest) for used in each.uses]
+                if each.opcode == "phi":
+                    uses = [(used, at_end[at]) for used, at in each.incoming() if at in at_end]
+                if any(u in versions and known.get(versions[u]) != u for u, known in uses):
+                    raise Undecided(f"{shown(each)} may use a value from an earlier turn")
+            if each.name in versions:
+                latest[versions[each.name]] = each.name
+        return latest
+
+    earlier = None
+    while earlier != at_end:
+        earlier = dict(at_end)
+        for name in cfg.order:
+            at_end[name] = run(name, checks=False)
+    for name in cfg.order:
+        run(name, checks=True)
+
+
+def _check_loop_promises(
+    source: Values, blocks: Mapping[str, Block], origins: Mapping[str, str]
+) -> None:
+    """A copied header makes other loops of the cycles, of which `mustprogress` may be false."""
+    copied = {*origins.values()}
+    loops = LoopInfo(source.cfg, Dominators(source.cfg)).loops
+    changed = {name for loop in loops if loop.header in copied for name in loop.blocks}
+    for name, block in blocks.items():
+        if origins.get(name, name) in changed and "llvm.loop" in block.terminator.attachments:
+            raise Undecided(f"{name} keeps the promises of a loop that is gone")

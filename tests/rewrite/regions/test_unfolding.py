@@ -1,0 +1,253 @@
+"""Rare paths get copies of their own, and short loops merge with the loops around them."""
+
+import ctypes
+import mmap
+from random import Random
+
+import pytest
+from commands import needs, run
+from hot_loops import choose
+from jit import Jit
+from profiles import Counts
+from random_cfg import random_module
+
+from eqsel.ir.flow.values import Values
+from eqsel.ir.terms import constant
+from eqsel.ir.text.module import Instruction
+from eqsel.ir.text.reader import normalize, read_module
+from eqsel.ir.types import int_type
+from eqsel.lower.cfg.copying import duplicate_tail
+from eqsel.lower.cfg.editor import Editor
+from eqsel.lower.cfg.finish import finish
+from eqsel.lower.cfg.print import LoopPrinter
+from eqsel.rewrite.regions.outlines import obstacle
+from eqsel.verify.edits.proof import Proof
+from eqsel.verify.prover import Prover
+
+COIN, NEVER, LAST = Counts(100000, 50000, 45000), Counts(50000, 5, 5), Counts(50000, 1, 1)
+
+APPEND = """
+declare ptr @grow(ptr)
+define void @f(ptr %list, ptr %words, i64 %n) {
+entry:
+  %size = getelementptr i8, ptr %list, i64 8
+  %room = getelementptr i8, ptr %list, i64 16
+  br label %loop
+loop:
+  %i = phi i64 [ 0, %entry ], [ %next, %latch ]
+  %at = getelementptr i32, ptr %words, i64 %i
+  %word = load i32, ptr %at
+  %keep = icmp slt i32 %word, 0
+  br i1 %keep, label %check, label %latch
+check:
+  %used = load i64, ptr %size
+  %most = load i64, ptr %room
+  %items = load ptr, ptr %list
+  %full = icmp eq i64 %used, %most
+  br i1 %full, label %cold, label %add
+cold:
+  %grown = call ptr @grow(ptr %list)
+  br label %add
+add:
+  %base = phi ptr [ %items, %check ], [ %grown, %cold ]
+  %end = getelementptr i32, ptr %base, i64 %used
+  store i32 %word, ptr %end
+  %more = add i64 %used, 1
+  store i64 %more, ptr %size
+  br label %latch
+latch:
+  %next = add i64 %i, 1
+  %last = icmp eq i64 %next, %n
+  br i1 %last, label %exit, label %loop
+exit:
+  ret void
+}"""
+
+
+def records(fold="add", start="0", skips=False, counts_turns=False):
+    """Folds each run of bytes that ends in a negative one into a word of the output."""
+    way_in = "br i1 %empty, label %close, label %inner" if skips else "br label %inner"
+    passed = ", [ %first, %outer ]" * skips, ", [ 7, %outer ]" * skips
+    return f"""
+define i64 @f(ptr %in, ptr %end, ptr %out) {{
+entry:
+  br label %outer
+outer:
+  %from = phi ptr [ %in, %entry ], [ %stop, %close ]
+  %count = phi i64 [ 0, %entry ], [ %more, %close ]
+  %first = getelementptr i8, ptr %from, i64 1
+  {"%tag = load i8, ptr %from" * skips}
+  {"%empty = icmp eq i8 %tag, -1" * skips}
+  {way_in}
+inner:
+  %at = phi ptr [ %from, %outer ], [ %after, %inner ]
+  %sum = phi i64 [ {start}, %outer ], [ %folded, %inner ]
+  %byte = load i8, ptr %at
+  %wide = zext i8 %byte to i64
+  %folded = {fold} i64 %sum, {"1" if counts_turns else "%wide"}
+  %after = getelementptr i8, ptr %at, i64 1
+  %ends = icmp slt i8 %byte, 0
+  br i1 %ends, label %close, label %inner, !llvm.loop !0
+close:
+  %stop = phi ptr [ %after, %inner ]{passed[0]}
+  %word = phi i64 [ %folded, %inner ]{passed[1]}
+  %to = getelementptr i64, ptr %out, i64 %count
+  store i64 %word, ptr %to
+  %more = add i64 %count, 1
+  %last = icmp eq ptr %stop, %end
+  br i1 %last, label %exit, label %outer, !llvm.loop !1
+exit:
+  ret i64 %more
+}}
+!0 = distinct !{{!0, !2}}
+!1 = distinct !{{!1}}
+!2 = !{{!"llvm.loop.mustprogress"}}"""
+
+
+def unfoldings(result):
+    return [site["unfolding"] for site in result.functions[0].sites if site["unfolding"]]
+
+
+@pytest.mark.parametrize("cpu", ["skylake", "neoverse-v2"])
+def test_a_rare_call_in_the_middle_of_an_arm_keeps_the_only_branch(cpu):
+    module, result = choose(APPEND, COIN, NEVER, LAST, cpu=cpu)
+    assert unfoldings(result) == ["tail-duplication"]
+    assert module.text().count("br i1") == 2 and module.text().count("call ptr @grow") == 1
+
+
+def test_a_short_loop_merges_and_loses_the_promises_of_the_old_loops():
+    module, result = choose(records(), COIN, LAST)
+    assert unfoldings(result) == ["loop-merging"]
+    assert len(Values(module, module.functions[0]).loops.loops) == 1
+    assert "!llvm.loop" not in module.functions[0].source
+
+
+@pytest.mark.parametrize(
+    ("text", "counts", "options"),
+    [
+        (APPEND, (COIN, NEVER, LAST), {"rules": ("-tail-duplication",)}),
+        (APPEND, (COIN, NEVER, LAST), {"objective": "size"}),
+        (APPEND, (COIN, Counts(50000, 45000, 5000), LAST), {}),
+        (records(), (COIN, LAST), {"rules": ("-loop-merging",)}),
+        (records(), (COIN, LAST), {"rules": ("-memory",)}),
+        (records(), (Counts(1000000, 30000, 30000), LAST), {}),
+    ],
+    ids=["by-name", "size", "common-call", "merge-by-name", "nothing-flattens", "long-turns"],
+)
+def test_no_copy_stays_unless_it_removes_a_branch(text, counts, options):
+    module, result = choose(text, *counts, **options)
+    assert not unfoldings(result)
+    assert len(module.functions[0].blocks) == len(read_module(text).functions[0].blocks)
+
+
+def between_guard_pages(content, at_the_end):
+    """The address of `content`, next to a page that faults, and the mapping that holds it."""
+    size, protect = mmap.PAGESIZE, ctypes.CDLL(None).mprotect
+    pages = mmap.mmap(-1, 3 * size)
+    base = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+    offset = 2 * size - len(content) if at_the_end else size
+    pages[offset : offset + len(content)] = content
+    assert not any(protect(ctypes.c_void_p(base + n * size), size, 0) for n in (0, 2))
+    return base + offset, pages
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_merged_loops_compute_the_same_and_touch_nothing_more(seed):
+    random, skips = Random(seed), bool(seed % 2)
+    fold, start = random.choice(("add", "xor", "sub")), random.choice(("0", "%count"))
+    text = records(fold, start, skips, random.random() < 0.3)
+    module, result = choose(text, *[NEVER] * skips, COIN, LAST)
+    assert unfoldings(result) == ["loop-merging"]
+    versions = Jit(text, optimize=0), Jit(module.text())
+    for trial in range(40):
+        runs = [
+            [*random.choices(range(128), k=random.randrange(4)), random.choice((128, 200, 255))]
+            for _ in range(random.randint(1, 9))
+        ]
+        data, seen = bytes(byte for each in runs for byte in each), []
+        for version in versions:
+            source, _kept = between_guard_pages(data, trial % 2)
+            target, _also_kept = between_guard_pages(bytes(8 * len(runs)), trial % 2)
+            arguments = [constant(int_type(64), n) for n in (source, source + len(data), target)]
+            seen.append((version.run("f", arguments), ctypes.string_at(target, 8 * len(runs))))
+        assert seen[0] == seen[1]
+
+
+def copied_at_random(seed):
+    """None for a function with dead code. The walk may go round loops, and out of them."""
+    module, random = random_module(seed), Random(seed)
+    before, old = module.text(), module.functions[0]
+    editor, proof = Editor(module, old), Proof(Prover(), module, old)
+    if len(editor.cfg.order) < len(editor.blocks):
+        return None
+    for _ in range(3):
+        blocks, mark = [random.choice(editor.cfg.order)], editor.mark()
+        while len(blocks) < 5 and (onward := editor.cfg.successors[blocks[-1]]):
+            body = editor.blocks[to := random.choice(onward)].instructions
+            if to in blocks or any(obstacle(editor, each) for each in body):
+                break
+            blocks.append(to)
+        for name in editor.cfg.order:
+            *body, last = editor.blocks[name].instructions
+            editor.put(name, [*body, last.with_attachments({})])
+        origins = duplicate_tail(editor, blocks)
+        verdict = proof.copy_blocks(editor.changes_since(mark), origins)
+        assert verdict.proved, (seed, verdict.reason)
+        editor.set_loops()
+    module.functions[0] = finish(editor, old, [])
+    return before, module, editor
+
+
+@needs("opt-22")
+def test_random_copies_are_proved_and_keep_the_results_and_the_loops():
+    edits = list(filter(None, map(copied_at_random, range(60))))
+    assert sum("copy" in module.text() for _, module, _ in edits) > 15
+    for before, module, editor in edits:
+        text, random = normalize(module.text()), Random(0)
+        versions = Jit(before, optimize=0), Jit(text, optimize=0)
+        for _ in range(20):
+            arguments = [constant(int_type(32), random.getrandbits(32)) for _ in "abc"]
+            assert versions[0].run("f", arguments) is versions[1].run("f", arguments)
+        theirs = run("opt-22", "-disable-output", "-passes=print<loops>", stdin=text, check=0).err
+        assert LoopPrinter(module).describe(module.functions[0], editor) == theirs
+
+
+def merged_by_hand(strips=True):
+    module = read_module(records(skips=True))
+    editor = Editor(module, module.functions[0])
+    for name in ("%inner", "%close") if strips else ():
+        *body, last = editor.blocks[name].instructions
+        editor.put(name, [*body, last.with_attachments({})])
+    origins = duplicate_tail(editor, ["%inner", "%close", "%outer"])
+    return module, editor.changes_since(0), origins
+
+
+def is_proved(module, changes, origins):
+    return Proof(Prover(), module, module.functions[0]).copy_blocks(changes, origins).proved
+
+
+def test_the_prover_refuses_every_wrong_operand_and_every_lost_instruction():
+    module, changes, origins = merged_by_hand()
+    assert is_proved(module, changes, origins)
+    tried = 0
+    for block, instructions in changes.items():
+        for index, each in enumerate(instructions):
+            wrong = [[]] * (index < len(instructions) - 1)
+            for used in each.uses:
+                old = origins.get(used, used)
+                versions = {old, *(new for new in origins if origins[new] == old)}
+                for other in (versions | {"%in"} if old != "%in" else versions) - {used}:
+                    wrong.append([each.renamed({used: other})])
+            for replacement in wrong:
+                edited = [*instructions[:index], *replacement, *instructions[index + 1 :]]
+                assert not is_proved(module, changes | {block: edited}, origins), replacement
+                tried += 1
+    assert tried > 100
+
+
+def test_the_prover_refuses_a_new_store_and_a_promise_that_no_longer_holds():
+    module, changes, origins = merged_by_hand()
+    *body, last = changes["%close"]
+    more = [*body, Instruction("", "store i64 0, ptr %to, align 8"), last]
+    assert not is_proved(module, changes | {"%close": more}, origins)
+    assert not is_proved(*merged_by_hand(strips=False))
