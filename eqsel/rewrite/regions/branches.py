@@ -21,7 +21,7 @@ from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.outlines import outlines_under, why_it_stays, with_own_operands
 from eqsel.rewrite.regions.reasons import Why
 from eqsel.rewrite.regions.timing import scope_around
-from eqsel.rewrite.regions.unfolding import unfolding_at
+from eqsel.rewrite.regions.unfolding import unfoldings_at
 
 _MOST_ROUNDS = 4  # in which the branches that a conversion leaves are converted in turn
 
@@ -94,10 +94,12 @@ def _flatten_unfolded(converter: Converter, decision: Decision, head: str) -> bo
         _flatten(converter, decision, outlines_under(editor, head, evidence.share))
         return decision.changed
 
-    unfolding = unfolding_at(editor, evidence, head, policy.tools().rulebook.mechanisms)
-    if unfolding and converter.candidates.with_copies(unfolding, attempt):
-        decision.unfolding = unfolding.name
-    return decision.changed
+    for each in list(unfoldings_at(editor, evidence, head)):
+        is_wanted = each.name in policy.tools().rulebook.mechanisms
+        if is_wanted and converter.candidates.with_copies(each, attempt):
+            decision.unfolding, decision.gain = each.name, decision.gain * each.share
+            return True
+    return False
 
 
 def _flatten(converter: Converter, decision: Decision, outlines: list[Outline]) -> None:

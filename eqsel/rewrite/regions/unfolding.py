@@ -4,11 +4,12 @@
 |---|---|
 | `tail-duplication` | A rare path that rejoins them, such as a call that grows a buffer |
 | `loop-merging` | The way into the outer loop, whose body is then an arm of the inner's test |
+| `loop-peeling` | The later turns of a short loop, whose first few then stand in a row |
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from eqsel.ir.flow.cfg import reverse_postorder
@@ -20,26 +21,40 @@ from eqsel.rewrite.regions.evidence import Evidence, Source
 from eqsel.rewrite.regions.outlines import MOST_BLOCKS, MOST_INSTRUCTIONS, obstacle
 
 _RARE, _MOST_LOST = 0.05, 0.25  # of the branch's runs: a path to disregard, and all that may leave
+_MOST_TURNS, _LONG_RUNS = 4, 0.15  # that are peeled; the share of runs that may outlast them
 
 
 class Unfolding(NamedTuple):
     name: str
-    blocks: list[str]  # from the branch's own, each after those that lead to it
-    outer: Loop | None = None  # that is merged
+    blocks: list[str]  # each after those that lead to it; the first is not copied
+    loop: Loop | None = None  # whose header is copied
+    times: int = 1  # each further time, the last copies are copied
+    share: float = 1  # of its runs, that the branch keeps
 
 
-def unfolding_at(
-    editor: Editor, evidence: Evidence, head: str, names: Collection[str]
-) -> Unfolding | None:
-    """None if the branch's paths need no copies, or if none would make them meet."""
+def unfoldings_at(editor: Editor, evidence: Evidence, head: str) -> Iterator[Unfolding]:
+    """None where the branch's paths need no copies, or where none would make them meet."""
+    if len(editor.cfg.order) < len(editor.blocks):
+        return  # in dead code a value may have no definition, or be its own
     loop, successors = editor.loops.loop_of(head), editor.cfg.successors[head]
-    outer = loop.parent if loop and any(to not in loop for to in successors) else None
-    name = "loop-merging" if outer else "tail-duplication"
-    blocks = _until_they_meet(editor, evidence, head, outer) if name in names else []
-    if not side_entrances(editor, blocks) or (outer and outer.header not in blocks):
-        return None
-    # In dead code a value may have no definition, or be its own.
-    return Unfolding(name, blocks, outer) if len(editor.cfg.order) == len(editor.blocks) else None
+    exits = [to for to in successors if loop and to not in loop]
+    outer = loop.parent if loop and exits else None
+    blocks = _until_they_meet(editor, evidence, head, outer)
+    if side_entrances(editor, blocks) and (not outer or outer.header in blocks):
+        yield Unfolding("loop-merging" if outer else "tail-duplication", blocks, outer)
+    if loop and exits and not loop.children:
+        yield from _peelings(editor, loop, sum(evidence.share(head, to) for to in exits))
+
+
+def _peelings(editor: Editor, loop: Loop, ending: float) -> Iterator[Unfolding]:
+    """A profile has only the mean of a loop's turns, so each is taken to be the last as often."""
+    turns = next((n for n in range(2, _MOST_TURNS + 1) if (1 - ending) ** n <= _LONG_RUNS), 0)
+    body = [each for name in loop.blocks for each in editor.blocks[name].instructions]
+    before = [name for name in editor.cfg.predecessors[loop.header] if name not in loop]
+    fits = turns and len(before) == 1 and turns * len(body) <= MOST_INSTRUCTIONS
+    if fits and not any(obstacle(editor, each) for each in body):
+        order = [name for name in editor.cfg.order if name in loop]
+        yield Unfolding("loop-peeling", [*before, *order], loop, turns, ending)
 
 
 def _until_they_meet(
@@ -78,12 +93,17 @@ def _until_they_meet(
 
 def unfold(editor: Editor, evidence: Evidence, unfolding: Unfolding) -> dict[str, str]:
     """Gives the original of each new block and value."""
-    for name in unfolding.outer.blocks if unfolding.outer else ():
+    for name in unfolding.loop.blocks if unfolding.loop else ():
         *body, last = editor.blocks[name].instructions
         if "llvm.loop" in last.attachments:
             kept = {kind: node for kind, node in last.attachments.items() if kind != "llvm.loop"}
             editor.put(name, [*body, last.with_attachments(kept)])
-    origins = duplicate_tail(editor, unfolding.blocks)
+    origins: dict[str, str] = {}
+    blocks, latest = unfolding.blocks[:], unfolding.blocks[1:]
+    for _ in range(unfolding.times):
+        made = duplicate_tail(editor, blocks)
+        origins |= {new: origins.get(old, old) for new, old in made.items()}
+        blocks += (latest := [new for old in latest for new in made if made[new] == old])
     for copy in (name for name in origins if name in editor.blocks):
         *body, last = editor.blocks[copy].instructions
         if (odds := evidence.odds(origins[copy])) and odds.runs:
