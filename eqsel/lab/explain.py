@@ -59,7 +59,9 @@ def _explain_choice(site: dict[str, Any], decision: Decision) -> ChoiceExplanati
         problem = RegionProblem("", region, some, decision.readable, decision.penalty)
         return form in extract_forms(saturate_region(problem), region, decision.penalty)
 
-    needed = minimal(list(decision.conversions), suffice)
+    every = list(decision.conversions)
+    source = Conversion("rare-exits", "only the rare arms keep branches", [], "", True, False)
+    needed = minimal(every, suffice) if suffice(every) else [source]
     return ChoiceExplanation(site, outline_of(region.code), outline_of(form), tuple(needed))
 
 

@@ -33,6 +33,7 @@ _ADVICE = {
 _UNFOLDINGS = {
     "tail-duplication": ", once a rare path had its own copy of the arm",
     "loop-merging": ", once its loop was merged with the one around it",
+    "loop-peeling": ", in the first turns of its loop, which were peeled",
 }
 
 

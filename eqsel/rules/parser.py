@@ -19,14 +19,8 @@ from eqsel.rules.spelling import meant_as_values, respelled
 FORMAT_VERSION = 1
 # The sources of forms that are not rules. `search` stands for all of these.
 SEARCH_SOURCES = ("synthesis", "case-split", "guard-removal", "shuffles", "balancing", "later-uses")
-MECHANISMS = (
-    "search",
-    "phi-folding",
-    "tail-duplication",
-    "loop-merging",
-    "loop-peeling",
-    *SEARCH_SOURCES,
-)
+_FOR_REGIONS = ("tail-duplication", "loop-merging", "loop-peeling", "rare-exits")
+MECHANISMS = ("search", "phi-folding", *_FOR_REGIONS, *SEARCH_SOURCES)
 _LARGEST_FAMILY = 1000
 _STATEMENTS = ("rewrite", "birewrite", "infer", "define", "view", "table", "enable", "version")
 _NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)

@@ -23,6 +23,7 @@ from eqsel.ir.text.module import Function, Instruction
 from eqsel.ir.types import int_type
 from eqsel.lower.cfg.editor import Editor
 from eqsel.lower.cfg.splice import annotate, splice
+from eqsel.propose.rare_exits import with_rare_exits_kept
 from eqsel.rewrite.minnum import selects_become_minnum
 from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.settling import Settler
@@ -101,7 +102,8 @@ class Candidates:
         seen = set()
         name = self._editor.function.name
         problem = RegionProblem(name, region, self.conversions, readable, self.penalty)
-        for form in extract_forms(self._tools().saturate_region(problem), region, self.penalty):
+        forms = extract_forms(self._tools().saturate_region(problem), region, self.penalty)
+        for form in (*forms, *self._with_rare_exits(region, readable)):
             ends = (end for each in walk(form) if each.op == "copy" for end in each.args[:2])
             if not self.limits.takes_copies and SLOT in postorder(ends):
                 self.withheld = "sspstrong"
@@ -112,6 +114,14 @@ class Candidates:
                 if code not in seen and sum(1 for _ in walk(code)) <= most:
                     seen.add(code)
                     yield Candidate(region, form, code, settler, readable)
+
+    def _with_rare_exits(self, region: Region, readable: frozenset[Term]) -> list[Term]:
+        """Only for a region of several blocks, where the conversions may use slots too."""
+        is_wanted = region.outline.blocks and "rare-exits" in self._tools().rulebook.mechanisms
+        if not is_wanted or not any(each.uses_slot for each in self.conversions):
+            return []
+        graph = with_rare_exits_kept(region, readable)
+        return extract_forms(graph, region, self.penalty) if graph else []
 
     def _without_minnum(self, code: Term) -> Term:
         """Some back ends make a `minnum` of `x < 1 ? x : 1`, which minds a signalling NaN. They

@@ -1,7 +1,8 @@
-"""Rare paths get copies of their own, and short loops merge with the loops around them."""
+"""Rare paths keep their branches, and short loops are merged or peeled."""
 
 import ctypes
 import mmap
+import re
 from random import Random
 
 import pytest
@@ -11,6 +12,7 @@ from jit import Jit
 from profiles import Counts
 from random_cfg import random_module
 
+from eqsel.extract.regions import extract_forms
 from eqsel.ir.flow.values import Values
 from eqsel.ir.terms import constant
 from eqsel.ir.text.module import Instruction
@@ -128,7 +130,7 @@ def test_a_short_loop_merges_and_loses_the_promises_of_the_old_loops():
         (APPEND, (COIN, NEVER, LAST), {"rules": ("-tail-duplication",)}),
         (APPEND, (COIN, NEVER, LAST), {"objective": "size"}),
         (APPEND, (COIN, Counts(50000, 45000, 5000), LAST), {}),
-        (records(), (COIN, LAST), {"rules": ("-loop-merging",)}),
+        (records(), (COIN, LAST), {"rules": ("-loop-merging", "-loop-peeling")}),
         (records(), (COIN, LAST), {"rules": ("-memory",)}),
         (records(), (Counts(1000000, 30000, 30000), LAST), {}),
     ],
@@ -171,6 +173,85 @@ def test_merged_loops_compute_the_same_and_touch_nothing_more(seed):
             arguments = [constant(int_type(64), n) for n in (source, source + len(data), target)]
             seen.append((version.run("f", arguments), ctypes.string_at(target, 8 * len(runs))))
         assert seen[0] == seen[1]
+
+
+SHORT_SUM = """
+define i64 @f(ptr %words, i64 %n) {
+entry:
+  br label %loop
+loop:
+  %i = phi i64 [ 0, %entry ], [ %next, %loop ]
+  %sum = phi i64 [ 0, %entry ], [ %more, %loop ]
+  %at = getelementptr i8, ptr %words, i64 %i
+  %byte = load i8, ptr %at
+  %wide = zext i8 %byte to i64
+  %more = add i64 %sum, %wide
+  %next = add i64 %i, 1
+  %last = icmp eq i64 %next, %n
+  br i1 %last, label %exit, label %loop
+exit:
+  ret i64 %more
+}"""
+
+TAGGED = """
+define i64 @f(ptr %at, i64 %left) {
+entry:
+  %tag = load i8, ptr %at
+  %short = icmp sgt i8 %tag, -1
+  %one = zext i8 %tag to i64
+  br i1 %short, label %join, label %room
+room:
+  %cut = icmp ult i64 %left, 2
+  br i1 %cut, label %bad, label %second
+second:
+  %at1 = getelementptr i8, ptr %at, i64 1
+  %byte1 = load i8, ptr %at1
+  %zero = icmp eq i8 %byte1, 0
+  br i1 %zero, label %bad, label %third
+third:
+  %index = zext i8 %byte1 to i64
+  %at2 = getelementptr i8, ptr %at, i64 %index
+  %byte2 = load i8, ptr %at2
+  %two = zext i8 %byte2 to i64
+  br label %join
+join:
+  %value = phi i64 [ %one, %entry ], [ %two, %third ]
+  ret i64 %value
+bad:
+  ret i64 -1
+}"""
+
+
+def results(text, inputs):
+    """Of a function of some bytes and their number, with a page that faults right after them."""
+    version, found = Jit(text), []
+    for data in inputs:
+        address, _kept = between_guard_pages(bytes(data), at_the_end=True)
+        found.append(version.run("f", [constant(int_type(64), n) for n in (address, len(data))]))
+    return found
+
+
+def test_a_peeled_loop_reads_no_further_and_still_runs_to_its_end():
+    module, result = choose(SHORT_SUM, COIN)
+    assert unfoldings(result) == ["loop-peeling"]
+    inputs = [range(1, length + 1) for length in range(1, 9)]
+    assert results(module.text(), inputs) == results(SHORT_SUM, inputs)
+    assert not unfoldings(choose(SHORT_SUM, COIN, rules=("-loop-peeling",))[1])
+    assert not unfoldings(choose(SHORT_SUM, Counts(100000, 10000, 10000))[1])
+
+
+def test_tests_for_errors_keep_their_branches_between_the_loads(monkeypatch):
+    """The e-graph's own forms are withheld, since in so small a region they are as good."""
+    monkeypatch.setattr(
+        "eqsel.rewrite.regions.candidates.extract_forms",
+        lambda graph, *rest: extract_forms(graph, *rest) if not graph.reports else [],
+    )
+    module, result = choose(TAGGED, COIN, NEVER, NEVER)
+    steps = re.findall(r"\((if|load) ", result.functions[0].rewrites[0].after)
+    assert steps == ["if", "load", "if", "load"]
+    inputs = [[5], [200], [200, 0], [200, 1], [200, 2, 9], [7, 0]]
+    assert results(module.text(), inputs) == results(TAGGED, inputs)
+    assert not choose(TAGGED, COIN, NEVER, NEVER, rules=("-rare-exits",))[1].functions[0].changed
 
 
 def copied_at_random(seed):
