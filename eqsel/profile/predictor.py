@@ -38,6 +38,7 @@ _RING = 512  # more than the longest history
 _LANES = 16  # threads beyond these share histories
 _TAG, _OUTCOME_SHIFT, _CONFIDENCE = -(1 << 19), 3, 7  # the fields of an entry
 _OUTCOME = (1 << 19) - 1 - _CONFIDENCE
+_EVENT = "ptr %site, i64 %outcome, i32 %identity"
 _COIN = "!unpredictable !{}"
 _ROLL, _MIXER, _SPREAD = 0x5851F42D4C957F2D, 0x2545F4914F6CDD1D, 0x369DEA0F31A53F85
 
@@ -155,9 +156,8 @@ done:
 
 def _follower(attributes: str) -> str:
     """Note a hard branch's mispredict, or predict an easy one again without the hard ones."""
-    parameters = "ptr %site, i64 %outcome, i32 %identity, i1 %missed, i64 %worth"
     return f"""
-define internal void @__eqsel.follow({parameters}) {attributes} {{
+define internal void @__eqsel.follow({_EVENT}, i1 %missed, i64 %worth) {attributes} {{
 entry:
   %is.real = trunc i32 %identity to i1
   br i1 %is.real, label %real, label %done
@@ -259,7 +259,7 @@ def _simulator(attributes: str) -> str:
     last = len(_LENGTHS)
     look_ups = "".join(_look_up(*each) for each in enumerate(_LENGTHS))
     return f"""
-define internal i1 @__eqsel.simulate(ptr %site, i64 %outcome, i32 %identity, i64 %view) {attributes} {{
+define internal i1 @__eqsel.simulate({_EVENT}, i64 %view) {attributes} {{
 entry:
   %hashes = alloca [{last} x i64]
   %lane.at = call ptr @llvm.threadlocal.address.p0(ptr @__eqsel.2.lane)

@@ -59,9 +59,10 @@ def _quieted(roots: Terms) -> Terms:
 
 
 def _fused(roots: Terms, staying: Terms) -> Terms:
-    """As instruction selection sees them: it fuses a compare that nothing but selects use."""
+    """As instruction selection sees them: it fuses a compare that nothing but selects use. The
+    uses outside the slice may all be selects."""
     others = [term for term in postorder([*roots, *staying]) if term.op != "select"]
-    pinned = {*roots, *staying, *(arg for term in others for arg in term.args)}
+    pinned = {*roots, *(arg for term in others for arg in term.args)}
     new: dict[Term, Term] = {}
     for term in postorder(roots):
         new[term] = term.with_args(new[arg] for arg in term.args)

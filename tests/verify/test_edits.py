@@ -51,7 +51,8 @@ def test_a_divide_may_sink_below_a_call_and_a_load_may_not():
 
 
 def test_a_new_divide_stays_behind_the_call_that_the_old_one_was_behind():
-    old = f"{CALL}; %r = urem i32 %x, %y; %d = icmp ult i32 %r, %y; %e = zext i1 %d to i32; ret i32 %e"
+    test = "%r = urem i32 %x, %y; %d = icmp ult i32 %r, %y; %e = zext i1 %d to i32"
+    old = f"{CALL}; {test}; ret i32 %e"
     assert is_proved(old, f"{CALL}; ret i32 1", heirs={"%e": "1"})
     assert not is_proved(old, f"%n = udiv i32 1, %y; {CALL}; ret i32 1", heirs={"%e": "1"})
 

@@ -330,3 +330,37 @@ def test_whole_functions_are_refuted_by_an_input(name):
     verdict = verify_whole(*WRONG[name][:2])
     assert verdict.status == "refuted"
     assert any(line.startswith("i1 %c = ") for line in verdict.example)
+
+
+@pytest.mark.parametrize(
+    ("declaration", "site", "is_proved"),
+    [("", "", True), ("returns_twice", "", False), ("", "returns_twice", False)],
+)
+def test_a_slot_is_not_forwarded_across_a_call_that_returns_twice(declaration, site, is_proved):
+    """The second time round it holds 7."""
+    module = read_module(f"""
+declare i32 @mark(ptr) {declaration}
+declare void @show(i32)
+define void @src(ptr %p, i32 %x) {{
+  %j = call i32 @mark(ptr %p) {site}
+  call void @show(i32 %x)
+  ret void
+}}
+define void @tgt(ptr %p, i32 %x) {{
+  %slot = alloca i32
+  store i32 %x, ptr %slot
+  %j = call i32 @mark(ptr %p) {site}
+  %v = load i32, ptr %slot
+  store i32 7, ptr %slot
+  call void @show(i32 %v)
+  ret void
+}}""")
+    source, target = module.functions
+    assert verify_functions(module, source, module, target).proved == is_proved
+
+
+def test_a_second_file_may_declare_an_intrinsic_that_the_first_does_not():
+    body = "define void @f(i32 %x, ptr %p) {{\n{}\nstore i32 %r, ptr %p\nret void\n}}"
+    old = read_module(body.format("%c = icmp ugt i32 %x, 9\n%r = select i1 %c, i32 %x, i32 9"))
+    new = read_module(body.format("%r = call i32 @llvm.umax.i32(i32 %x, i32 9)"))
+    assert verify_functions(old, old.functions[0], new, new.functions[0]).proved

@@ -26,7 +26,7 @@ from eqsel.lower.cfg.splice import annotate, splice
 from eqsel.propose.rare_exits import with_rare_exits_kept
 from eqsel.rewrite.minnum import selects_become_minnum
 from eqsel.rewrite.regions.evidence import Source
-from eqsel.rewrite.regions.settling import Settler
+from eqsel.rewrite.regions.lowering import Lowering
 from eqsel.rewrite.regions.timing import Scope, Timer
 from eqsel.rewrite.regions.unfolding import Unfolding, unfold
 
@@ -42,7 +42,7 @@ class Candidate(NamedTuple):
     region: Region
     form: Term  # as extracted
     code: Term  # as it would be written
-    settler: Settler
+    lowering: Lowering
     readable: frozenset[Term]
     repair: Callable[[], Candidate | None] | None = None  # if it is not yet right for poison
 
@@ -81,7 +81,7 @@ class Candidates:
         self.penalty = 1.5 * timer.prices.model.mispredict_penalty / timer.prices.simple
         fresh = editor.function.fresh_name
         self._slots = [variable(fresh(f"slot.{use}"), POINTER) for use in ("read", "write")]
-        self._settled: list[Settler] = []
+        self._lowered: list[Lowering] = []
         self.withheld = ""  # what kept a slot from the last region's forms
 
     @cached_property
@@ -108,12 +108,11 @@ class Candidates:
             if not self.limits.takes_copies and SLOT in postorder(ends):
                 self.withheld = "sspstrong"
                 continue
-            for melds in (False, True):
-                settler = Settler(region, self._slots[0], self._slots[1], self.limits.align, melds)
-                code = self._without_minnum(settler.settle(form, {}))
-                if code not in seen and sum(1 for _ in walk(code)) <= most:
-                    seen.add(code)
-                    yield Candidate(region, form, code, settler, readable)
+            lowering = Lowering(region, self._slots[0], self._slots[1], self.limits.align)
+            code = self._without_minnum(lowering.lower(form, {}))
+            if code not in seen and sum(1 for _ in walk(code)) <= most:
+                seen.add(code)
+                yield Candidate(region, form, code, lowering, readable)
 
     def _with_rare_exits(self, region: Region, readable: frozenset[Term]) -> list[Term]:
         """Only for a region of several blocks, where the conversions may use slots too."""
@@ -189,7 +188,7 @@ class Candidates:
         editor, head = self._editor, candidate.region.outline.head
         moved, mark = editor.changes_since(self._proved), editor.mark()
         stand_ins = self._splice(candidate.region, spelling, source)
-        slots = {slot.detail.name: use for slot, use in candidate.settler.slots.items()}
+        slots = {slot.detail.name: use for slot, use in candidate.lowering.slots.items()}
         changes = editor.changes_since(mark)
         if not self.proof.replace_region(moved, head, changes, stand_ins, slots).proved:
             editor.undo(mark)
@@ -198,7 +197,7 @@ class Candidates:
         heirs, computed = editor.heirs, candidate.region.computed
         heirs.update((old[0], new) for new, old in spelling.names.items() if old)
         heirs.update((computed[t], new) for new, t in spelling.values.items() if t in computed)
-        self._settled.append(candidate.settler)
+        self._lowered.append(candidate.lowering)
         made = {each.name for block in spelling.blocks for each in block.instructions if each.name}
         return made | {block.name for block in spelling.blocks}
 
@@ -220,12 +219,12 @@ class Candidates:
         """The slots that the written forms use."""
         allocas, stores = [], []
         for slot in self._slots:
-            if uses := [each.slots[slot] for each in self._settled if slot in each.slots]:
+            if uses := [each.slots[slot] for each in self._lowered if slot in each.slots]:
                 size, align = map(max, zip(*uses, strict=True))
                 type, name = int_type(8 * size), slot.detail.name
                 allocas.append(Instruction.of(name, Alloca(type, align)))
                 # What the stack happens to hold might be a denormal, on which arithmetic is slow.
-                if slot is self._slots[0] and any(each.reads_floats for each in self._settled):
+                if slot is self._slots[0] and any(each.reads_floats for each in self._lowered):
                     stores.append(Instruction.of("", Store((type, "0"), (POINTER, name), align)))
         return allocas + stores
 

@@ -249,7 +249,7 @@ class Site:
         return (self._cycles[form],)
 
     def _floor(self, new: timer.Timing) -> float:
-        """Removing a branch may claim no more than the mispredicts and the chain that go with it."""
+        """Removing a branch may claim only the mispredicts and the chain that go with it."""
         if self._decision.kind in ("select", "and-or"):
             return 0
         old = self.as_it_stands.turn

@@ -23,7 +23,9 @@ from hot_loops import (
 )
 from profiles import Counts, places_of
 
+from eqsel.backend.measure import measure_variants
 from eqsel.ir.text.reader import read_module
+from eqsel.targets.select import load_model
 
 
 @pytest.mark.parametrize("cpu", ["skylake", "znver3", "neoverse-v2", "kryo"])
@@ -193,3 +195,22 @@ join:
     assert choices(choose(loop(body), counts, rules=("branches",))[1])[0][0] == "branch"
     module, result = choose(loop(body), counts)
     assert choices(result) == [("select", True, True)] and module.text().count(" mul ") == 1
+
+
+BOUNDED = """%v = load float, ptr %at
+  %c = fcmp olt float %v, 3.0
+  br i1 %c, label %arm, label %join
+arm:
+  store i64 %i, ptr %table
+  br label %join
+join:
+  %r = phi float [ %v, %arm ], [ {}, %loop ]
+  store float %r, ptr %at
+  %next = add i64 %carried, %word"""
+
+
+@pytest.mark.parametrize("other", ["3.0", "7.0", "0.0"])
+def test_an_arm_that_merges_a_float_constant_loses_its_branch_and_makes_no_minnum(other):
+    module, _ = choose(loop(BOUNDED.format(other)), RANDOM, cpu="neoverse-v2")
+    (code,) = measure_variants(module, module.functions, load_model("neoverse-v2"))
+    assert extra_jumps(module, "neoverse-v2") == 0 and "fminnm" not in code.listing
