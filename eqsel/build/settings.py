@@ -119,7 +119,7 @@ def set_up(settings: Settings, compiler: Sequence[str], is_lasting: bool = False
     setup.watch([plugin, str(library)])
     setup.severity, setup.library = "note", str(library)
     setup.compile_flags = [f"-fpass-plugin={plugin}"]
-    if settings.instruments or settings.explains:
+    if settings.uses_profile or settings.explains:
         # Given a format for remarks, clang tracks lines, yet emits neither remarks nor debug info.
         words = ["-Xclang", "-opt-record-format", "-Xclang", "yaml"]
         # A training object names its sources in full. Any -g flag makes ccache hash the folder.

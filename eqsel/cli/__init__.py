@@ -21,6 +21,7 @@ COMMANDS = {
     "flags": "Print the flags that make clang run eqsel, for any build system.",
     "verify": "Prove that one function refines another, or show why not.",
     "instrument": "Make a module record how predictable its conditions are.",
+    "profile": "Merge profiles, with weights, into a small one to commit.",
     "hotspots": "Show where a profiled program mispredicts, and what a build did about it.",
     "tune": "Profile and optimize a program, and keep what measures faster.",
     "explain": "Show which rules led to each rewrite.",

@@ -16,7 +16,7 @@ def attach_profile(run: Run) -> None:
     from eqsel.profile.identity import fingerprint, profile_name
     from eqsel.profile.reader import read_profile
 
-    profile, stale = read_profile(run.options.profile), []
+    profile, stale = read_profile(run.options.profile), {}
     run.total_branches = profile.total_branches
     for index, function in enumerate(run.module.functions):
         result = run.result.functions[index]
@@ -25,14 +25,27 @@ def attach_profile(run: Run) -> None:
         if counts := profile.counts_of(run.module, function):
             run.counts[index] = counts
         elif profile.is_stale(run.module, function):
+            from eqsel.profile.carrying import carry
+
+            carried = stale[f"@{function.name}"] = carry(profile, run.module, function)
             result.stale = True
-            stale.append(f"@{function.name}")
+            if carried.counts:
+                run.counts[index] = carried.counts
+                result.trained = {
+                    "fingerprint": f"{carried.fingerprint:016x}",
+                    "fit": round(carried.fitting / carried.hot, 4),
+                    "places": {str(old): new for old, new in sorted(carried.heirs.items())},
+                }
     if stale:
         more = len(stale) - _MOST_NAMES_SHOWN
-        names = ", ".join(stale[:_MOST_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
+        names = ", ".join([*stale][:_MOST_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
+        fitting = sum(each.fitting for each in stale.values())
+        percent = 100 * fitting // max(1, sum(each.hot for each in stale.values()))
+        cause = "the code has changed since it was instrumented"
         run.result.notes.append(
-            f"{profile.name} is stale, and not used, for {names}: the code has changed"
-            " since it was instrumented"
+            f"{profile.name} is stale for {names}: {cause}, and {percent}% of its hot counts fit"
+            if fitting
+            else f"{profile.name} is stale, and not used, for {names}: {cause}"
         )
     elif not run.counts and run.module.functions and profile.names_every_function:
         run.result.notes.append(f"this module was not in the program that wrote {profile.name}")

@@ -12,19 +12,17 @@ from eqsel.ir.flow.loops import Loop
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Load
 from eqsel.ir.regions.forms import POINTER
-from eqsel.ir.text.module import Function, Module
 from eqsel.profile.predictor import racy_load
 
 LOOK_UP, _TAGS = "@__eqsel.look.up", "@__eqsel.2.tags"
 _LINE_BITS, _LINES = 6, 8192
 
 
-def chased_loads(module: Module, function: Function) -> Iterator[int]:
+def chased_loads(values: Values) -> Iterator[int]:
     """The places of loads whose address depends on a choice or a load of an earlier turn, or on
     another load where a branch guards a store."""
-    values = Values(module, function)
     chased = {name for loop in values.loops.loops for name in _chased_in(values, loop)}
-    for index, each in enumerate(function.instructions() if chased else ()):
+    for index, each in enumerate(values.function.instructions() if chased else ()):
         if each.name in chased and isinstance(load := each.parsed, Load):
             yield from [index] * (load.address[0] is POINTER)
 

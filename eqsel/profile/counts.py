@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from operator import add
 from typing import NamedTuple
@@ -47,6 +47,10 @@ class FunctionCounts:
     is_plain: bool = False  # whether timing found nothing faster than the compiler's own code
     # By branch: the mispredicts that later branches would gain if it were removed.
     moved: Mapping[int, int] = field(default_factory=dict)
+    unknown: Collection[int] = ()  # instructions that were not there, or not so, in training
+
+    def never_ran(self, instruction: int) -> bool:
+        return self.complete and (instruction, 0) not in self.at and instruction not in self.unknown
 
 
 @dataclass(frozen=True)

@@ -56,14 +56,18 @@ def heat_of(
     """`counts` describe `profiled`. The new blocks of `now` share out what reaches them."""
     taken: dict[str, tuple[int, ...]] = {}
     missed: dict[tuple[str, ...], int] = {}  # by what a terminator tests, as it may have moved
+    known: dict[str, float] = {}
     index = -1
     for block in profiled.blocks:
-        index += len(block.instructions)
-        if len(block.successors) > 1:
+        first, index = index + 1, index + len(block.instructions)
+        if index in counts.unknown:  # its selects may still tell
+            if picks := [counts.at[i, 0] for i in range(first, index) if (i, 0) in counts.at]:
+                known[block.name] = max(sum(each.counts) for each in picks)
+        elif len(block.successors) > 1:
             seen = counts.at.get((index, 0))
             taken[block.name] = seen.counts if seen else (0,) * len(block.successors)
             missed[tuple(block.terminator.uses)] = sum(seen.mispredicts) if seen else 0
-    known: dict[str, float] = {name: sum(each) for name, each in taken.items()}
+    known |= {name: sum(each) for name, each in taken.items()}
     runs = _spread(profiled, known | {profiled.blocks[0].name: counts.entries or 0}, taken)
     if now is not profiled:
         weights = {b.name: branch_weights(module, b.terminator) or () for b in now.blocks}

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections import Counter
 
 from eqsel.errors import InputError
+from eqsel.ir.flow.values import Values
 from eqsel.ir.text import symbols
 from eqsel.ir.text.locations import source_chain
 from eqsel.ir.text.module import Function, Module
 from eqsel.profile.cache import cache, chased_loads
 from eqsel.profile.identity import fingerprint, profile_name
-from eqsel.profile.lines import subject
+from eqsel.profile.lines import CONDITION_KINDS, subject
+from eqsel.profile.outlines import format_outline, outline
 from eqsel.profile.predictor import MOVED_WORD, OUTCOME_WORDS, SITE_WORDS, predictor
 from eqsel.profile.probes import find_probes
-from eqsel.profile.runtime import LIBC, START, WRITE, Record, runtime
+from eqsel.profile.runtime import START, STOP, WRITE, Record, libc, runtime
 from eqsel.profile.watching import Watched, callees, watch
 
 _OUTERMOST = 101  # first to start and last to end; lower priorities are the C library's
@@ -47,13 +49,15 @@ def instrument_module(module: Module) -> int:
     if not watched:
         return 0
     attributes = _runtime_attributes(module)
-    module.gaps[-1] += _libc_declarations(module) + runtime(records, attributes)
+    own = symbols.variables(module) | {function.name for function in module.functions}
+    module.gaps[-1] += _libc_declarations(module, own)
+    module.gaps[-1] += runtime(records, attributes, module.triple, own)
     module.gaps[-1] += predictor(convention, attributes) + cache(convention, attributes)
     module.gaps[-1] += callees(records[0].check, convention, attributes)
     symbols.drop_attributes(module, watched, ("memory", "speculatable"))
     symbols.add_callback(module, "@llvm.global_ctors", _OUTERMOST, START)
-    symbols.add_callback(module, "@llvm.global_dtors", _OUTERMOST, WRITE)
-    return sum(record.kind not in ("function", "load", "moved") for record in records)
+    symbols.add_callback(module, "@llvm.global_dtors", _OUTERMOST, STOP)
+    return sum(record.kind in CONDITION_KINDS for record in records)
 
 
 def _can_watch(module: Module, function: Function) -> bool:
@@ -69,9 +73,10 @@ def _watched(
     """Add the function's lines to `records`, and give its instrumented copy."""
     name, hashed = profile_name(module, function), fingerprint(function)
     entries = records[-1].counters.stop if records else 0
+    start, values, probes = len(records), Values(module, function), list(find_probes(function))
     records.append(Record("function", subject(name, hashed), range(entries, entries + 1)))
     sites = []
-    for probe in find_probes(function):
+    for probe in probes:
         word = records[-1].counters.stop
         first = word + SITE_WORDS
         about = subject(name, hashed, place=probe.place, source=source_chain(module, probe.origin))
@@ -83,19 +88,23 @@ def _watched(
         )
         sites.append(Watched(probe, word))
     loads = {}
-    for index in chased_loads(module, function):
+    for index in chased_loads(values):
         word = loads[index] = records[-1].counters.stop
         records.append(Record("load", subject(name, hashed, place=[index]), range(word, word + 2)))
+    if probes:  # It comes first, while the function's counters still show whether it ran.
+        about = subject(name, hashed, marks=format_outline(outline(values, probes, list(loads))))
+        records.insert(start, Record("outline", about, range(entries, records[-1].counters.stop)))
     return watch(function, entries, sites, loads, convention)
 
 
-def _libc_declarations(module: Module) -> str:
-    own = symbols.variables(module) | {f.name for f in module.functions if symbols.is_local(f)}
-    if hidden := sorted(own & LIBC.keys()):
+def _libc_declarations(module: Module, own: set[str]) -> str:
+    needed = libc(module.triple, own)
+    exported = {function.name for function in module.functions if not symbols.is_local(function)}
+    if hidden := sorted((own - exported) & needed.keys()):
         cause = f"cannot instrument: the module's own `{hidden[0]}` hides the C library's"
         raise InputError(cause, module.name)
-    known = symbols.declarations(module) | {function.name for function in module.functions}
-    return "".join(f"{line}\n" for name, line in LIBC.items() if name not in known)
+    known = symbols.declarations(module) | own
+    return "".join(f"{line}\n" for name, line in needed.items() if name not in known)
 
 
 def _runtime_attributes(module: Module) -> str:

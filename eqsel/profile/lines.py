@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import json
+import re
 import zlib
 from collections.abc import Iterable, Sequence
 
 VERSION = 2
 HEADER = f"eqsel-profile {VERSION}"
 CHECK_MULTIPLIER = 1_000_003
+CONDITION_KINDS = ("branch", "switch", "select", "part")
+MARK = re.compile(
+    r"(\d{1,9})\.([0-4])([+-])(\d{1,9}):(.{3})(.{3})(.{4})(.{3})(.{5}|)"
+)  # of an outline
 
 
 def subject(function: str, fingerprint: int, **more: object) -> str:

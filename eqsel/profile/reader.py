@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from eqsel.errors import InputError
 from eqsel.files import display_name, read_bytes
@@ -16,7 +16,7 @@ from eqsel.ir.text.locations import Location
 from eqsel.ir.text.module import Function, Module
 from eqsel.profile.counts import Condition, FunctionCounts, Outcomes, Place
 from eqsel.profile.identity import fingerprint, profile_name
-from eqsel.profile.lines import VERSION, check_value
+from eqsel.profile.lines import CONDITION_KINDS, MARK, VERSION, check_value
 from eqsel.profile.version1 import spread
 
 _HEADER = re.compile(r"eqsel-profile ([0-9]{1,9})")
@@ -25,11 +25,16 @@ _VERSION_1_LINE = re.compile(
     r"site ([0-9a-f]{16}) ([0-9]{1,10})\.([0-2]) ([0-9]{1,20}) ([0-9]{1,20}) ([0-9]{1,20})"
     r" ([0-9a-f]{8}) ([ -~]+)"
 )
-_CONDITION_KINDS = ("branch", "switch", "select", "part")
 
 
 class _DamageError(Exception):
     """What is wrong with a line."""
+
+
+class Line(NamedTuple):
+    kind: str
+    numbers: list[int]
+    about: dict[str, Any]
 
 
 @dataclass
@@ -42,6 +47,7 @@ class Measured:
     loads: dict[int, tuple[int, int]] = field(default_factory=dict)  # runs and cache misses
     moved: dict[int, int] = field(default_factory=dict)  # as in `FunctionCounts`
     is_plain: bool = False  # as in `FunctionCounts`
+    marks: str = ""  # as its `outline` line has them
 
 
 @dataclass
@@ -112,45 +118,59 @@ def read_profile(path: str | Path) -> Profile:
 @lru_cache(maxsize=1)  # a worker is given the same one with every module
 def parse_profile(data: bytes, name: str = "<profile>") -> Profile:
     """Add up all the runs in a file. Any damage rejects the whole of it."""
+    profile = Profile(name)
+    for number, line in lines_of(data, name):
+        try:
+            if line:
+                _take_fields(*line, profile)
+            else:
+                profile.sections.append({})
+        except _DamageError as error:
+            raise InputError(_damaged(str(error)), name, number) from None
+        except (ValueError, TypeError, KeyError, OverflowError):
+            cause = f"this is not what a `{line and line.kind}` line holds"
+            raise InputError(_damaged(cause), name, number) from None
+    return profile
+
+
+def lines_of(data: bytes, name: str) -> Iterator[tuple[int, Line | None]]:
+    """Each with its number, once it has passed its check. A header is None."""
     text = data.decode("latin-1").replace("\r\n", "\n").removeprefix("\xef\xbb\xbf")
     *lines, unfinished = text.split("\n")
     if not lines or not _HEADER.fullmatch(lines[0]):
         cause = "not a profile written by an instrumented program" if data else "empty profile"
         raise InputError(cause, name, 1)
-    profile = Profile(name)
     for number, line in enumerate(lines, 1):
         header = _HEADER.fullmatch(line)
         if header and not 1 <= int(header[1]) <= VERSION:
             cause = f"profile version {header[1]}; this eqsel reads versions 1 to {VERSION}"
             raise InputError(cause, name, number)
         try:
-            if header:
-                profile.sections.append({})
-            else:
-                _take_line(line, profile)
+            yield number, None if header else _split(line)
         except _DamageError as error:
             raise InputError(_damaged(str(error)), name, number) from None
     if unfinished:
         raise InputError(_damaged("the last line is cut short"), name, len(lines) + 1)
-    return profile
 
 
 def _damaged(cause: str) -> str:
     return f"damaged profile: {cause}; delete the file and run the instrumented program again"
 
 
-def _take_line(line: str, profile: Profile) -> None:
+def _split(line: str) -> Line:
     if match := _VERSION_1_LINE.fullmatch(line):
-        _add(profile, _version_1_condition(match))
-    elif match := _LINE.fullmatch(line):
-        kind, numbers = match[1], [int(word) for word in match[2].split()]
-        _check(f"{kind} {match[4]}", numbers, match[3])
-        try:
-            _take_fields(kind, numbers, json.loads(match[4]), profile)
-        except (ValueError, TypeError, KeyError, RecursionError):
-            raise _DamageError(f"this is not what a `{kind}` line holds") from None
-    else:
+        instruction, part, *numbers = map(int, match.groups()[1:6])
+        _check(f"{match[1]} {instruction}.{part} {match[8]}", numbers, match[7])
+        about = {"function": match[8], "fingerprint": match[1], "place": [instruction, part]}
+        return Line("site", numbers, about)
+    if not (match := _LINE.fullmatch(line)):
         raise _DamageError("this line is neither a header nor a record")
+    kind, numbers = match[1], [int(word) for word in match[2].split()]
+    _check(f"{kind} {match[4]}", numbers, match[3])
+    try:
+        return Line(kind, numbers, json.loads(match[4]))
+    except (ValueError, RecursionError):
+        raise _DamageError(f"this is not what a `{kind}` line holds") from None
 
 
 def _check(text: str, numbers: list[int], written: str) -> None:
@@ -165,6 +185,13 @@ def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: 
         measured = _measured(profile, *_subject(about))
         measured.entries = (measured.entries or 0) + entries
         profile.sections[-1][_subject(about)] = entries > 0
+    elif kind == "outline":
+        measured, marks = _measured(profile, *_subject(about)), str(about["marks"])
+        if marks != measured.marks and not all(map(MARK.fullmatch, marks.split())):
+            raise ValueError(marks)
+        measured.marks = max(measured.marks, marks, key=lambda each: (len(each), each))
+    elif kind == "site":
+        _add(profile, _version_1_condition(numbers, about))
     elif kind == "choice":
         (converts,), (instruction, _) = numbers, about["place"]
         _measured(profile, *_subject(about)).forced[int(instruction)] = bool(converts)
@@ -182,7 +209,7 @@ def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: 
         (gained, lost), (index,) = numbers, map(int, about["place"])
         moved = _measured(profile, *_subject(about)).moved
         moved[index] = moved.get(index, 0) + gained - lost
-    elif kind in _CONDITION_KINDS:
+    elif kind in CONDITION_KINDS:
         if kind != "switch" and len(numbers) != 6:
             raise ValueError(numbers)
         source = tuple(
@@ -191,7 +218,7 @@ def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: 
         )
         name, hashed = _subject(about)
         place = Place(*map(int, about["place"]))
-        _add(profile, Condition(name, hashed, place, kind, source, _extrapolated(numbers)))
+        _add(profile, Condition(name, hashed, place, kind, source, extrapolated(numbers)))
 
 
 def _subject(about: dict[str, Any]) -> tuple[str, int]:
@@ -213,7 +240,7 @@ def _last_program(sections: list[dict[tuple[str, int], bool]]) -> Iterator[tuple
         yield from (function for function, ran in section.items() if ran)
 
 
-def _extrapolated(numbers: list[int]) -> Outcomes:
+def extrapolated(numbers: list[int]) -> Outcomes:
     """An outcome that was never simulated is taken to be predicted only if it is the usual one."""
     counts = numbers[::3]
     usual = counts.index(max(counts))
@@ -226,16 +253,15 @@ def _extrapolated(numbers: list[int]) -> Outcomes:
     return Outcomes(tuple(counts), tuple(mispredicts))
 
 
-def _version_1_condition(line: re.Match[str]) -> Condition:
-    instruction, part, runs, true, wrong = map(int, line.groups()[1:6])
-    _check(f"{line[1]} {instruction}.{part} {line[8]}", [runs, true, wrong], line[7])
+def _version_1_condition(numbers: list[int], about: dict[str, Any]) -> Condition:
+    runs, true, wrong = numbers
     if not runs or max(true, wrong) > runs:
         raise _DamageError("the counts are impossible")
     # A predictor errs on the rarer outcome: share in inverse proportion, as far as each has room.
     false = runs - true
     when_true = max(min(wrong * false // runs, true), wrong - false)
     outcomes = Outcomes((true, false), (when_true, wrong - when_true))
-    return Condition(line[8], int(line[1], 16), Place(instruction, part), "site", (), outcomes)
+    return Condition(*_subject(about), Place(*about["place"]), "site", (), outcomes)
 
 
 def _measured(profile: Profile, function: str, hashed: int) -> Measured:

@@ -27,6 +27,7 @@ class FunctionReport(TypedDict):
     name: str
     profile_name: str | None
     fingerprint: str | None
+    trained: dict[str, Any] | None
     cpu: str
     changed: bool
     skipped: str | None
@@ -77,6 +78,7 @@ def _function_report(function: FunctionResult) -> FunctionReport:
         "name": function.name,
         "profile_name": function.profile_name,
         "fingerprint": function.fingerprint,
+        "trained": function.trained,
         "cpu": function.cpu,
         "changed": function.changed,
         "skipped": function.skipped or None,

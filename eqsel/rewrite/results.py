@@ -36,6 +36,7 @@ class FunctionResult:
     sites: list[dict[str, Any]] = field(default_factory=list)  # select-or-branch decisions
     profile_name: str | None = None  # how a profile knows it; set when one is used
     fingerprint: str | None = None
+    trained: dict[str, Any] | None = None  # as in a report, if it has an earlier body's counts
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """Instrumented programs, and the profiles that they write."""
 
+import signal
+import subprocess
 from collections import defaultdict
 from pathlib import Path
 
@@ -177,6 +179,95 @@ def test_children_that_exit_together_add_only_their_own_counts(tmp_path):
     }}"""
     seen = busiest(train(tmp_path, build(tmp_path, {"forks.c": source})))
     assert seen["before"].counts == (50, 50) and seen[name].counts == (3200, 3200)
+
+
+SERVER = """BRANCH(served)
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+int eqsel_write_profile(void) __attribute__((weak));
+void elsewhere(int);
+static void (*replaced)(int);
+static void own(int number) { replaced(number), _exit(7); }
+static void writing(int number) { _exit(8 + eqsel_write_profile()); }
+static void *allocate(void *unused) {
+  for (;;) { void *volatile p = malloc(noise() % 99999); free(p); }
+}
+int main(int count, char **words) {
+  int rounds = 100 * count;
+  pthread_t thread;
+  REPEAT served(i & 1), elsewhere(i & 3);
+  switch (*words[1]) {
+  case 'o': replaced = signal(SIGTERM, own); break;
+  case 'w': signal(SIGTERM, writing); break;
+  case 'd':
+    if (eqsel_write_profile() || eqsel_write_profile()) return 1;
+    REPEAT served(1);
+    if (words[1][1] == 'k') raise(SIGKILL);
+    return 0;
+  case 'f': return eqsel_write_profile() == -1 ? 0 : 1;
+  }
+  pthread_create(&thread, 0, allocate, 0);
+  write(1, "ready\\n", 6);
+  allocate(0);
+}"""
+
+
+@pytest.fixture(scope="module", params=["", "-flto=thin"])
+def server(request, tmp_path_factory):
+    """One of its modules is in a shared library, and has a `close` and a `signal` of its own."""
+    other = "BRANCH(elsewhere) static double close, signal; double *own[] = {&close, &signal};"
+    other += "void opened(void) { close++; }"
+    library = build(tmp_path_factory.mktemp("library"), {"other.c": other}, "-shared", "-fPIC")
+    flags = [request.param, "-fuse-ld=lld"] if request.param else []
+    return build(tmp_path_factory.mktemp("server"), {"server.c": SERVER}, library, *flags)
+
+
+def counts_in(path):
+    seen = {name.split(":")[-1]: each for name, each in busiest(read_profile(path)).items()}
+    return sorted(seen["served"].counts), sorted(seen["elsewhere"].counts)
+
+
+@needs_plugin()
+@pytest.mark.parametrize(("mode", "code"), [("-", -signal.SIGTERM), ("own", 7), ("write", 8)])
+def test_sigterm_leaves_a_profile_unless_the_program_handles_it(server, tmp_path, mode, code):
+    env = {"EQSEL_PROFILE_FILE": tmp_path / "p"}
+    with subprocess.Popen([server, mode], env=env, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"ready\n"
+        process.terminate()
+        assert process.wait() == code
+    if mode == "own":
+        assert not (tmp_path / "p").exists()
+    else:
+        assert counts_in(tmp_path / "p") == ([100, 100], [50, 150])
+
+
+@needs_plugin()
+def test_writing_on_demand_counts_nothing_twice(server, tmp_path):
+    run(server, "dk", env={"EQSEL_PROFILE_FILE": tmp_path / "killed"}, check=-signal.SIGKILL)
+    assert counts_in(tmp_path / "killed") == ([100, 100], [50, 150])
+    run(server, "d", env={"EQSEL_PROFILE_FILE": tmp_path / "whole"}, check=0)
+    assert counts_in(tmp_path / "whole") == ([100, 300], [50, 150])
+    done = run(server, "f", env={"EQSEL_PROFILE_FILE": "/dev/full"}, check=0)
+    assert "cannot write the profile" in done.err
+
+
+@needs_plugin()
+def test_an_unloaded_library_gives_sigterm_back_and_an_ignored_one_stays_ignored(tmp_path):
+    library = build(tmp_path, {"library.c": "BRANCH(loaded)"}, "-shared", "-fPIC")
+    host = """#include <dlfcn.h>
+    #include <signal.h>
+    int main(int count, char **words) {
+      if (count > 2) signal(SIGTERM, SIG_IGN);
+      void *library = dlopen(words[1], RTLD_NOW);
+      ((void (*)(int))dlsym(library, "loaded"))(1);
+      if (count == 2) dlclose(library);
+      return raise(SIGTERM);
+    }"""
+    run("clang-22", "-xc", "-", "-o", tmp_path / "host", stdin=host, check=0)
+    run("./host", library, cwd=tmp_path, env={"EQSEL_PROFILE_FILE": ""}, check=-signal.SIGTERM)
+    assert sum(busiest(train(tmp_path, "./host", library, "ignore"))["loaded"].counts) == 2
 
 
 @needs_plugin()

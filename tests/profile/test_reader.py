@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 from commands import TRIPLE, eqsel
-from profiles import CHOOSE, Counts, format_line, profile_text
+from profiles import CHOOSE, ORDER, RELEASED, Counts, counts_of, format_line, profile_text
 
 from eqsel.errors import InputError
 from eqsel.ir.text.reader import read_module
@@ -13,22 +13,6 @@ from eqsel.profile.counts import FunctionCounts, Outcomes, Place
 from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import HEADER, subject
 from eqsel.profile.reader import parse_profile
-
-ORDER = """\
-define i32 @order(i32 %x, i32 %y) {
-  %low = call i32 @llvm.umin.i32(i32 %x, i32 %y)
-  %high = call i32 @llvm.umax.i32(i32 %x, i32 %y)
-  %above = icmp ugt i32 %x, %y
-  %picked = select i1 %above, i32 %low, i32 7
-  %sum = add i32 %picked, %high
-  ret i32 %sum
-}
-"""
-# As the first release wrote it, for `order(i, 899)` with i from 0 to 999.
-RELEASED = b"""\
-eqsel-profile 1
-site b61a72c53c8380ee 0.0 1000 100 3 943c9a78 order
-"""
 
 
 def test_a_fingerprint_follows_the_code_alone():
@@ -75,11 +59,6 @@ ABOUT = subject("choose", fingerprint(read_module(CHOOSE).functions[0]), place=(
 def test_damage_is_named(data, message):
     with pytest.raises(InputError, match=re.escape(message)):
         parse_profile(data, "p")
-
-
-def counts_of(data, text=CHOOSE):
-    module = read_module(text)
-    return parse_profile(data).counts_of(module, module.functions[0])
 
 
 def test_a_cold_function_is_not_an_unknown_one():

@@ -2,10 +2,15 @@
 
 from typing import NamedTuple
 
+from eqsel.ir.flow.values import Values
+from eqsel.ir.text.reader import read_module
+from eqsel.profile.cache import chased_loads
 from eqsel.profile.counts import Outcomes
 from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import HEADER, format_line, subject
+from eqsel.profile.outlines import format_outline, outline
 from eqsel.profile.probes import find_probes
+from eqsel.profile.reader import parse_profile
 
 CHOOSE = """\
 define i32 @choose(i32 %x, i32 %y) #0 {
@@ -15,12 +20,32 @@ define i32 @choose(i32 %x, i32 %y) #0 {
 }
 attributes #0 = { nounwind memory(none) }
 """
+ORDER = """\
+define i32 @order(i32 %x, i32 %y) {
+  %low = call i32 @llvm.umin.i32(i32 %x, i32 %y)
+  %high = call i32 @llvm.umax.i32(i32 %x, i32 %y)
+  %above = icmp ugt i32 %x, %y
+  %picked = select i1 %above, i32 %low, i32 7
+  %sum = add i32 %picked, %high
+  ret i32 %sum
+}
+"""
+# As the first release wrote it, for `order(i, 899)` with i from 0 to 999.
+RELEASED = b"""\
+eqsel-profile 1
+site b61a72c53c8380ee 0.0 1000 100 3 943c9a78 order
+"""
 
 
 class Counts(NamedTuple):
     runs: int
     true: int
     mispredicted: int
+
+
+def counts_of(data, text=CHOOSE):
+    module = read_module(text)
+    return parse_profile(data).counts_of(module, module.functions[0])
 
 
 def places_of(module):
@@ -43,6 +68,15 @@ def profile_text(module, places, entries=1):
         about = subject(name, hashed, place=place, source=[])
         lines.append(format_line(kinds[place], numbers, about))
     return "".join(lines)
+
+
+def outline_line(module):
+    """What lets the first function's counts outlive an edit."""
+    function = module.functions[0]
+    values = Values(module, function)
+    marks = format_outline(outline(values, list(find_probes(function)), list(chased_loads(values))))
+    about = subject(profile_name(module, function), fingerprint(function), marks=marks)
+    return format_line("outline", [], about)
 
 
 def random_profile(module, random):

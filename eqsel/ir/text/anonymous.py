@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from eqsel.ir.text.lexing import split_attachments, substitute_locals
-from eqsel.ir.text.module import Function
+from eqsel.ir.text.module import Block, Function
 
 # Numbers that follow from the rest of the module, or from `-g`.
 _INCIDENTAL = re.compile(r" #\d+|!\d+|(?<=@)\d+|(?<=@\.str)\.\d+")
@@ -28,4 +29,22 @@ def anonymous_text(function: Function) -> str:
         substitute_locals(split_attachments(each.text)[0], anonymous)
         for each in function.instructions()
     )
+    return without_incidentals(text)
+
+
+def anonymous_part(blocks: Iterable[Block]) -> str:
+    """The code of some blocks, with locals numbered as they first appear."""
+    numbers: dict[str, str] = {}
+
+    def numbered(local: str) -> str:
+        return numbers.setdefault(local, f"%{len(numbers)}")
+
+    lines = []
+    for block in blocks:
+        lines.append(numbered(block.name))
+        lines += (f"{numbered(each.name)} {each.spelling(numbered)}" for each in block.instructions)
+    return without_incidentals("\n".join(lines))
+
+
+def without_incidentals(text: str) -> str:
     return _INCIDENTAL.sub("", PROMOTION.sub("", text))

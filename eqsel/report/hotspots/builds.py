@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,9 +32,11 @@ _SITE = {
     **dict.fromkeys(("file", "reason"), (str, _NULL)),
     "changed": bool,
 }
+_TRAINED = {"fingerprint": str, "places": dict}
 _FUNCTION = {
     **dict.fromkeys(("name", "cpu"), str),
     **dict.fromkeys(("skipped", "profile_name", "fingerprint"), (str, _NULL)),
+    "trained": (dict, _NULL),
     "sites": [_SITE],
 }
 _REPORT = {"options": dict, "files": [{"input": str, "status": str, "functions": [_FUNCTION]}]}
@@ -66,6 +69,8 @@ class Build:
             for file in report["files"]:
                 self.files.append(file)
                 for function in file["functions"]:
+                    if function.get("trained"):
+                        _check(function["trained"], _TRAINED, "trained", path)
                     function["has_profile"] = bool(report["options"].get("profile"))
                     for site in function["sites"]:
                         site.setdefault("reason", _reason_for(site["note"]))
@@ -88,11 +93,15 @@ class Build:
         """An inline function is in the report of each file that uses it, and runs only once.
         Older reports, and those of a build with no profile, have no fingerprints."""
         wanted = (f"{fingerprint:016x}", None)
-        found = [each for each in self._named(name) if each.get("fingerprint") in wanted]
+        found = [each for each in self._named(name) if _as_trained(each) in wanted]
         return max(found, key=lambda f: (f["has_profile"], len(f["sites"])), default=None)
 
     def finding(self, condition: Condition) -> Finding:
         function = self._function(condition.function, condition.fingerprint)
+        if function and function.get("trained"):
+            heir = function["trained"]["places"].get(str(condition.place.instruction))
+            function = function if isinstance(heir, int) else None
+            condition = replace(condition, place=condition.place._replace(instruction=heir))
         if not function and self._named(condition.function):
             fix = "train again, with the same sources and flags"
             return Finding("not examined: the function has changed since training", advice=fix)
@@ -127,6 +136,11 @@ class Build:
             "conditions_changed": len(changed),
             "cycles_saved": sum(site.get("cycles_saved") or 0 for site in changed),
         }
+
+
+def _as_trained(function: Json) -> Any:
+    """The fingerprint of the body whose counts it had."""
+    return (function.get("trained") or function).get("fingerprint")
 
 
 def _reason_for(note: str) -> str | None:

@@ -52,7 +52,7 @@ class Evidence:
                     self._known[key, part] = Odds(seen.counts, seen.mispredicts), Source.PROFILE
             if counts and (odds := self.odds(key)) and sum(odds.mispredicts):
                 self._discount(key, max(0, counts.moved.get(index, 0)) / sum(odds.mispredicts))
-            if (key, 0) not in self._known and counts and counts.complete:
+            if (key, 0) not in self._known and counts and counts.never_ran(index):
                 never = (0,) * (len(values.blocks[key].successors) if is_jump else 2)
                 self._known[key, 0] = Odds(never, never), Source.PROFILE
             elif (key, 0) not in self._known:
