@@ -165,13 +165,8 @@ def _own_uses(resources: str, pipes: dict[str, frozenset[int]]) -> dict[str, int
 
 
 def load_latency(model: CpuModel) -> int:
-    """LLVM's timings for Oryon lack the first form."""
-    loads = {
-        "x86_64": ["movq (%rdi), %rax"],
-        "aarch64": ["ldr x0, [x1]", "ldr x0, [x1, x2]"],
-        "riscv64": ["ld a0, 0(a1)"],
-    }
-    table = instruction_table(model, [[f"\t{load}"] for load in loads[model.architecture]])
+    loads = {"x86_64": "movq (%rdi), %rax", "aarch64": "ldr x0, [x1]", "riscv64": "ld a0, 0(a1)"}
+    table = instruction_table(model, [[f"\t{loads[model.architecture]}"]])
     if not (timing := next(iter(table.timings.values()), None)):
         raise InputError(f"llvm-mca cannot model {model.cpu}: it has no timing for a load")
     return int(re.split("[ /]", timing)[0])
