@@ -82,7 +82,11 @@ class Studies:
             if message not in self._said:
                 self._said.add(message)
                 self.say(message)
-        return None if outcome.error else _Records(io.BytesIO(outcome.output)).load()
+        return None if outcome.error else answer_in(outcome)
+
+
+def answer_in(outcome: Outcome) -> Any:
+    return _Records(io.BytesIO(outcome.output)).load()
 
 
 class _Records(pickle.Unpickler):

@@ -229,15 +229,20 @@ def flags_for_link(command: Command, setup: Setup) -> tuple[list[str], str]:
     return ([], obstacle * _has_bitcode(link)) if obstacle else (setup.link_flags, "")
 
 
-def _has_bitcode(link: Sequence[str]) -> bool:
-    """GNU ld loads LLVM's LTO plugin by itself when it meets bitcode, even inside an archive."""
-    inputs = [word for flag, word in pairwise(link) if flag != "-o"]
-    folders = [word[2:] for word in inputs if word.startswith("-L")]
-    for name in (word[2:] for word in link if word.startswith("-l")):
+def link_inputs(words: Sequence[str]) -> list[str]:
+    """The words of a link, with the file for each library that its own `-L` folders have."""
+    inputs = [word for flag, word in pairwise(["", *words]) if flag != "-o"]
+    folders = [word[2:] or after for word, after in pairwise([*words, ""]) if word[:2] == "-L"]
+    for name in (word[2:] for word in words if word.startswith("-l")):
         files = [name[1:]] if name[:1] == ":" else [f"lib{name}.so", f"lib{name}.a"]
         paths = (os.path.join(folder, file) for folder in folders for file in files)
         inputs.append(next(filter(os.path.isfile, paths), ""))
-    return any(word.startswith("-plugin-opt=O") or _holds_bitcode(word) for word in inputs)
+    return inputs
+
+
+def _has_bitcode(link: Sequence[str]) -> bool:
+    """GNU ld loads LLVM's LTO plugin by itself when it meets bitcode, even inside an archive."""
+    return any(w.startswith("-plugin-opt=O") or _holds_bitcode(w) for w in link_inputs(link[1:]))
 
 
 def _holds_bitcode(path: str) -> bool:

@@ -45,6 +45,10 @@ def launch(command: Command, setup: Setup) -> "NoReturn":
 
         link_flags, obstacle = flags_for_link(command, setup)
         flags += link_flags
+        if setup.instruments:
+            from eqsel.build.uninstrumented import flags_naming_uninstrumented
+
+            flags += flags_naming_uninstrumented(command)
     if obstacle and not _is_configure_probe(command):
         pass_over(obstacle, setup.severity, setup.is_strict)
     if flags and not setup.identity:

@@ -51,6 +51,7 @@ class Settings:
     report: str | None  # a folder
     is_strict: bool
     is_off: bool
+    trial: str | None = None  # the folder through which `eqsel tune` directs a trial build
 
     @property
     def uses_profile(self) -> bool:
@@ -59,6 +60,11 @@ class Settings:
     @property
     def explains(self) -> bool:
         return self.verbose or bool(self.report)
+
+    @property
+    def stores_answers(self) -> bool:
+        """Whether the plugin may take an answer from the cache, with no word from a worker."""
+        return self.use_cache and not (self.explains or self.trial)
 
 
 class Stored(NamedTuple):
@@ -118,6 +124,7 @@ def set_up(settings: Settings, compiler: Sequence[str], is_lasting: bool = False
     plugin = str(folder / LIBRARY)
     setup.watch([plugin, str(library)])
     setup.severity, setup.library = "note", str(library)
+    setup.instruments = settings.instruments
     setup.compile_flags = [f"-fpass-plugin={plugin}"]
     if settings.uses_profile or settings.explains:
         # Given a format for remarks, clang tracks lines, yet emits neither remarks nor debug info.
@@ -174,7 +181,7 @@ def _plugin_settings(settings: Settings) -> bytes:
         ("strict", settings.is_strict),
         ("uses-profile", settings.uses_profile),
         ("sends-all", bool(checks_all)),
-        ("answers", settings.use_cache and not settings.explains and answers_folder()),
+        ("answers", settings.stores_answers and answers_folder()),
     ]
     return b"".join(os.fsencode(f"{name}={value}\0") for name, value in fields if value)
 

@@ -25,7 +25,7 @@ class Setup:
         self.obstacle = ""  # why there are no flags
         self.severity = "note"  # of that obstacle
         self.identity = ""  # equal only where a compile would write the same files; "" for never
-        self.is_strict = False
+        self.is_strict = self.instruments = False
 
     def for_compiler(self, with_lines: bool = True) -> list[str]:
         """Builds also give these to commands that only assemble or link, which must not warn."""

@@ -32,6 +32,7 @@ from eqsel.options import Options
     type=click.Path(file_okay=False),
     help="Write a report on each file, for `eqsel hotspots`.",
 )
+@click.option("--trial", hidden=True)
 @worker_options
 def _flags(
     options: Options,
@@ -40,6 +41,7 @@ def _flags(
     strict: bool,
     verbose: bool,
     report: str | None,
+    trial: str | None,
     no_cache: bool,
     limits: Limits,
 ) -> Settings:
@@ -48,7 +50,7 @@ def _flags(
     if report in ("", STREAM):
         raise click.UsageError("--report needs the name of a folder")
     report = os.path.abspath(report) if report and not instrument else None
-    return Settings(options, limits, instrument, not no_cache, verbose, report, strict, off)
+    return Settings(options, limits, instrument, not no_cache, verbose, report, strict, off, trial)
 
 
 def _parsed(words: list[str]) -> Settings:

@@ -14,6 +14,7 @@ from eqsel.options import Options
 from eqsel.profile.reader import read_profile
 from eqsel.report.hotspots.builds import Build, report_paths
 from eqsel.report.hotspots.document import conclusions, document
+from eqsel.report.hotspots.outlook import penalty_model
 from eqsel.report.hotspots.page import page
 from eqsel.report.hotspots.sources import Sources
 from eqsel.report.hotspots.table import print_tables
@@ -85,9 +86,6 @@ def command(
 
 
 def _model(cpu: str | None, build: Build | None) -> CpuModel:
-    """A CPU with no model has no penalty, and then any usual one ranks as well."""
-    built_for = build.cpu if build and build.cpu in shipped_names() else None
-    model = load_model(cpu or built_for or "native")
-    if cpu and not model.mispredict_penalty:
+    if cpu and not load_model(cpu).mispredict_penalty:
         raise InputError(f"--cpu {cpu} has no mispredict penalty; `eqsel targets` lists CPUs")
-    return model if model.mispredict_penalty else load_model("x86-64")
+    return penalty_model(cpu or (build.cpu if build and build.cpu in shipped_names() else None))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import shlex
 import time
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,6 +19,9 @@ from eqsel.cli.common import check_outputs, reject_nan, say, unwinding_on_signal
 from eqsel.cli.flags import read_settings
 from eqsel.errors import InputError
 from eqsel.files import STREAM, is_stream, make_parent, write_output
+from eqsel.profile.choices import Choices
+from eqsel.profile.reader import parse_profile
+from eqsel.report.hotspots.outlook import WORTHWHILE, outlook_of, penalty_model, uninstrumented_note
 from eqsel.report.names import printable
 
 
@@ -54,6 +59,7 @@ def _shell_option(name: str, help: str, required: bool = False) -> click.Option:
     is_flag=True,
     help="Time two builds at once on one core: more precise, if the runs can share their files.",
 )
+@click.option("--anyway", is_flag=True, help="Go on even if the profile promises no gain.")
 @click.option("--wall-clock", is_flag=True, help="Compare elapsed time instead of CPU time.")
 @click.option(
     "--watch",
@@ -69,6 +75,7 @@ def command(
     output: str,
     time_limit: float,
     together: bool,
+    anyway: bool,
     wall_clock: bool,
     watch: tuple[str, ...],
 ) -> None:
@@ -96,7 +103,8 @@ def command(
     with unwinding_on_signals(), TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
         project = Project(recipe, Path(scratch), progress)
         try:
-            result = Cycle(project, time_limit, progress).run()
+            is_worth_it = cache(partial(_tell_outlook, project, settings.options.cpu, progress))
+            result = Cycle(project, time_limit, progress).run(lambda: is_worth_it() or anyway)
             _check_output(output)  # the build may have made this file, or removed its folder
             write_output(output, project.profile(result.best.choices))
         except BaseException as error:
@@ -105,8 +113,18 @@ def command(
                 raise InputError(str(error.strerror), error.filename or "") from None
             raise
     again = f"{flags} --profile {shlex.quote(os.path.abspath(output))}".lstrip()
-    click.echo(_summary(result, "elapsed" if wall_clock else "CPU"))
+    click.echo(_summary(result, "elapsed" if wall_clock else "CPU", is_worth_it() or anyway))
     click.echo(f"To make it again, build with EQSEL_FLAGS={shlex.quote(again)}")
+
+
+def _tell_outlook(project: Project, cpu: str | None, say: Callable[[str], None]) -> bool:
+    """Returns whether there may be something to gain."""
+    profile = parse_profile(project.profile(Choices()))
+    if outlook := outlook_of(profile, penalty_model(cpu).mispredict_penalty):
+        say(str(outlook))
+    if note := uninstrumented_note(profile.uninstrumented or project.uninstrumented):
+        say(f"note: {note}")
+    return not outlook or outlook.reachable >= WORTHWHILE
 
 
 def _check_output(path: str) -> None:
@@ -122,21 +140,25 @@ def _check_output(path: str) -> None:
         raise InputError("cannot write in its folder", path)
 
 
-def _summary(result: Result, clock: str) -> str:
+def _summary(result: Result, clock: str, has_tried: bool) -> str:
     choices, found = result.best.choices, result.speedup
     if not choices.is_plain:
         lines = [f"Speed-up over the plain build, in {clock} time: {found}."]
         lines += [f"Timing overruled {len(choices.forced)} of the model's choices."] * bool(
             choices.forced
         )
+    elif not has_tried:
+        lines = ["No speed-up to expect, so none was tried: --anyway goes on regardless."]
     elif found:
         lines = [f"No speed-up: against the plain build, eqsel's best measured {found}."]
     elif result.is_rejected:
-        lines = ["No speed-up: no build that passes --check is faster than the plain one."]
+        lines = ["No speed-up: the optimized build does not pass --check."]
     else:
         lines = ["No speed-up: eqsel found nothing to change that makes this program faster."]
     if result.is_rejected:
         lines.append("A build failed --check, and was not kept: its output is above.")
+    if not result.has_trial:
+        lines.append("There was no time to try other forms than the model's.")
     if result.untried:
         lines.append(f"Hot decisions left untried at the time limit: {result.untried}.")
     lines.append(f"The {'plain' if choices.is_plain else 'tuned'} build is in place.")

@@ -9,9 +9,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import chdir, closing
 from dataclasses import replace
+from functools import partial
 
 from eqsel.batch.cache import program_digest, store_answer
-from eqsel.batch.jobs import Outcome
+from eqsel.batch.jobs import Job, Outcome
 from eqsel.batch.runner import Runner, local_executor, outcome_of
 from eqsel.build.commands import Command
 from eqsel.build.settings import Stored
@@ -40,8 +41,11 @@ def main() -> None:
 
 def _answer(question: Question, stored: Stored, runner: Runner) -> Answer:
     settings, name = stored.settings, _name_of(question)
+    job = stored.job(name, question.text, question.level)
+    if settings.trial:
+        return _trial(job, settings.trial, stored, runner)
     try:
-        outcome = outcome_of(stored.job(name, question.text, question.level), runner)
+        outcome = outcome_of(job, runner)
     except InputError as error:
         outcome = Outcome("error", error=error)
     outcome = _as_taken(outcome, question, stored)
@@ -65,9 +69,22 @@ def _answer(question: Question, stored: Stored, runner: Runner) -> Answer:
     remarks = list(dict.fromkeys(remarks))
     answer = Answer(remarks, refusal and f"eqsel --strict: {refusal}", "", changed)
     answer = answer._replace(text=outcome.output * bool(changed))
-    if settings.use_cache and not (settings.explains or remarks or refusal):
+    if settings.stores_answers and not (remarks or refusal):
         store_answer(question.key, answer.encoded())
     return answer
+
+
+def _trial(job: Job, folder: str, stored: Stored, runner: Runner) -> Answer:
+    from eqsel.batch.studies import answer_in
+    from eqsel.build.tuning.trial import make_trial, read_deadline, write_forms
+
+    study = partial(make_trial, read_deadline(folder), stored.version)
+    outcome = outcome_of(replace(job, action="study", study=study), runner)
+    if outcome.error:
+        return Answer(failure=outcome.error.cause)
+    trial = answer_in(outcome)
+    write_forms(folder, trial.forms)
+    return Answer(changed=trial.changed, text=trial.text.encode())
 
 
 def _as_taken(outcome: Outcome, question: Question, stored: Stored) -> Outcome:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from operator import add
 from typing import NamedTuple
 
@@ -53,6 +54,24 @@ class FunctionCounts:
         return self.complete and (instruction, 0) not in self.at and instruction not in self.unknown
 
 
+class Tested(IntEnum):
+    """What a condition in a loop depends on."""
+
+    STATE = 0  # the results of earlier turns, or what is not known
+    COUNT = 1  # the number of the turn alone
+    DATA = 2  # also on loads whose addresses go by that number
+
+
+class Shape(NamedTuple):
+    """The code around a condition. Work is in simple instructions."""
+
+    # The work that would run unconditionally without the jump, or -1 if the jump must stay. For a
+    # select it is 0 in a loop, and -1 elsewhere.
+    arms: int
+    tested: Tested
+    work: tuple[int, ...]  # for each outcome of a jump, until the next jump
+
+
 @dataclass(frozen=True)
 class Condition:
     """One condition that ran, for those who have the profile but not the IR."""
@@ -63,6 +82,7 @@ class Condition:
     kind: str  # "branch", "switch", "select" or "part"; "site" in version 1, which did not say
     source: tuple[Location, ...]  # where it is written, then each call that it was inlined at
     outcomes: Outcomes
+    shape: Shape | None = None  # older profiles have none
 
     @property
     def is_jump(self) -> bool:

@@ -16,6 +16,7 @@ from eqsel.profile.outlines import format_outline, outline
 from eqsel.profile.predictor import MOVED_WORD, OUTCOME_WORDS, SITE_WORDS, predictor
 from eqsel.profile.probes import find_probes
 from eqsel.profile.runtime import START, STOP, WRITE, Record, libc, runtime
+from eqsel.profile.shapes import Shapes
 from eqsel.profile.watching import Watched, callees, watch
 
 _OUTERMOST = 101  # first to start and last to end; lower priorities are the C library's
@@ -48,7 +49,7 @@ def instrument_module(module: Module) -> int:
             module.functions[index] = watched[-1]
     if not watched:
         return 0
-    attributes = _runtime_attributes(module)
+    attributes = runtime_attributes(module)
     own = symbols.variables(module) | {function.name for function in module.functions}
     module.gaps[-1] += _libc_declarations(module, own)
     module.gaps[-1] += runtime(records, attributes, module.triple, own)
@@ -74,12 +75,16 @@ def _watched(
     name, hashed = profile_name(module, function), fingerprint(function)
     entries = records[-1].counters.stop if records else 0
     start, values, probes = len(records), Values(module, function), list(find_probes(function))
-    records.append(Record("function", subject(name, hashed), range(entries, entries + 1)))
+    shapes = Shapes(values)
+    about = subject(name, hashed, work=shapes.work_from(function.blocks[0].name))
+    records.append(Record("function", about, range(entries, entries + 1)))
     sites = []
     for probe in probes:
         word = records[-1].counters.stop
         first = word + SITE_WORDS
-        about = subject(name, hashed, place=probe.place, source=source_chain(module, probe.origin))
+        facts = {} if probe.place.part else {"shape": shapes.of(probe.origin)}
+        source = source_chain(module, probe.origin)
+        about = subject(name, hashed, place=probe.place, source=source, **facts)
         if not probe.test:
             moved = range(word + MOVED_WORD, first)
             records.append(Record("moved", subject(name, hashed, place=probe.place[:1]), moved))
@@ -107,7 +112,7 @@ def _libc_declarations(module: Module, own: set[str]) -> str:
     return "".join(f"{line}\n" for name, line in needed.items() if name not in known)
 
 
-def _runtime_attributes(module: Module) -> str:
+def runtime_attributes(module: Module) -> str:
     """Each protection that any function has, as most have it."""
     # On RISC-V the features carry the ABI, and the shadow stack's instructions.
     keys = (*_PROTECTIONS, "target-features") if "riscv" in module.triple else _PROTECTIONS

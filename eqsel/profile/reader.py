@@ -14,7 +14,7 @@ from eqsel.errors import InputError
 from eqsel.files import display_name, read_bytes
 from eqsel.ir.text.locations import Location
 from eqsel.ir.text.module import Function, Module
-from eqsel.profile.counts import Condition, FunctionCounts, Outcomes, Place
+from eqsel.profile.counts import Condition, FunctionCounts, Outcomes, Place, Shape, Tested
 from eqsel.profile.identity import fingerprint, profile_name
 from eqsel.profile.lines import CONDITION_KINDS, MARK, VERSION, check_value
 from eqsel.profile.version1 import spread
@@ -42,6 +42,7 @@ class Measured:
     """All runs of one body of a function."""
 
     entries: int | None = None
+    work: int = 0  # from its entry to its first jump, as in `Shape`
     conditions: dict[Place, Condition] = field(default_factory=dict)
     forced: dict[int, bool] = field(default_factory=dict)  # as in `FunctionCounts`
     loads: dict[int, tuple[int, int]] = field(default_factory=dict)  # runs and cache misses
@@ -55,6 +56,7 @@ class Profile:
     name: str  # for messages
     # By function, then by the fingerprint of its body.
     functions: dict[str, dict[int, Measured]] = field(default_factory=dict)
+    uninstrumented: set[str] = field(default_factory=set)  # objects linked in with no probes
     # Since the last verdict of `tune`: for each run of each module, whether each function ran.
     sections: list[dict[tuple[str, int], bool]] = field(default_factory=list)
 
@@ -184,6 +186,7 @@ def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: 
         (entries,) = numbers
         measured = _measured(profile, *_subject(about))
         measured.entries = (measured.entries or 0) + entries
+        measured.work = int(about.get("work", measured.work))
         profile.sections[-1][_subject(about)] = entries > 0
     elif kind == "outline":
         measured, marks = _measured(profile, *_subject(about)), str(about["marks"])
@@ -200,6 +203,8 @@ def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: 
         for function in [_subject(about)] if about else _last_program(profile.sections):
             _measured(profile, *function).is_plain = True
         profile.sections[:] = [{}]
+    elif kind == "uninstrumented":
+        profile.uninstrumented.add(str(about["module"]))
     elif kind == "load":
         (runs, missed), (index,) = numbers, map(int, about["place"])
         loads = _measured(profile, *_subject(about)).loads
@@ -218,7 +223,12 @@ def _take_fields(kind: str, numbers: list[int], about: dict[str, Any], profile: 
         )
         name, hashed = _subject(about)
         place = Place(*map(int, about["place"]))
-        _add(profile, Condition(name, hashed, place, kind, source, extrapolated(numbers)))
+        shape = _shape(*about["shape"]) if "shape" in about else None
+        _add(profile, Condition(name, hashed, place, kind, source, extrapolated(numbers), shape))
+
+
+def _shape(arms: int, tested: int, work: list[int]) -> Shape:
+    return Shape(int(arms), Tested(tested), tuple(map(int, work)))
 
 
 def _subject(about: dict[str, Any]) -> tuple[str, int]:

@@ -47,8 +47,8 @@ def _choice_lines(story: ChoiceExplanation, sites: Sequence[Site]) -> Iterator[s
     if costs(site):
         yield f"  time    {costs(site)}"
     yield f"  choice  {verdict(site, sites)}"
-    if advice(site):
-        yield f"  hint    {advice(site)}"
+    if hint := advice(site, None):
+        yield f"  hint    {hint}"
     if not story.after:
         return
     yield f"  before  {story.before}"

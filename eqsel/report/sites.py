@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from eqsel.profile.counts import Tested
 from eqsel.report.names import brief, demangled, place_text
 from eqsel.rewrite.regions.reasons import Why
 
@@ -16,7 +17,7 @@ _TRIPS = "the loop runs a varying number of times, so try steps of a fixed size"
 _ADVICE = {
     Why.CALL: "move the call out of the branch, or let it be inlined",
     Why.VOLATILE: "work on a plain local, and make that access outside the branch",
-    **dict.fromkeys((Why.BACK_EDGE, Why.LOOP_EXIT, Why.INNER_LOOP), _TRIPS),
+    **dict.fromkeys((Why.BACK_EDGE, Why.LOOP_EXIT), _TRIPS),
     Why.SHARED_ARM: "other jumps lead to the same code, so try to make them one test",
     Why.RETURN: "compute both results, and choose between them in one return",
     Why.LONG_ARM: "move the work that both arms need out of the branch",
@@ -35,6 +36,7 @@ _UNFOLDINGS = {
     "loop-merging": ", once its loop was merged with the one around it",
     "loop-peeling": ", in the first turns of its loop, which were peeled",
 }
+_FITS_ONLY = {_TRIPS: Tested.COUNT, _GROUP: Tested.DATA}
 
 
 def where(site: Site) -> str:
@@ -111,6 +113,9 @@ def costs(site: Site) -> str:
     return f"{site['branch_cost']:.1f} cycles {split}, {site['select_cost']:.1f} {flat}"
 
 
-def advice(site: Site) -> str:
+def advice(site: Site, tested: Tested | None) -> str:
+    """`tested` is what the condition depends on, if the profile says."""
     why = Why.__members__.get((site.get("reason") or "").upper())
-    return _ADVICE.get(why, "") if why and not site["changed"] and was_jump(site) else ""
+    text = _ADVICE.get(why, "") if why and not site["changed"] and was_jump(site) else ""
+    # A search that ends on a match has no step to fix, and a descent has no data to sort.
+    return text if _FITS_ONLY.get(text, tested) is tested else ""

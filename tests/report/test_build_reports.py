@@ -188,6 +188,40 @@ int main(void) {
     assert re.search(r"a\.c:8: in both: .* with the branch at a\.c:6$", told, re.M), told
 
 
+def test_a_hint_fits_its_site(tmp_path):
+    source = """#include <stdlib.h>
+int keys[4096], lengths[4096];
+__attribute__((noinline)) int find(int at, int key) {
+  while (keys[at] != key) at = (at * 5 + 1) & 4095;
+  return at;
+}
+__attribute__((noinline)) void count(int n) {
+  for (int i = 0; i < n; i++) __asm__ volatile("");
+}
+int main(void) {
+  for (int i = 0; i < 4096; i++) keys[i] = rand() & 3;
+  for (int i = 0; i < 40000; i++) find(rand() & 4095, rand() & 3), count(rand() % 7 + 1);
+}
+"""
+    write_files(tmp_path, {"a.c": source})
+    compile_with(tmp_path, "--instrument", "-fno-unroll-loops", "a.c")
+    run("./a.out", cwd=tmp_path, env={"EQSEL_PROFILE_FILE": "p"}, check=0)
+    compile_with(tmp_path, "--profile p --report r", "-fno-unroll-loops", "a.c")
+    report = json.loads(eqsel("hotspots", "p", "--reports", "r", "--json", "-", cwd=tmp_path).out)
+    hints = {
+        (e["function"], "fixed size" in e["decisions"][0]["advice"]) for e in report["hotspots"]
+    }
+    assert ("count", True) in hints and ("find", False) in hints and ("find", True) not in hints
+    assert report["outlook"]["lost"] > 0.3 and report["outlook"]["reachable"] < 0.01
+
+
+def test_the_outlook_counts_only_what_can_be_reached(built):
+    """Two loops mispredict alike, and one of them calls a function in its arm."""
+    outlook = decisions(built.folder, "reports")[0]["outlook"]
+    assert 0.1 < outlook["reachable"] < outlook["lost"] / 2 and outlook["lost"] > 0.5
+    assert "mispredicts cost about" in eqsel("hotspots", "p", cwd=built.folder).out
+
+
 def test_explain_names_the_conversions_that_cannot_be_spared(built):
     for evidence in (("--profile", "p"), ("--mispredict-rate", "0.5")):
         told = eqsel("explain", "a.ll", "--function", "work", *evidence, cwd=built.folder).out

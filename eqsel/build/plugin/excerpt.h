@@ -107,6 +107,10 @@ public:
       Back[Twin] = Label;
       Heirs.emplace_back(Label, Twin->getBasicBlock());
     }
+    for (GlobalValue *G : Added)
+      if (auto *F = dyn_cast<Function>(G))
+        Back[F] = Function::Create(cast<FunctionType>(Types.remapType(F->getFunctionType())),
+                                   F->getLinkage(), F->getAddressSpace(), F->getName(), &M);
     ValueMapper Mapper(Back, RF_IgnoreMissingLocals | RF_ReuseAndMutateDistinctMDs, &Types);
     for (unsigned Index : Changed)
       Mapper.remapFunction(*Bodies[Functions[Index]]);
@@ -114,8 +118,8 @@ public:
       adopt(*G, Mapper);
     for (unsigned Index : Changed)
       replaceBody(*Functions[Index], *Bodies[Functions[Index]], Heirs);
-    addCallbacks(New, "llvm.global_ctors", appendToGlobalCtors);
-    addCallbacks(New, "llvm.global_dtors", appendToGlobalDtors);
+    addCallbacks(New, "llvm.global_ctors", Mapper, appendToGlobalCtors);
+    addCallbacks(New, "llvm.global_dtors", Mapper, appendToGlobalDtors);
     return Error::success();
   }
 
@@ -323,12 +327,15 @@ private:
   }
 
   void adopt(GlobalValue &G, ValueMapper &Mapper) {
-    G.removeFromParent();
     if (auto *F = dyn_cast<Function>(&G)) {
-      M.getFunctionList().push_back(F);
+      auto *Own = cast<Function>(Mapper.mapConstant(*F));
       Mapper.remapFunction(*F);
+      Own->copyAttributesFrom(F);
+      Own->copyMetadata(F, 0);
+      replaceBody(*Own, *F, {});
       return;
     }
+    G.removeFromParent();
     auto *Variable = cast<GlobalVariable>(&G);
     M.insertGlobalVariable(Variable);
     if (Variable->hasInitializer())
@@ -353,12 +360,14 @@ private:
         Context, AttrBuilder(Context, New.getAttributes().getFnAttrs())));
   }
 
-  void addCallbacks(Module &New, StringRef Table, decltype(appendToGlobalCtors) Append) {
+  void addCallbacks(Module &New, StringRef Table, ValueMapper &Mapper,
+                    decltype(appendToGlobalCtors) Append) {
     if (GlobalVariable *Callbacks = New.getNamedGlobal(Table))
       for (Value *Each : Callbacks->getInitializer()->operands()) {
         auto *Entry = cast<ConstantStruct>(Each);
         const auto Priority = cast<ConstantInt>(Entry->getOperand(0))->getSExtValue();
-        Append(M, cast<Function>(Entry->getOperand(1)), static_cast<int>(Priority), nullptr);
+        Append(M, cast<Function>(Mapper.mapConstant(*Entry->getOperand(1))),
+               static_cast<int>(Priority), nullptr);
       }
   }
 };

@@ -1,38 +1,44 @@
-"""Start from the model's choices, try the hottest the other way, and keep what measures faster."""
+"""Time every hot choice from one trial build, then the best build against the plain one."""
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
 from eqsel.build.tuning.commands import CommandError
-from eqsel.build.tuning.project import Build, Project
-from eqsel.build.tuning.series import (
-    LOOKS,
-    Series,
-    Speedup,
-    is_decided,
-    is_decided_or_hopeless,
-    is_precise,
+from eqsel.build.tuning.effects import (
+    Effect,
+    Picks,
+    best_picks,
+    least_pairs,
+    measure_effects,
+    varying,
 )
-from eqsel.build.tuning.sites import Site
-from eqsel.profile.choices import Choices, SiteName
+from eqsel.build.tuning.project import Build, Project
+from eqsel.build.tuning.series import LEAST_GAIN, LOOKS, Series, Speedup, is_decided, is_precise
+from eqsel.build.tuning.trial import ORIGINAL, Forms
+from eqsel.profile.choices import Choices
 
-_GRACE = 15.0  # seconds that a verdict may take even when time is up
+_GRACE = 15.0  # seconds that the verdict may take when there was no time for a trial
+_PREVIEW_PAIRS, _VERDICT_PAIRS = LOOKS[1], LOOKS[3]  # at most
+_SHARE_FOR_FORMS = 0.4  # of the time that is left, for making the trial build's forms
 
 
 class Result(NamedTuple):
     best: Build
-    speedup: Speedup | None  # over the plain build; of the nearest rival, if that is the best
-    is_rejected: bool  # whether some build failed the user's check
-    untried: int  # hot decisions for which there was no time
+    speedup: Speedup | None = None  # over the plain build; of its rival, if that is the best
+    is_rejected: bool = False  # whether a build failed the user's check
+    untried: int = 0  # hot decisions for which there was no time
+    has_trial: bool = True  # whether there was time to look for any
 
 
 class Cycle:
-    """Of many trials some win by luck. So what is claimed comes from other runs than theirs: from
-    one series for the model's build and one for the last winner, each wrong once in 40 at most."""
+    """Of many choices some win by luck. So what is claimed comes from other runs than theirs: from
+    one series of the final build, which is wrong once in 40 at most."""
 
     def __init__(
         self,
@@ -42,119 +48,95 @@ class Cycle:
         coin: Random | None = None,
         now: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._project, self._say, self._coin, self._now = project, say, coin, now
+        self._project, self._say, self._coin, self._now = project, say, coin or Random(), now
         self._deadline = now() + seconds
-        self._pair_seconds = self._check_seconds = 0.0
-        self._build_seconds: list[float] = []  # only the first has nothing in the cache
-        self._is_rejected = False
+        self._reserve = 0.0  # seconds, for the builds that are still to come
 
-    def run(self) -> Result:
-        start = self._now()
-        plain = self._project.prepare()
-        # Until a pair is timed, this is all that is known of how long one takes.
-        self._pair_seconds = (self._now() - start) / LOOKS[0]
+    def run(self, is_worth_it: Callable[[], bool] = lambda: True) -> Result:
+        """`is_worth_it` is asked once there is a profile."""
+        plain, project = self._project.prepare(), self._project
+        if not is_worth_it():
+            return Result(self._leave(plain))
+        self._reserve = project.build_seconds
+        if self._left() < 4 * project.build_seconds + 6 * LOOKS[0] * project.pair_seconds:
+            return self._verdict(plain, Choices(), _GRACE)._replace(has_trial=False)
+        self._say("building each hot function in several forms")
+        trial, functions = project.build_trial(_SHARE_FOR_FORMS * self._left())
+        self._reserve += project.build_seconds + sum(forms.seconds for forms in functions)
+        effects = self._effects(trial, functions)
+        untried = sum(f.untried + len(varying(f)) for f in functions) - len(effects)
+        forced = {each.site.name: not each.site.is_changed for each in effects if each.is_gain}
+        if not functions:
+            self._say("there is no hot choice to make")
+        elif found := self._loss_in_preview(trial, functions, effects):
+            return Result(self._leave(plain), found, untried=untried)
+        return self._verdict(plain, Choices(forced), 0)._replace(untried=untried)
+
+    def _effects(self, trial: Build, functions: Sequence[Forms]) -> list[Effect]:
+        def time_both(first: Picks, second: Picks) -> float:
+            pair = self._project.pair(*(replace(trial, picks=each) for each in (first, second)))
+            old, new = (max(each, 1e-6) for each in pair(self._coin.random() < 0.5))
+            return math.log(new / old)
+
+        def spare_pairs() -> float:
+            return self._left() / self._project.pair_seconds - 3 * LOOKS[0]
+
+        chosen: list[Forms] = []
+        for forms in sorted(functions, key=lambda f: -max((s.weight for s in f.sites), default=0)):
+            if varying(forms) and least_pairs([*chosen, forms]) <= 0.9 * spare_pairs():
+                chosen.append(forms)
+        if choices := sum(len(varying(forms)) for forms in chosen):
+            self._say(f"timing {choices} choice{'s' * (choices > 1)} both ways")
+        effects = measure_effects(chosen, time_both, self._coin, lambda: spare_pairs() < 1)
+        for each in sorted(effects, key=lambda each: each.change):
+            if each.is_gain or each.change > 2 * each.error:
+                speed = f"about {math.exp(-each.change):.2f}x"
+                self._say(f"  {'kept' if each.is_gain else 'not kept'}: {each.site.trial}, {speed}")
+        return effects
+
+    def _loss_in_preview(
+        self, trial: Build, functions: Sequence[Forms], effects: Sequence[Effect]
+    ) -> Speedup | None:
+        """The best forms against the compiler's own, if that shows a tuned build to be no use."""
+        picks, further = best_picks(functions, effects)
+        old, new = replace(trial, picks=dict.fromkeys(picks, ORIGINAL)), replace(trial, picks=picks)
+        self._say("timing the best forms against the compiler's own")
+        found = self._series(old, new).measure(
+            lambda found: is_decided(found) or found.pairs >= _PREVIEW_PAIRS, self._left() / 3
+        )
+        return found if found.estimate * math.exp(-further) < LEAST_GAIN else None
+
+    def _verdict(self, plain: Build, choices: Choices, grace: float) -> Result:
+        """The build is made as the user will make it from now on."""
         self._say("building with the profile")
-        model = self._build("the optimized build", Choices())
-        rivals: list[tuple[Build, Series]] = []
-        found = None
-        if model.files == plain.files:
-            self._say("the model's choices change nothing")
-        elif self._passes(model):
-            self._say("timing it against the plain build")
-            rivals.append((model, series := self._series(plain, model)))
-            found = series.measure(is_decided, max(_GRACE, self._left() / 5))
-            self._pair_seconds = series.seconds_per_pair
-            self._say(f"the model's choices: {found}")
-        best, untried = self._search(plain, model, found)
-        if best is not model and best.files != plain.files:
-            rivals.insert(0, (best, self._series(plain, best)))
-        best, speedup = self._verdict(plain, rivals)
-        self._leave(best)
-        return Result(best, speedup, self._is_rejected, untried)
-
-    def _search(self, plain: Build, model: Build, found: Speedup | None) -> tuple[Build, int]:
-        """`found` is the model's speed-up. The next trial varies `base`, and has to beat `best`."""
-        base, best = model, plain if self._is_rejected else model
-        tried: set[SiteName] = set()
-        seen = [model.files]
-        while waiting := [site for site in base.sites if site.name not in tried]:
-            if self._left() < self._build_seconds[-1] + 2 * self._shortest_trial():
-                return best, len(waiting)
-            tried.add((site := waiting[0]).name)
-            self._say(f"trying {site.trial} ({len(tried)} of {len(tried) + len(waiting) - 1})")
-            trial = self._build(f"the build with {site.trial}", _flipped(base.choices, site))
-            if trial.files in seen or trial.files == best.files:
-                self._say("  no new code")
-                base = trial if base.files != best.files == trial.files else base
-            elif found and best is model and trial.files == plain.files:
-                self._say("  that is the plain build, which has been timed")
-                base = best = trial if found.estimate < 1 else model
-            elif self._wins(best, trial, len(waiting)):
-                base = best = trial
-            seen.append(trial.files)
-        return best, 0
-
-    def _wins(self, best: Build, trial: Build, waiting: int) -> bool:
-        series = self._series(best, trial)
-        share = (self._left() - self._shortest_trial()) / min(waiting + 1, 3)
-        found = series.measure(is_decided_or_hopeless, share)
-        self._pair_seconds = series.seconds_per_pair
-        is_kept = found.is_gain and self._passes(trial)
-        self._say(f"  {'kept' if is_kept else 'not kept'}: {found}")
-        return is_kept
-
-    def _verdict(
-        self, plain: Build, rivals: list[tuple[Build, Series]]
-    ) -> tuple[Build, Speedup | None]:
-        nearest = None
-        for build, series in rivals:
-            self._say(f"measuring the speed-up of {build.name}")
-            found = series.measure(is_precise, max(_GRACE, self._left() / 2))
-            if not is_decided(found):
-                found = series.measure(is_decided, self._left())
-            if found.is_gain:
-                return build, found
-            nearest = nearest or found
-        return plain, nearest
-
-    def _leave(self, best: Build) -> None:
-        """Build it as the user will from now on, which also renews files that are not code."""
-        self._say("building the best once more, from the profile alone")
-        final = self._project.build("the final build", best.choices, with_sites=False)
-        if final.files != best.files:
-            self._say(
-                "note: its bytes differ from those of the timed build, as they do with a recorded"
-                " date or ThinLTO's symbol names"
-            )
-            self._project.check(final)
-
-    def _build(self, name: str, choices: Choices) -> Build:
-        start = self._now()
-        build = self._project.build(name, choices)
-        self._build_seconds.append(self._now() - start)
-        return build
-
-    def _passes(self, build: Build) -> bool:
-        start = self._now()
+        final = self._project.build("the optimized build", choices)
+        self._reserve = self._project.build_seconds
+        if final.files == plain.files:
+            self._say("that changes nothing")
+            return Result(plain)
         try:
-            self._project.check(build)
+            self._project.check(final)
         except CommandError as error:
             self._say(f"warning: {error}")
-            self._is_rejected = True
-            return False
-        self._check_seconds = self._now() - start
-        return True
+            return Result(self._leave(plain), is_rejected=True)
+        self._say("timing it against the plain build")
+        found = self._series(plain, final).measure(
+            lambda found: is_precise(found) or found.pairs >= _VERDICT_PAIRS,
+            max(grace, self._left()),
+        )
+        if not found.is_gain:
+            return Result(self._leave(plain), found)
+        self._project.put_in_place(final)
+        return Result(final, found)
+
+    def _leave(self, plain: Build) -> Build:
+        """Building it again also renews the files that are not code."""
+        self._say("building plainly again")
+        self._project.build("the final build", plain.choices)
+        return plain
 
     def _series(self, old: Build, new: Build) -> Series:
         return Series(self._project.pair(old, new), self._coin, self._now)
 
-    def _shortest_trial(self) -> float:
-        return LOOKS[0] * self._pair_seconds + self._check_seconds
-
     def _left(self) -> float:
-        """Before the final build has to start."""
-        return self._deadline - self._build_seconds[0] - self._now()
-
-
-def _flipped(choices: Choices, site: Site) -> Choices:
-    return Choices({**choices.forced, site.name: not site.is_changed})
+        return self._deadline - self._reserve - self._now()

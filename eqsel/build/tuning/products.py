@@ -58,12 +58,16 @@ def _files(roots: Iterable[str]) -> Iterator[str]:
 
 def is_instrumented(path: str) -> bool:
     """Whether it holds the code that writes a profile."""
+    return holds(path, HEADER)
+
+
+def holds(path: str, text: str) -> bool:
     with (
         suppress(OSError, ValueError),
         open(path, "rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
     ):
-        return content.find(HEADER.encode()) >= 0
+        return content.find(text.encode()) >= 0
     return False
 
 

@@ -7,14 +7,15 @@ import re
 import shlex
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from eqsel.build.tuning.calls import TUNE_LOG, read_calls
 from eqsel.build.tuning.commands import Command, CommandError, Finished, cpu_seconds_together, run
 from eqsel.build.tuning.products import (
     Snapshot,
+    holds,
     is_instrumented,
     machine_code_under,
     mirror,
@@ -22,7 +23,7 @@ from eqsel.build.tuning.products import (
     take_snapshot,
 )
 from eqsel.build.tuning.series import TimePair
-from eqsel.build.tuning.sites import Site, hot_sites
+from eqsel.build.tuning.trial import VARIABLE_PREFIX, Forms, read_forms, set_deadline
 from eqsel.errors import InputError
 from eqsel.files import read_bytes
 from eqsel.profile.choices import Choices
@@ -52,7 +53,7 @@ class Build:
     name: str  # for messages
     choices: Choices
     files: Snapshot
-    sites: Sequence[Site] = ()
+    picks: Mapping[str, str] = field(default_factory=dict)  # the forms to run, of a trial build
 
 
 class Project:
@@ -69,6 +70,9 @@ class Project:
         self._may_have_strays = False  # until a run shows that we know where the program is
         self._started = time.time() - _CLOCK_SLACK
         self._relayed: set[str] = set()
+        self.uninstrumented: set[str] = set()  # objects of the training build
+        # By the wall clock: a build with little to optimize, and the latest pairs of runs.
+        self.build_seconds = self.pair_seconds = 0.0
 
     def prepare(self) -> Build:
         """Build plainly, then record a profile. Returns the plain build."""
@@ -88,8 +92,16 @@ class Project:
     def _train(self) -> None:
         self._say("building for training")
         self._may_have_strays = True
+        start = time.monotonic()
         remarks = self._build("the training build", "--instrument")
+        self.build_seconds = time.monotonic() - start
         self._trained = self._instrumented()
+        # A link that does not go through eqsel cannot name them itself.
+        self.uninstrumented = {
+            os.path.relpath(path)
+            for path in self._plain.keys() - self._trained
+            if path.endswith(".o") and holds(path, ".eh_frame")
+        }
         if remarks and not self._trained:
             cause = remarks[0].partition("not optimized by eqsel: ")[2] or remarks[0]
             raise InputError(f"eqsel could work on no file of the training build: {cause}")
@@ -127,7 +139,7 @@ class Project:
                 "--run uses a program or library that is not among the files that the build was"
                 " seen to write; name its folder with --watch"
             )
-        self._may_have_strays = False
+        self._may_have_strays, self.pair_seconds = False, 2 * done.wall_seconds
         if _stamps(self._plain) != before:
             raise InputError("--run rebuilds the program: it must only run it")
         if (seconds := self._seconds(done)) < _SHORTEST_RUN:
@@ -136,16 +148,30 @@ class Project:
     def profile(self, choices: Choices) -> bytes:
         return choices.added_to(self._counts)
 
-    def build(self, name: str, choices: Choices, with_sites: bool = True) -> Build:
-        """Without `with_sites`, the flags are just those of a later build with the profile."""
-        profile, reports = self._scratch / "tuned.eqprof", self._new_folder()
-        profile.write_bytes(self.profile(choices))
-        self._build(name, "--profile", str(profile), *["--report", str(reports)] * with_sites)
+    def build(self, name: str, choices: Choices) -> Build:
+        """The flags are just those of a later build with the profile."""
+        build = self._build_with_profile(name, choices)
+        if stale := [path for path in self._plain if holds(path, VARIABLE_PREFIX)]:
+            raise InputError(f"{name} did not recompile {_listed(stale)}: {_FULL_REBUILD}")
+        return build
+
+    def build_trial(self, seconds: float) -> tuple[Build, list[Forms]]:
+        """`seconds` bound the making of other forms than the model's."""
+        set_deadline(folder := self._new_folder(), seconds)
+        build = self._build_with_profile("the trial build", Choices(), "--trial", str(folder))
+        return build, read_forms(folder)
+
+    def _build_with_profile(self, name: str, choices: Choices, *words: str) -> Build:
+        (profile := self._scratch / "tuned.eqprof").write_bytes(self.profile(choices))
+        self._build(name, "--profile", str(profile), *words)
         if stale := [path for path in self._plain if is_instrumented(path)]:
             raise InputError(f"{name} did not recompile {_listed(stale)}: {_FULL_REBUILD}")
         if lost := [path for path in self._plain if not os.path.isfile(path)]:
             raise InputError(f"{name} did not make {_listed(lost)}, as the plain build did")
-        return Build(name, choices, take_snapshot(self._plain, self._store), hot_sites(reports))
+        return Build(name, choices, take_snapshot(self._plain, self._store))
+
+    def put_in_place(self, build: Build) -> None:
+        put_back(build.files, build.files)
 
     def _build(self, name: str, *words: str) -> list[str]:
         """Returns eqsel's notes and warnings."""
@@ -195,7 +221,8 @@ class Project:
         differing = [path for path in old.files if old.files[path] != new.files[path]]
 
         def command(index: int, folder: str | None = None) -> Command:
-            return self._command(f"the run of {builds[index].name}", self._recipe.run, folder)
+            own = self._command(f"the run of {builds[index].name}", self._recipe.run, folder)
+            return own._replace(variables={**own.variables, **builds[index].picks})
 
         def in_turn(order: Sequence[int]) -> list[float]:
             times = []
@@ -212,8 +239,9 @@ class Project:
             return cpu_seconds_together(list(map(command, order, folders)))
 
         def time_pair(is_new_first: bool) -> tuple[float, float]:
-            order = (1, 0) if is_new_first else (0, 1)
+            order, start = (1, 0) if is_new_first else (0, 1), time.monotonic()
             times = together(order) if self._recipe.together else in_turn(order)
+            self.pair_seconds += (time.monotonic() - start - self.pair_seconds) / 4
             return times[order[0]], times[order[1]]
 
         return time_pair
@@ -247,7 +275,9 @@ class Project:
                 self._say("any copy that the build installs elsewhere may still have training code")
 
     def _instrumented(self) -> set[str]:
-        return set(filter(is_instrumented, machine_code_under(self._roots, self._started)))
+        """The files that hold training code, or a trial build's."""
+        made = machine_code_under(self._roots, self._started)
+        return {path for path in made if is_instrumented(path) or holds(path, VARIABLE_PREFIX)}
 
     def _command(self, role: str, line: str, folder: str | None = None) -> Command:
         return Command(role, line, {"EQSEL_PROFILE_FILE": str(self._written)}, folder)

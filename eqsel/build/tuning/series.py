@@ -98,12 +98,6 @@ def is_decided(found: Speedup) -> bool:
     return found.is_gain or found.high < LEAST_GAIN
 
 
-def is_decided_or_hopeless(found: Speedup) -> bool:
-    """For a trial, whose time is better spent on the next one."""
-    hopeless = 0.97 if found.pairs == LOOKS[0] else 1 if found.pairs == LOOKS[1] else LEAST_GAIN
-    return is_decided(found) or found.estimate < hopeless
-
-
 def is_precise(found: Speedup) -> bool:
     """For a figure to print: the less the builds differ, the narrower its interval must be."""
     distance = max(found.estimate, 1 / found.estimate) - 1

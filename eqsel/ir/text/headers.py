@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 
 from eqsel.ir.instructions import Attribute, Attributes
 from eqsel.ir.text.calls import CONVENTION, all_attributes
@@ -28,11 +29,17 @@ class Signature:
     extras: tuple[str, ...]  # words such as `personality` and `gc`, which may change behaviour
 
 
+def result_words(header: str) -> list[str]:
+    """What a call of it has before the name: a convention, attributes and a type."""
+    words = takewhile(lambda word: not word.startswith("@"), split_words(header)[1:])
+    return [word for word in words if not _LINKAGE.fullmatch(word)]
+
+
 def parse_header(header: str) -> Signature:
     words = split_words(header)[1:]
     end = next(index for index, word in enumerate(words) if word.startswith("@"))
     extras = tuple(word for word in words[end + 1 :] if not _PLACEMENT.fullmatch(word))
-    *attributes, result = [word for word in words[:end] if not _LINKAGE.fullmatch(word)]
+    *attributes, result = result_words(header)
     convention = attributes.pop(0) if attributes and CONVENTION.fullmatch(attributes[0]) else ""
     is_variadic = words[end].endswith("...)")
     return Signature(result, all_attributes(attributes), convention, is_variadic, extras)

@@ -14,7 +14,7 @@ from eqsel.errors import InputError
 from eqsel.files import read_bytes
 from eqsel.ir.text.anonymous import PROMOTION
 from eqsel.ir.text.locations import Location
-from eqsel.profile.counts import Condition
+from eqsel.profile.counts import Condition, Shape
 from eqsel.profile.reader import Profile
 from eqsel.report.document import VERSION
 from eqsel.report.sites import Site, advice, costs, verdict, was_jump
@@ -114,7 +114,7 @@ class Build:
             fix = "add --profile to EQSEL_FLAGS"
             return Finding("not examined: the build had no profile", advice=fix)
         if site := next((each for each in function["sites"] if _is_about(each, condition)), None):
-            return _finding(site, function["sites"])
+            return _finding(site, function["sites"], condition.shape)
         if function["sites"]:
             return Finding("no decision of its own: it goes with another choice in the function")
         return Finding(
@@ -165,9 +165,14 @@ def _is_about(site: Site, condition: Condition) -> bool:
     return is_as_often and site.get("bias") == round(counts[0] / sum(counts), 4)
 
 
-def _finding(site: Site, others: list[Site]) -> Finding:
+def _finding(site: Site, others: list[Site], shape: Shape | None) -> Finding:
     saved = site.get("cycles_saved") or 0
-    words = verdict(site, others), site["changed"], costs(site), advice(site)
+    words = (
+        verdict(site, others),
+        site["changed"],
+        costs(site),
+        advice(site, shape.tested if shape else None),
+    )
     file, line = site.get("file"), site.get("line")
     source = (Location(file, line, 0, ""),) if file and line else ()
     return Finding(*words, saved, was_jump(site), is_own=True, source=source)

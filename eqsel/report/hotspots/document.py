@@ -13,6 +13,7 @@ from eqsel.ir.text.locations import Location
 from eqsel.profile.counts import Condition
 from eqsel.profile.reader import Profile
 from eqsel.report.hotspots.builds import Build, Finding, symbol_of
+from eqsel.report.hotspots.outlook import Outlook, outlook_of, uninstrumented_note
 from eqsel.report.hotspots.sources import Sources
 from eqsel.report.names import demangled, place_text
 from eqsel.report.sites import figure, with_figures
@@ -41,6 +42,7 @@ def document(
         or (build and any(build.finding(each).changed for each in copies))
     ]
     penalty = model.mispredict_penalty
+    outlook = outlook_of(profile, penalty)
     hotspots = [_entry(copies, build, sources, penalty, missed) for copies in jumps[:top]]
     others = [_entry(copies, build, sources, penalty, None) for copies in selects[:top]]
     return {
@@ -57,6 +59,8 @@ def document(
             "cycles": missed * penalty,
             "select_cycles": sum(map(_mispredicts, selects)) * penalty,
         },
+        "outlook": outlook and {key: round(share, 4) for key, share in outlook._asdict().items()},
+        "uninstrumented": sorted(profile.uninstrumented),
         "build": build and build.totals(),
         "notes": _notes(profile, hotspots, sources) + (build.notes if build else []),
         "hotspots": hotspots,
@@ -161,7 +165,7 @@ def _decisions(findings: Sequence[Finding]) -> list[Json]:
 
 
 def _notes(profile: Profile, hotspots: Sequence[Json], sources: Sources) -> list[str]:
-    notes = []
+    notes = [note] if (note := uninstrumented_note(profile.uninstrumented)) else []
     if any(each["kind"] == "condition" for each in hotspots):
         notes.append(
             "a version 1 profile has no source lines, leaves out most branches and does not tell"
@@ -209,6 +213,8 @@ def conclusions(report: Json) -> list[str]:
         f" ({totals['mispredicts'] / totals['count']:.1%}) lose {figure(totals['cycles'])} cycles,"
         f" at {report['mispredict_penalty']} each on {report['cpu']}"
     ]
+    if report["outlook"]:
+        lines.append(str(Outlook(**report["outlook"])))
     if build:
         line = f"the build changed {build['files_changed']} of {count(build['files'], 'file')}"
         line += f" and {count(build['conditions_changed'], 'condition')}"

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from commands import EQSEL, eqsel, needs_plugin, run, wait_until, write_files
+from commands import EQSEL, eqsel, needs, needs_plugin, run, wait_until, write_files
 
 from eqsel.build.tuning.products import is_instrumented
 from eqsel.build.tuning.project import Project, Recipe
@@ -53,12 +53,17 @@ def test_stored_choices_give_the_same_binary_later(tmp_path):
     project = Project(Recipe(BUILD, log, "./app"), scratch, print)
     plain = project.prepare()
     assert [content(copy.file) for copy in plain.files.values()] == [content("../plain")]
+    trial, [forms] = project.build_trial(1000)
+    site = forms.sites[0]
+    assert (site.is_changed, site.trial, forms.flips[:2]) == (
+        True,
+        "app.c:7 as a branch",
+        [[], [0]],
+    )
+    assert "EQSEL_FORM_" in forms.variable and trial.files != plain.files
     model = project.build("model", Choices())
-    site = model.sites[0]
-    assert (site.is_changed, site.trial) == (True, "app.c:7 as a branch")
     flipped = project.build("flipped", Choices({site.name: False}))
     assert flipped.files != model.files != plain.files
-    assert not flipped.sites[0].is_changed
 
     Path("../ran").unlink()
     for is_new_first in (False, True):
@@ -76,6 +81,65 @@ def test_stored_choices_give_the_same_binary_later(tmp_path):
     data = Choices({site.name: True}).added_to(project.profile(flipped.choices))
     measured = parse_profile(data).functions["main"][site.name.fingerprint]
     assert measured.forced == {site.name.instruction: True}
+
+
+AWKWARD = """\
+#include <stdio.h>
+#include <stdexcept>
+struct Big { long parts[5]; };
+struct Pair { float low, high; long count; };
+unsigned kept[1 << 16];
+#define FILTER(count) for (unsigned i = 0, x = 1; i < 1 << 16; i++) { \\
+  x ^= x << 13, x ^= x >> 17, x ^= x << 5; if (x & 64) kept[count++] = x; }
+#define APART __attribute__((noinline))
+APART Big by_value(Big big) { long n = 0; FILTER(n); big.parts[1] += n; return big; }
+APART inline Pair in_registers(char step) { long n = 0; FILTER(n); return {1, 2, n * step}; }
+APART static void throws(long limit) { long n = 0; FILTER(n); if (n > limit) throw n; }
+APART long variadic(int first, ...) { long n = 0; FILTER(n); return n + first; }
+int main(int count, char **) {
+  printf("%ld %ld", by_value({{1, count}}).parts[1], in_registers(-count).count);
+  printf(" %u", kept[count]);
+  try { throws(count); } catch (long n) { printf(" %ld %ld\\n", n, variadic(count, 2)); }
+}
+"""
+
+
+@needs("ld.lld-22", "llvm-objdump-22")
+def test_each_form_of_a_trial_build_is_the_same_program(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    write_files(Path(), {"app.cpp": AWKWARD})
+    build = f"{CC} --driver-mode=g++ -O2 -g -fno-unroll-loops -flto -fuse-ld=lld app.cpp -o app"
+    project = Project(Recipe(build, "./app", "./app", flags="--strict"), scratch, print)
+    project.prepare()
+    expected = run("./app", cwd=scratch.parent / "my project", check=0).out
+    _, functions = project.build_trial(1000)
+    assert [forms.flips for forms in functions] == [[[], [0]]] * 3
+    for pick in ("", "a", "b", "-"):
+        assert run("./app", env={f.variable: pick for f in functions}, check=0).out == expected
+    code = run("llvm-objdump-22", "-d", "app", check=0).out
+    assert len(re.findall(r"^\w+ <__eqsel\.form\.", code, re.M)) >= 6
+
+
+def test_a_whole_run_takes_four_builds_and_names_what_has_no_probes():
+    write_files(
+        Path(), {"helper.c": "int helper(int n) { return n + 1; }", "data.c": "int data = 1;"}
+    )
+    build = f"echo >> ../built; clang-22 -O2 -c helper.c data.c; {BUILD} helper.o data.o"
+    command = "for i in 1 2 3 4 5 6 7 8; do ./app; done"
+    done = tune("--time-limit", 1000, build=build, command=command, check=0)
+    assert "timing 1 choice both ways" in done.err and "eqsel can win back about" in done.err
+    assert len(content("../built")) in (4, 5), "one more only if the last timing finds no gain"
+    for said in (done.err, eqsel("hotspots", "app.eqprof").err):
+        assert re.search(r"not instrumented.*: helper\.o$", said, re.M)
+    assert b"EQSEL_FORM_" not in content("app")
+
+
+def test_it_stops_where_there_is_nothing_to_gain_unless_told_to_go_on():
+    Path("app.c").write_text("int main(void) { for (volatile int i = 0; i < 1 << 20; i++); }")
+    done = tune(check=0)
+    assert "can win back under 1%" in done.err and "none was tried" in done.out
+    assert "building with the profile" not in done.err and not is_instrumented("app")
+    assert "building with the profile" in tune("--anyway", check=0).err
 
 
 def test_runs_never_overlap_and_training_has_its_own_input():

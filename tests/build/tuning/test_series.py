@@ -10,7 +10,6 @@ from eqsel.build.tuning.series import (
     Series,
     Speedup,
     is_decided,
-    is_decided_or_hopeless,
     is_precise,
     speedup_of,
 )
@@ -49,15 +48,6 @@ def test_the_interval_holds_the_true_speedup_and_tells_a_gain_from_a_loss(speedu
     found = [measured(seed, speedup, is_precise) for seed in range(100)]
     assert sum(each.low <= speedup <= each.high for each in found) >= 95
     assert sum(each.is_gain == (speedup > 1) for each in found) >= 97
-
-
-def test_a_trial_gives_up_early_on_a_loss_but_not_on_a_gain():
-    losses, gains = (
-        [measured(seed, speedup, is_decided_or_hopeless) for seed in range(100)]
-        for speedup in (0.9, 1.1)
-    )
-    assert sum(each.pairs for each in losses) < 100 * 10
-    assert sum(each.is_gain for each in gains) >= 90
 
 
 def test_the_risk_at_the_first_look_is_exactly_that_of_its_coins():
