@@ -62,11 +62,14 @@ class Tested(IntEnum):
     DATA = 2  # also on loads whose addresses go by that number
 
 
+# In place of a shape's `arms`: the jump cannot go, or at best once blocks have been copied.
+STAYS, AFTER_COPYING = -1, -2
+
+
 class Shape(NamedTuple):
     """The code around a condition. Work is in simple instructions."""
 
-    # The work that would run unconditionally without the jump, or -1 if the jump must stay. For a
-    # select it is 0 in a loop, and -1 elsewhere.
+    # The work that would run unconditionally without the jump. A select has 0 in a loop.
     arms: int
     tested: Tested
     work: tuple[int, ...]  # for each outcome of a jump, until the next jump

@@ -8,7 +8,7 @@ from functools import cache
 from eqsel.ir.flow.loops import Loop
 from eqsel.ir.flow.values import Values
 from eqsel.ir.text.module import Instruction
-from eqsel.profile.counts import Shape, Tested
+from eqsel.profile.counts import AFTER_COPYING, STAYS, Shape, Tested
 
 # In simple instructions. The back end folds the free ones into others.
 _FREE = ("phi", "getelementptr", "bitcast", "zext", "trunc", "freeze", "alloca", "icmp")
@@ -53,9 +53,11 @@ class Shapes:
         loop = self._values.loops.loop_of(block)
         tested = self._tested(choice.uses[:1], loop) if loop else Tested.STATE
         if choice is not self._values.blocks[block].terminator:
-            return Shape(0 if loop else -1, tested, ())
+            return Shape(0 if loop else STAYS, tested, ())
         targets = self._values.blocks[block].successors
-        return Shape(self._arms(block, loop), tested, tuple(map(self.work_from, targets)))
+        arms = self._arms(block, loop)
+        arms = AFTER_COPYING if arms == STAYS and self._may_unfold(block, loop) else arms
+        return Shape(arms, tested, tuple(map(self.work_from, targets)))
 
     def _arms(self, head: str, loop: Loop | None) -> int:
         """The work in the blocks that could run unconditionally, if their paths then meet."""
@@ -70,7 +72,21 @@ class Shapes:
                 break
             inside.add(arm := min(arms, key=self._own_work))
             work += self._own_work(arm) - 1
-        return -1
+        return STAYS
+
+    def _may_unfold(self, head: str, loop: Loop | None) -> bool:
+        """Whether it ends a short inner loop, or has an arm with a further test in it."""
+        values, targets = self._values, self._values.cfg.successors.get(head, ())
+        if not loop:
+            return False
+        if all(to in loop for to in targets):
+            arms = [to for to in targets if len(values.cfg.predecessors[to]) == 1]
+            tests = [to for to in arms if len(values.cfg.successors[to]) == 2]
+            return len(arms) == len(tests) == 1 and self._is_arm(arms[0], {head}, loop)
+        if not loop.parent or loop.children or len(loop.parent.blocks) > _MOST_ARM_BLOCKS:
+            return False
+        code = (each for name in loop.parent.blocks for each in values.blocks[name].instructions)
+        return not any(map(_is_call, code))
 
     def _is_arm(self, name: str, inside: set[str], loop: Loop | None) -> bool:
         values = self._values

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from eqsel.profile.counts import Condition
+from eqsel.profile.counts import AFTER_COPYING, STAYS, Condition
 from eqsel.profile.reader import Profile
 from eqsel.targets.model import CpuModel
 from eqsel.targets.select import load_model
@@ -13,7 +13,7 @@ from eqsel.targets.select import load_model
 WORTHWHILE = 0.01  # of the run
 _INSTRUCTIONS_A_CYCLE, _MISS_CYCLES = 3.0, 30
 # Selects wait for their operands, and some forms lose, so about half of what could go is won.
-_WON_FROM_A_BRANCH = 0.5
+_WON_FROM_A_BRANCH, _WON_BY_COPYING = 0.5, 0.15
 # The chance that the back end makes a branch of a select in a loop. Elsewhere it is half of that.
 _SELECT_JUMPS = 0.1
 _MOST_NAMED = 5
@@ -61,7 +61,7 @@ def outlook_of(profile: Profile, penalty: int) -> Outlook | None:
     # Selects on one test would be one branch.
     selects = {(c.function, c.outcomes.counts): c for c in conditions if not c.is_jump}.values()
     hidden = penalty * sum(
-        sum(each.outcomes.mispredicts) * _SELECT_JUMPS / (1 + (each.shape.arms < 0))
+        sum(each.outcomes.mispredicts) * _SELECT_JUMPS / (1 + (each.shape.arms == STAYS))
         for each in selects
         if each.shape
     )
@@ -71,8 +71,10 @@ def outlook_of(profile: Profile, penalty: int) -> Outlook | None:
 
 
 def _won(jump: Condition, penalty: int) -> float:
-    if not jump.shape or jump.shape.arms < 0:
+    if not jump.shape or jump.shape.arms == STAYS:
         return 0
+    if jump.shape.arms == AFTER_COPYING:
+        return _WON_BY_COPYING * sum(jump.outcomes.mispredicts) * penalty
     extra = sum(jump.outcomes.counts) * (jump.shape.arms / 2 + 1) / _INSTRUCTIONS_A_CYCLE
     return _WON_FROM_A_BRANCH * max(0, sum(jump.outcomes.mispredicts) * penalty - extra)
 

@@ -85,7 +85,7 @@ def test_stored_choices_give_the_same_binary_later(tmp_path):
 
 AWKWARD = """\
 #include <stdio.h>
-#include <stdexcept>
+#include <stdarg.h>
 struct Big { long parts[5]; };
 struct Pair { float low, high; long count; };
 unsigned kept[1 << 16];
@@ -95,7 +95,9 @@ unsigned kept[1 << 16];
 APART Big by_value(Big big) { long n = 0; FILTER(n); big.parts[1] += n; return big; }
 APART inline Pair in_registers(char step) { long n = 0; FILTER(n); return {1, 2, n * step}; }
 APART static void throws(long limit) { long n = 0; FILTER(n); if (n > limit) throw n; }
-APART long variadic(int first, ...) { long n = 0; FILTER(n); return n + first; }
+APART long variadic(int first, ...) {
+  va_list rest; va_start(rest, first); long n = va_arg(rest, int); FILTER(n); return n;
+}
 int main(int count, char **) {
   printf("%ld %ld", by_value({{1, count}}).parts[1], in_registers(-count).count);
   printf(" %u", kept[count]);
