@@ -79,7 +79,8 @@ def _as_minnum(select: Term) -> Term:
     if {yes, no} != {*test.args} or bound.op != "const" or order not in (F.LESS, F.GREATER):
         return select
     flags = select.flags & F.NSZ | test.flags & (F.NNAN | F.NSZ)
-    if not flags & F.NSZ and not {0, bound.type.sign_bit}.isdisjoint(bound.detail):
-        return select
+    is_zero = not {0, bound.type.sign_bit}.isdisjoint(bound.detail)
+    if is_zero and test.detail & F.EQUAL and not flags & F.NSZ:
+        return select  # LLVM minds the sign of a zero only where a tie counts
     is_least = (order == F.LESS) == (yes is test.args[0])
     return apply("minnum" if is_least else "maxnum", yes, no, flags=flags)

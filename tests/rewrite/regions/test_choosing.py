@@ -198,7 +198,7 @@ join:
 
 
 BOUNDED = """%v = load float, ptr %at
-  %c = fcmp olt float %v, 3.0
+  %c = fcmp olt float %v, {}
   br i1 %c, label %arm, label %join
 arm:
   store i64 %i, ptr %table
@@ -209,8 +209,8 @@ join:
   %next = add i64 %carried, %word"""
 
 
-@pytest.mark.parametrize("other", ["3.0", "7.0", "0.0"])
-def test_an_arm_that_merges_a_float_constant_loses_its_branch_and_makes_no_minnum(other):
-    module, _ = choose(loop(BOUNDED.format(other)), RANDOM, cpu="neoverse-v2")
+@pytest.mark.parametrize("constants", [(3.0, 3.0), (3.0, 7.0), (0.0, 0.0), (0.0, -0.0)], ids=str)
+def test_an_arm_that_merges_a_float_constant_loses_its_branch_and_makes_no_minnum(constants):
+    module, _ = choose(loop(BOUNDED.format(*constants)), RANDOM, cpu="neoverse-v2")
     (code,) = measure_variants(module, module.functions, load_model("neoverse-v2"))
     assert extra_jumps(module, "neoverse-v2") == 0 and "fminnm" not in code.listing
