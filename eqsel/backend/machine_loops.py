@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from eqsel.ir.flow.loops import Loop, LoopInfo
 from eqsel.ir.text.module import Function
 from eqsel.targets.model import CpuModel
 
+_CONDITIONAL_MOVE, _SELECTED = re.compile(r"\t(cmov|csel)"), "selected"
 _Registers = dict[str, Hashable]  # the value in each
 
 
@@ -60,7 +62,7 @@ class _Code:
         runs: Mapping[str, float],
         model: CpuModel,
     ) -> None:
-        self._model = model
+        self._model, self._selected = model, set[Hashable]()
         self.blocks, successors = machine_blocks(listing, model.architecture)
         order = reverse_postorder(0, successors.__getitem__)
         self._sources: dict[int, list[int]] = defaultdict(list)
@@ -154,7 +156,17 @@ class _Code:
             flow, name = flow_of(step, self._model.architecture), (index, place)
             address = [registers.get(each) for each in step.address]
             # Only an address that stays the same can be seen to carry a value through memory.
-            cells = [(flow.address, n) for n in flow.offsets if moving.isdisjoint(flow.address)]
+            cells: list[Hashable] = [
+                (flow.address, n) for n in flow.offsets if moving.isdisjoint(flow.address)
+            ]
+            # Selected addresses meet now and then, so such a load waits for such a store's address.
+            selected = [_SELECTED] * (bool(flow.offsets) and not self._selected.isdisjoint(address))
+            if _CONDITIONAL_MOVE.match(step.text):
+                self._selected.add(name)
+            if flow.stores:
+                yield timer.Step("", address, may_write=selected)
+            else:
+                cells += selected
             uses = [
                 registers.get(each)
                 for each in (*step.reads, *step.writes * (step.role == "partial"))

@@ -78,9 +78,7 @@ def main(names: tuple[str, ...], runs: int) -> None:
         print(f"{name:17} {rows[-1][0]:8.2f}x {rows[-1][1]:8.2f}x", flush=True)
     measured = [speedup for _, speedup in rows]
     slower = sum(each < SLOWER for each in measured)
-    print(
-        f"mean {geometric_mean(measured):.2f}x, worst {min(measured):.2f}x, {slower} under {SLOWER}x"
-    )
+    print(f"mean {geometric_mean(measured):.2f}x, worst {min(measured):.2f}x, {slower} slower")
     if len(changed := [(log(a), log(b)) for a, b in rows if a > 1.01]) > 2:
         error = exp(median(abs(a - b) for a, b in changed))
         fit = correlation(*zip(*changed, strict=True))

@@ -151,3 +151,18 @@ def test_a_respelling_at_equal_cost_is_not_kept(cpu, padding):
     }"""
     (function,) = choose(padded(text, padding), cpu=cpu)[1].functions
     assert not function.changed or function.machine_after < function.machine_before
+
+
+def test_a_selected_address_that_waits_for_a_load_lengthens_the_chain():
+    """Reusing the first store's address saves a move, and halves the speed."""
+    body = """%c = icmp ult i64 %word, %n
+      %from = select i1 %c, ptr %table, ptr %words, !unpredictable !{{}}
+      %count = load i64, ptr %from
+      %end = getelementptr i64, ptr %table, i64 %count
+      %first = select i1 %c, ptr %end, ptr %at, !unpredictable !{{}}
+      store volatile i64 %i, ptr %first
+      %second = select i1 %c, ptr %table, ptr {}, !unpredictable !{{}}
+      store volatile i64 %count, ptr %second
+      %next = add i64 %carried, 1"""
+    before, after = (timed(body.format(each)) for each in ("%at", "%first"))
+    assert judge(before, after, heat=HEAT)[:2] == ("worse", Reason.CARRIED_CHAIN)
