@@ -19,6 +19,11 @@ from eqsel.ir.types import Type
 WIDEST, MOST_LANES = 1024, 256
 # These promise nothing. Any other kind may hold only where its instruction stands.
 MOVABLE_METADATA = {"dbg", "prof", "unpredictable"}
+# These speak of one loop, or hold within one of its turns, and LLVM reads them statically.
+LOOP_PROMISES = (
+    *("llvm.loop", "llvm.access.group", "llvm.mem.parallel_loop_access"),
+    *("alias.scope", "noalias"),
+)
 _AT_WORST_POISON = {"range", "nofpclass", "fpmath", "annotation", "signext", "zeroext"}
 _NOUNDEF_DEPTH = 6
 

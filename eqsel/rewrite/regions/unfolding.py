@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 from eqsel.ir.flow.cfg import reverse_postorder
 from eqsel.ir.flow.loops import Loop
+from eqsel.ir.flow.values import LOOP_PROMISES
+from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.weights import weights_node
 from eqsel.lower.cfg.copying import duplicate_tail, side_entrances
 from eqsel.lower.cfg.editor import Editor
@@ -94,10 +96,7 @@ def _until_they_meet(
 def unfold(editor: Editor, evidence: Evidence, unfolding: Unfolding) -> dict[str, str]:
     """Gives the original of each new block and value."""
     for name in unfolding.loop.blocks if unfolding.loop else ():
-        *body, last = editor.blocks[name].instructions
-        if "llvm.loop" in last.attachments:
-            kept = {kind: node for kind, node in last.attachments.items() if kind != "llvm.loop"}
-            editor.put(name, [*body, last.with_attachments(kept)])
+        editor.put(name, [*map(_without_promises, editor.blocks[name].instructions)])
     origins: dict[str, str] = {}
     blocks, latest = unfolding.blocks[:], unfolding.blocks[1:]
     for _ in range(unfolding.times):
@@ -111,3 +110,8 @@ def unfold(editor: Editor, evidence: Evidence, unfolding: Unfolding) -> dict[str
             weights = {"prof": weights_node(editor.module, odds.shares)}
             editor.put(copy, [*body, last.with_attachments(last.attachments | weights)])
     return origins
+
+
+def _without_promises(each: Instruction) -> Instruction:
+    kept = {kind: node for kind, node in each.attachments.items() if kind not in LOOP_PROMISES}
+    return each if kept == each.attachments else each.with_attachments(kept)

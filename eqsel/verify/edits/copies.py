@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from eqsel.ir.flow.cfg import BareBlock, Cfg
 from eqsel.ir.flow.dominators import Dominators
 from eqsel.ir.flow.loops import LoopInfo
-from eqsel.ir.flow.values import Values
+from eqsel.ir.flow.values import LOOP_PROMISES, Values
 from eqsel.ir.instructions import Call, Opaque, Phi, marker_of
 from eqsel.ir.text.module import Block, Instruction
 from eqsel.ir.text.spelling import shown
@@ -53,14 +53,15 @@ def _check_text(
     is_copy: bool,
 ) -> None:
     def essence(each: Instruction) -> tuple[str, str]:
-        kept = {k: node for k, node in each.attachments.items() if k not in ("prof", "llvm.loop")}
+        kept = {k: v for k, v in each.attachments.items() if k not in ("prof", *LOOP_PROMISES)}
         return origins.get(each.name, each.name), each.renamed(origins).with_attachments(kept).text
 
     before, after = ([each for each in side if each.opcode != "phi"] for side in (old, new))
     if before != after and [*map(essence, before)] != [*map(essence, after)]:
         raise Undecided(f"the block that ends in {shown(new[-1])} is not what it was")
-    if after[-1].attached("llvm.loop") not in ({}, before[-1].attached("llvm.loop")):
-        raise Undecided("a loop has gained a promise")
+    for was, each in zip(before, after, strict=True) if before != after else ():
+        if each.attached(*LOOP_PROMISES).items() - was.attachments.items():
+            raise Undecided(f"{shown(each)} has gained a promise")
     for each in after if is_copy else ():
         # A call may be convergent, or forbid copies. An alloca in a loop is another alloca.
         is_call = isinstance(each.parsed, Call) and not marker_of(each.parsed)
@@ -124,10 +125,11 @@ def _check_versions(blocks: Mapping[str, Block], cfg: Cfg, origins: Mapping[str,
 def _check_loop_promises(
     source: Values, blocks: Mapping[str, Block], origins: Mapping[str, str]
 ) -> None:
-    """A copied header makes other loops of the cycles, of which `mustprogress` may be false."""
+    """A copied header makes other loops of the cycles, and puts different turns in a row."""
     copied = {*origins.values()}
     loops = LoopInfo(source.cfg, Dominators(source.cfg)).loops
     changed = {name for loop in loops if loop.header in copied for name in loop.blocks}
     for name, block in blocks.items():
-        if origins.get(name, name) in changed and "llvm.loop" in block.terminator.attachments:
-            raise Undecided(f"{name} keeps the promises of a loop that is gone")
+        for each in block.instructions if origins.get(name, name) in changed else ():
+            if each.attached(*LOOP_PROMISES):
+                raise Undecided(f"{shown(each)} keeps a promise of a loop that is gone")

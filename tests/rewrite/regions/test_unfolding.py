@@ -27,6 +27,7 @@ from eqsel.verify.edits.proof import Proof
 from eqsel.verify.prover import Prover
 
 COIN, NEVER, LAST = Counts(100000, 50000, 45000), Counts(50000, 5, 5), Counts(50000, 1, 1)
+BARRIER = '%hidden = call i64 asm sideeffect "", "=r,0"(i64 %n)'
 
 APPEND = """
 declare ptr @grow(ptr)
@@ -129,12 +130,14 @@ def test_a_short_loop_merges_and_loses_the_promises_of_the_old_loops():
     [
         (APPEND, (COIN, NEVER, LAST), {"rules": ("-tail-duplication",)}),
         (APPEND, (COIN, NEVER, LAST), {"objective": "size"}),
+        (APPEND, (COIN, NEVER, LAST), {"keep_cfg": True}),
+        (APPEND, (), {"mispredict_rate": 0.5}),
+        (APPEND.replace("entry:", f"entry:\n{BARRIER}"), (COIN, NEVER, LAST), {}),
         (APPEND, (COIN, Counts(50000, 45000, 5000), LAST), {}),
         (records(), (COIN, LAST), {"rules": ("-loop-merging", "-loop-peeling")}),
         (records(), (COIN, LAST), {"rules": ("-memory",)}),
         (records(), (Counts(1000000, 30000, 30000), LAST), {}),
     ],
-    ids=["by-name", "size", "common-call", "merge-by-name", "nothing-flattens", "long-turns"],
 )
 def test_no_copy_stays_unless_it_removes_a_branch(text, counts, options):
     module, result = choose(text, *counts, **options)
@@ -238,6 +241,37 @@ def test_a_peeled_loop_reads_no_further_and_still_runs_to_its_end():
     assert results(module.text(), inputs) == results(SHORT_SUM, inputs)
     assert not unfoldings(choose(SHORT_SUM, COIN, rules=("-loop-peeling",))[1])
     assert not unfoldings(choose(SHORT_SUM, Counts(100000, 10000, 10000))[1])
+
+
+def scoped(text):
+    """Each turn's load and store are apart, which says nothing of those of two turns."""
+    load = "%byte = load i8, ptr %at"
+    turn = f"""call void @llvm.experimental.noalias.scope.decl(metadata !12)
+      {load}, !alias.scope !12, !llvm.access.group !13
+      store i8 %byte, ptr @last, !noalias !12"""
+    return f"""@last = global i8 0
+      {text.replace(load, turn)}
+      !10 = distinct !{{!10}}
+      !11 = distinct !{{!11, !10}}
+      !12 = !{{!11}}
+      !13 = distinct !{{}}"""
+
+
+@pytest.mark.parametrize(("text", "counts"), [(SHORT_SUM, [COIN]), (records(), [COIN, LAST])])
+def test_what_held_within_one_turn_is_not_promised_of_several(text, counts):
+    module, result = choose(scoped(text), *counts)
+    assert unfoldings(result)
+    assert not re.search(r"!(alias.scope|noalias|llvm.access.group)", module.functions[0].source)
+
+
+def test_the_prover_refuses_a_peeled_turn_that_keeps_its_scopes():
+    module = read_module(scoped(SHORT_SUM))
+    editor = Editor(module, module.functions[0])
+    origins = duplicate_tail(editor, ["%entry", "%loop"])
+    changes = editor.changes_since(0)
+    assert not is_proved(module, changes, origins)
+    bare = {name: [each.with_attachments({}) for each in new] for name, new in changes.items()}
+    assert is_proved(module, bare, origins)
 
 
 def test_tests_for_errors_keep_their_branches_between_the_loads(monkeypatch):
