@@ -88,6 +88,8 @@ class Code(Protocol):
     @property
     def latency(self) -> int: ...
     @property
+    def cycles(self) -> int: ...
+    @property
     def branches(self) -> int: ...
     @property
     def divide_widths(self) -> Sequence[int]: ...
@@ -194,6 +196,9 @@ def _by_length(before: Code, after: Code, objective: str) -> Judgement:
         if objective != "latency" and not (objective == "speed" and saves_a_divide):
             return length
         speed = by_latency(*_IF_LONGER)
+        # A call may well outlast what is saved, so longer code has to win in that case too.
+        if speed.wins and before.cycles - after.cycles < _IF_LONGER[0]:
+            speed = _by_margin(Reason.LATENCY, before.cycles, after.cycles, _IF_LONGER[0])
         return speed if speed.wins else speed._replace(outcome="worse")
     # What one block saves, register allocation may take back in a loop that runs far more often.
     for depth, count in after.in_loops.items() if objective == "speed" else ():

@@ -1,4 +1,4 @@
-"""Time each program of this folder, built by eqsel with a profile, against clang alone.
+"""Time each program of this folder, built by eqsel with a profile, against its compiler alone.
 
 Every choice is the cost model's own. A program trains on one input and is timed on another.
 """
@@ -18,9 +18,14 @@ import numpy as np
 from eqsel.build.tuning.commands import Command, CommandError, cpu_seconds_together, run
 from eqsel.build.tuning.series import Series, is_precise
 
-SOURCES = {path.stem: path for path in sorted(Path(__file__).resolve().parent.glob("*.c*"))}
+FILES = sorted(Path(__file__).resolve().parent.iterdir())
+SOURCES = {path.stem: path for path in FILES if path.suffix in (".c", ".cpp", ".rs")}
 EQSEL = f"{shlex.quote(sys.executable)} -m eqsel"
 FLAGS = "-O2 -falign-functions=64"  # so that a change to one function does not shift the others
+MANIFEST = """
+package = { name = "app", version = "0.0.0", edition = "2021" }
+bin = [{ name = "app", path = "main.rs" }]
+"""
 
 
 def photo(random: np.random.Generator, side: int = 1024) -> bytes:
@@ -49,13 +54,18 @@ def measure(source: Path, folder: str, seconds: float) -> float:
         random = np.random.default_rng(seed)
         is_png = source.stem == "png_decode"
         Path(folder, name).write_bytes(photo(random) if is_png else random.bytes(1 << 20))
-    compiler = "clang-22" if source.suffix == ".c" else "clang++-22"
-    compile = f"{compiler} {FLAGS} {shlex.quote(str(source))} -lm -o"
+    if source.suffix == ".rs":
+        Path(folder, "main.rs").write_bytes(source.read_bytes())
+        Path(folder, "Cargo.toml").write_text(MANIFEST)
+        launcher, compile = EQSEL, "cargo build --release --offline && cp target/release/app"
+    else:
+        compiler = "clang-22" if source.suffix == ".c" else "clang++-22"
+        launcher, compile = f"{EQSEL} cc", f"{compiler} {FLAGS} {shlex.quote(str(source))} -lm -o"
     run(shell(f"{compile} old"))
-    run(shell(f"{EQSEL} cc {compile} training", EQSEL_FLAGS="--instrument"))
+    run(shell(f"{launcher} {compile} training", EQSEL_FLAGS="--instrument"))
     run(shell("./training training-input", EQSEL_PROFILE_FILE="app.eqprof"))
     flags = f"{os.environ.get('EQSEL_FLAGS', '')} --profile app.eqprof"
-    run(shell(f"{EQSEL} cc {compile} new", EQSEL_FLAGS=flags))
+    run(shell(f"{launcher} {compile} new", EQSEL_FLAGS=flags))
     both = [shell("./old input"), shell("./new input")]
     if run(both[0]).output != run(both[1]).output:
         sys.exit(f"{source.stem}: the two builds print different results")

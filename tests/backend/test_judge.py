@@ -52,6 +52,12 @@ def test_losing_the_quick_divide_saves_none():
     assert judge(code(wide, narrow, "retq"), code(wide, "retq")).wins
 
 
+def test_code_may_not_grow_for_a_divide_that_a_call_outlasts():
+    divide, longer = ["cltd", "idivl\t%ecx"], ["addl\t%ecx, %eax"] * 3
+    assert judge(code(*divide), code(*longer)).wins
+    assert not judge(code("callq\tg", *divide), code("callq\tg", *longer)).wins
+
+
 def test_a_divide_by_chosen_constants_really_goes():
     text = """define i64 @f(i64 noundef %x, i32 noundef %unit) {
       %minutes = icmp eq i32 %unit, 0
