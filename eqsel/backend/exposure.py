@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from eqsel.backend.syntax.read import read_steps
 from eqsel.backend.syntax.step import Step, split_instruction
+from eqsel.ir.flow.cfg import reverse_postorder
 
 CONDITIONAL_JUMP = re.compile(
     r"\t(j(?!mp|r\b|al|ump)\w|bc?\.|[ct]bn?z|(c?b|cb[bh])(eq|ne|[lg][te]|h[is]|l[os])[uz]?\s)"
@@ -118,17 +119,23 @@ def exposure_of(listing: str, architecture: str) -> Exposure:
     """`listing` is the assembly of one function, with its labels."""
     blocks, successors = machine_blocks(listing, architecture)
     entry: _State = {name: Origin(frozenset([name])) for name in _ARGUMENTS[architecture]}
+    # Each jump through a table may reach every case, so they all pass through one more block.
+    hub, tables = len(blocks), [each for each in successors if len(each) > 2]
+    successors = [[hub] if len(each) > 2 else each for each in successors]
+    successors.append(sorted({case for each in tables for case in each}))
+    blocks.append([])
     states: list[_State] = [entry | {"sp": Origin(frozenset([_STACK]))}, *({} for _ in blocks)]
     parts = [Exposure() for _ in blocks]
-    pending = set(range(len(blocks)))
+    order = dict.fromkeys([*reverse_postorder(0, successors.__getitem__), *range(len(blocks))])
+    pending = set(order)
     while pending:
-        pending.remove(index := min(pending))
-        state, parts[index] = dict(states[index]), Exposure()
-        for step in blocks[index]:
-            _run(step, state, parts[index], architecture)
-        for successor in successors[index]:
-            if _join(states[successor], state):
-                pending.add(successor)
+        # In whole sweeps: going back at each change would take each block once for every other.
+        for index in filter(pending.__contains__, order):
+            pending.remove(index)
+            state, parts[index] = dict(states[index]), Exposure()
+            for step in blocks[index]:
+                _run(step, state, parts[index], architecture)
+            pending.update([each for each in successors[index] if _join(states[each], state)])
     return Exposure(
         [jump for part in parts for jump in part.jumps],
         [address for part in parts for address in part.addresses],

@@ -22,7 +22,7 @@ BARRIERS = {
     "register": '%hidden = call i64 asm "", "=r,0"(i64 %i)',
     "black box": 'call void asm sideeffect "", "r,~{memory}"(ptr %words)',
     "all of memory": 'call void asm sideeffect "", "~{memory},~{dirflag}"()',
-    "volatile load": "%hidden = load volatile i64, ptr %words",
+    "volatile load": "%hidden = load volatile i64, ptr %words\n  store i64 %hidden, ptr %table",
     "volatile copy": "call void @llvm.memcpy.p0.p0.i64(ptr %table, ptr %words, i64 8, i1 true)",
     "wrapper": "%hidden = call i64 @opaque(i64 %i)",
 }
@@ -69,6 +69,16 @@ def test_not_even_for_those_who_branch_on_masks():
 def test_assembly_that_hides_nothing_is_no_barrier():
     text = behind('call void asm sideeffect ".p2align 4", "~{dirflag},~{flags}"()', WALK)
     assert branches(choose(text, RARE, cpu="neoverse-v2")[0]) == 1
+
+
+def test_nor_is_a_flag_that_is_polled():
+    poll = """%flag = load volatile i8, ptr %words
+  %stop = icmp ne i8 %flag, 0
+  br i1 %stop, label %quit, label %go"""
+    text = loop(WALK).replace(
+        "entry:", f"start:\n  {poll}\nquit:\n  ret i64 0\ngo:\n  br label %entry\nentry:"
+    )
+    assert branches(choose(text, RARE, cpu="neoverse-v2")[0]) == 2
 
 
 CHAIN = """%c = icmp ult i64 %word, %n
