@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from eqsel.ir.text.module import Instruction, Module
@@ -43,8 +44,12 @@ def source_line(module: Module, instruction: Instruction) -> tuple[str | None, i
 
 
 def _fields(module: Module, node: str) -> dict[str, str]:
-    found = _FIELD.findall(module.metadata.get(node, ""))
-    return {key: string or word for key, string, word in found}
+    return _split(module.metadata.get(node, ""))
+
+
+@lru_cache(maxsize=4096)  # neighbours share their scopes, files and calls
+def _split(text: str) -> dict[str, str]:
+    return {key: string or word for key, string, word in _FIELD.findall(text)}
 
 
 def unescaped(text: str) -> str:
