@@ -9,10 +9,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import chdir, closing
 from dataclasses import replace
-from functools import partial
 
 from eqsel.batch.cache import program_digest, store_answer
 from eqsel.batch.jobs import Job, Outcome
+from eqsel.batch.pool import usable_cores
 from eqsel.batch.runner import Runner, local_executor, outcome_of
 from eqsel.build.commands import Command
 from eqsel.build.settings import Stored
@@ -23,6 +23,7 @@ from eqsel.ir.text.structure import split_module
 from eqsel.rewrite.results import FunctionResult
 
 _TEMPORARY_OBJECT = re.compile(r"-[0-9a-f]{6}\.o$")
+_MOST_TRIAL_WORKERS = 4
 _WHOLE_PROGRAM = "ld-temp.o"
 
 
@@ -35,15 +36,21 @@ def main() -> None:
         sys.exit("eqsel has changed since these flags were printed: run `eqsel flags` again")
     os.environ["EQSEL_CACHE_DIR"] = stored.cache
     gc.freeze()
-    with closing(Runner(local_executor(1), stored.settings.use_cache)) as runner:
+    workers = _trial_workers() if stored.settings.trial else 1
+    with closing(Runner(local_executor(workers), stored.settings.use_cache)) as runner:
         serve(address, int(slots), lambda question: _answer(question, stored, runner))
+
+
+def _trial_workers() -> int:
+    """A trial build has many forms of few functions, so a parallel build does not spread it."""
+    return min(usable_cores(), _MOST_TRIAL_WORKERS)
 
 
 def _answer(question: Question, stored: Stored, runner: Runner) -> Answer:
     settings, name = stored.settings, _name_of(question)
     job = stored.job(name, question.text, question.level)
     if settings.trial:
-        return _trial(job, settings.trial, stored, runner)
+        return _trial(job, settings.trial, runner)
     try:
         outcome = outcome_of(job, runner)
     except InputError as error:
@@ -74,15 +81,10 @@ def _answer(question: Question, stored: Stored, runner: Runner) -> Answer:
     return answer
 
 
-def _trial(job: Job, folder: str, stored: Stored, runner: Runner) -> Answer:
-    from eqsel.batch.studies import answer_in
+def _trial(job: Job, folder: str, runner: Runner) -> Answer:
     from eqsel.build.tuning.trial import make_trial, read_deadline, write_forms
 
-    study = partial(make_trial, read_deadline(folder), stored.version)
-    outcome = outcome_of(replace(job, action="study", study=study), runner)
-    if outcome.error:
-        return Answer(failure=outcome.error.cause)
-    trial = answer_in(outcome)
+    trial = make_trial(job, runner, _trial_workers(), read_deadline(folder))
     write_forms(folder, trial.forms)
     return Answer(changed=trial.changed, text=trial.text.encode())
 

@@ -49,6 +49,7 @@ class FunctionCounts:
     # By branch: the mispredicts that later branches would gain if it were removed.
     moved: Mapping[int, int] = field(default_factory=dict)
     unknown: Collection[int] = ()  # instructions that were not there, or not so, in training
+    only: Collection[int] | None = None  # in a trial build, the instructions that may be converted
 
     def never_ran(self, instruction: int) -> bool:
         return self.complete and (instruction, 0) not in self.at and instruction not in self.unknown

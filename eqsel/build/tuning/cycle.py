@@ -25,7 +25,7 @@ from eqsel.profile.choices import Choices
 
 _GRACE = 15.0  # seconds that the verdict may take when there was no time for a trial
 _PREVIEW_PAIRS, _VERDICT_PAIRS = LOOKS[1], LOOKS[3]  # at most
-_SHARE_FOR_FORMS = 0.4  # of the time that is left, for making the trial build's forms
+_SHARE_FOR_FORMS = 0.5  # of the time that is left, for making the trial build's forms
 
 
 class Result(NamedTuple):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eqsel.build.tuning.trial import PICKS, Forms, Site
+from eqsel.build.tuning.trial import MODEL, PICKS, Forms, Site
 
 Picks = Mapping[str, str]  # the variables that choose the forms
 TimeBoth = Callable[[Picks, Picks], float]  # the logarithm of the second's time over the first's
@@ -106,6 +106,6 @@ def best_picks(functions: Sequence[Forms], effects: Sequence[Effect]) -> tuple[P
     picks, further = {}, sum(each.change for each in effects if each.is_gain)
     for forms in functions:
         totals = [sum(known.get(forms.sites[n], 0) for n in flips) for flips in forms.flips]
-        picks[forms.variable] = PICKS[totals.index(min(totals))]
+        picks[forms.variable] = PICKS[totals.index(min(totals))] if min(totals) < 0 else MODEL
         further -= min(totals)
     return picks, further

@@ -2,24 +2,29 @@
 
 A function with N choices gets N more forms than the model's. Each has about half of the choices
 the other way, as in the rows of a Hadamard matrix, so that every run tells something of them all.
+These forms leave the arithmetic as it is, which would take most of the time to make.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import string
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from eqsel.batch.jobs import Executor, Job, Outcome
+from eqsel.batch.studies import answer_in
 from eqsel.files import replace_file
 from eqsel.ir.text import symbols
-from eqsel.ir.text.dialects import calls_newer_intrinsic, to_dialect
+from eqsel.ir.text.dialects import calls_newer_intrinsic, from_dialect, to_dialect
 from eqsel.ir.text.excerpt import Cutter
 from eqsel.ir.text.headers import parse_header, result_words
 from eqsel.ir.text.module import Function, Module
@@ -27,18 +32,20 @@ from eqsel.ir.text.structure import split_header
 from eqsel.profile.choices import SiteName
 from eqsel.profile.instrument import runtime_attributes
 from eqsel.profile.reader import Profile, read_profile
-from eqsel.rewrite.results import FunctionResult, ModuleResult
 
 if TYPE_CHECKING:
     from eqsel.pipeline.run import Run
 
 VARIABLE_PREFIX = "EQSEL_FORM_"
-PICKS, ORIGINAL = string.ascii_letters, "-"  # the values of a variable. The first is the model's.
+# The values of a variable: the forms in turn, the model's whole work, and the compiler's own.
+PICKS, MODEL, ORIGINAL = string.ascii_letters, "+", "-"
 _DEADLINE = "deadline"
 _MOST_CHOICES = 31  # in one function
+_SHARE_OF_A_MODULE = 0.75  # of the time that is left, since later modules need some too
+_REFERENCE = re.compile(r'"[^"]*"|[!#]\d+')
 _MISPREDICT = 20  # roughly its cost, in runs of a predicted condition
-# Of all conditions' weight. It is low because one that misses the cache weighs more than it seems.
-_LEAST_SHARE = 0.002
+# Of all conditions' weight. Timing could not tell the effect of a lesser one.
+_LEAST_SHARE = 0.005
 _OTHER_FORM = {
     "select": "as a branch",
     "branch": "as a select",
@@ -98,53 +105,65 @@ def read_forms(folder: Path) -> list[Forms]:
     return found
 
 
-def make_trial(deadline: float, version: int, run: Run) -> Trial:
-    """A study of one module, whose text is that of clang `version`."""
-    from eqsel.pipeline.driver import PASSES
-
-    assert run.options.profile
-    PASSES["profile"](run)
-    module, profile = run.module, read_profile(run.options.profile)
+def make_trial(template: Job, executor: Executor, workers: int, deadline: float) -> Trial:
+    """`template` holds the module and the profile. Each form is a job of its own."""
+    assert template.dialect and template.options.profile
+    module = Module(from_dialect(template.source.decode(), template.dialect))
+    profile = read_profile(template.options.profile)
     total = sum(
         _weight(sum(each.outcomes.counts), sum(each.outcomes.mispredicts))
         for each in profile.conditions()
         if not each.place.part
     )
-    bodies, results, sites, seconds = {}, {}, {}, {}
-    for index in [index for index, _ in run.open_functions() if index in run.counts]:
-        start = time.monotonic()
-        bodies[index], results[index] = _optimized(run, index, {}, version)
-        seconds[index] = time.monotonic() - start
-        sites[index] = list(_sites(results[index], profile, _LEAST_SHARE * total))
-    movable = [index for index in bodies if _can_be_forwarded(module, module.functions[index])]
-    tried = _affordable({index: sites[index] for index in movable}, seconds, deadline)
-    forms, rivals = [], {}
-    for index in movable:
-        rivals[index], flips = [bodies[index]], [list[int]()]
-        for row in range(1, len(tried[index]) + 1):
-            flipped = [tried[index][number] for number in flipped_in(row, len(tried[index]))]
-            forced = {site.name.instruction: not site.is_changed for site in flipped}
-            body, result = _optimized(run, index, forced, version)
-            made = {site["place"]: site["changed"] for site in result.sites}
-            rivals[index].append(body)
-            flips.append(
-                [
-                    number
-                    for number, site in enumerate(tried[index])
-                    if site in flipped and made.get(site.name.instruction, False) != site.is_changed
-                ]
-            )
-        if results[index].changed or any(flips) or sites[index]:
-            untried = len(sites[index]) - len(tried[index])
-            variable = _variable(results[index])
-            forms.append(Forms(variable, tried[index], flips, untried, seconds[index]))
-        else:
-            del rivals[index]
+    made: dict[int, dict[str, _Made]] = {index: {} for index in range(len(module.functions))}
+
+    def start(index: int, pick: str, **how: Any) -> None:
+        def receive(outcome: Outcome) -> None:
+            # A failure costs this form. The final build reports one that matters to it.
+            form = None if outcome.error else answer_in(outcome)
+            if form and not calls_newer_intrinsic(form.text, template.dialect or 0):
+                made[index][pick] = form
+
+        study = partial(_make_form, index, **how)
+        executor.submit(replace(template, action="study", study=study), receive)
+
+    for index in made:
+        start(index, MODEL)
+    executor.finish()
+    models = {index: forms[MODEL] for index, forms in made.items() if forms}
+    sites = {i: list(_sites(form, profile, _LEAST_SHARE * total)) for i, form in models.items()}
+    varied = [index for index, form in models.items() if form.is_changed or sites[index]]
+    varied = [index for index in varied if _can_be_forwarded(module, module.functions[index])]
+    seconds = (deadline - time.time()) * workers
+    tried = _affordable({index: sites[index] for index in varied}, models, seconds)
+    for index, own in tried.items():
+        for row in range(len(own) + bool(own)):
+            flipped = {own[number].name.instruction for number in flipped_in(row, len(own))}
+            chosen = models[index].converted
+            if time.time() < deadline:
+                forced = {place: place not in chosen for place in sorted(flipped)}
+                start(index, PICKS[row], forced=forced, only=sorted(chosen ^ flipped))
+    executor.finish()
+
+    forms, rivals, adopt = [], {}, _Adopter(module)
+    for index in varied:
+        own, model = tried[index], models[index]
+        rows = [made[index][pick] for pick in PICKS[: len(own) + 1] if pick in made[index]]
+        own, rows = (own, rows) if len(rows) > len(own) else ([], [model])
+        flips = [
+            [n for n, s in enumerate(own) if (s.name.instruction in row.converted) != s.is_changed]
+            for row in rows
+        ]
+        forms.append(
+            Forms(_variable(model), own, flips, len(sites[index]) - len(own), model.seconds)
+        )
+        picked = {MODEL: model, **dict(zip(PICKS, rows, strict=False))}
+        rivals[index] = {pick: adopt(form) for pick, form in picked.items()}
+    changed = [index for index, form in models.items() if form.is_changed or index in rivals]
+    for index in set(changed) - rivals.keys():
+        module.functions[index] = adopt(models[index])
     _dispatch(module, rivals, [each.variable for each in forms])
-    for index in bodies.keys() - rivals.keys():
-        module.functions[index] = bodies[index]
-    changed = [index for index in bodies if index in rivals or results[index].changed]
-    return Trial(to_dialect(module.text(), version), changed, forms)
+    return Trial(to_dialect(module.text(), template.dialect), changed, forms)
 
 
 def flipped_in(row: int, sites: int) -> list[int]:
@@ -152,31 +171,62 @@ def flipped_in(row: int, sites: int) -> list[int]:
     return [index for index in range(sites) if (row & (index + 1)).bit_count() % 2]
 
 
-def _optimized(
-    run: Run, index: int, forced: Mapping[int, bool], version: int
-) -> tuple[Function, FunctionResult]:
-    """One function through the passes, with these choices. The module keeps the original."""
+class _Made(NamedTuple):
+    """One form of a function."""
+
+    text: str
+    support: str  # the metadata and attribute groups that it added to the module
+    is_changed: bool
+    name: str  # as the profile has it
+    fingerprint: int
+    sites: list[dict[str, Any]]  # as a report has them
+    seconds: float
+    region_seconds: float
+
+    @property
+    def converted(self) -> set[int]:
+        return {s["place"] for s in self.sites if s["changed"] and s["place"] is not None}
+
+
+def _make_form(
+    index: int, run: Run, forced: Mapping[int, bool] = {}, only: Sequence[int] | None = None
+) -> _Made | None:
+    """The model's whole work on a function, or else the conversion of `only` these sites."""
     from eqsel.pipeline.driver import PASSES
 
-    original, alone = run.module.functions[index], copy(run)
-    alone.rulebook, alone.tools, alone.converted = run.rulebook, run.tools, {}
-    alone.counts = {index: replace(run.counts[index], forced=forced)}
-    alone.result = ModuleResult(
-        [
-            replace(each, skipped="not now" * (number != index), rewrites=[], sites=[])
-            for number, each in enumerate(run.result.functions)
-        ]
-    )
-    try:
-        for apply in [*PASSES.values()][1:]:
-            apply(alone)
-        if not calls_newer_intrinsic((body := run.module.functions[index]).text(), version):
-            return body, alone.result.functions[index]
-    except Exception:  # the final build reports a bug that matters to it
-        pass
-    finally:
-        run.module.functions[index] = original
-    return original, run.result.functions[index]
+    module, result, known = run.module, run.result.functions[index], len(run.module.gaps[-1])
+    for other in run.result.functions:
+        other.skipped = other.skipped or "not now" * (other is not result)
+    PASSES["profile"](run)
+    if index not in run.counts or not (result.profile_name and result.fingerprint):
+        return None
+    run.counts[index] = replace(run.counts[index], forced=forced, only=only)
+    start, times = time.monotonic(), []
+    for name in [*PASSES][1:] if only is None else ["regions"]:
+        PASSES[name](run)
+        times.append(time.monotonic() - start)
+    text, support = module.functions[index].text(), module.gaps[-1][known:]
+    name, hashed = result.profile_name, int(result.fingerprint, 16)
+    return _Made(text, support, result.changed, name, hashed, result.sites, times[-1], times[0])
+
+
+class _Adopter:
+    """Gives a form's metadata and attribute groups numbers that no other form has."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        taken = (int(name[1:]) for name in (*module.metadata, *module.attribute_groups))
+        self._numbers = count(max(taken, default=0) + 1)
+        self._known: dict[tuple[str, str], Function] = {}
+
+    def __call__(self, form: _Made) -> Function:
+        if (key := (form.text, form.support)) not in self._known:
+            own = re.findall(r"^(?:attributes )?([!#]\d+) = ", form.support, re.M)
+            names = {name: f"{name[0]}{next(self._numbers)}" for name in own}
+            text, support = (_REFERENCE.sub(lambda m: names.get(m[0], m[0]), part) for part in key)
+            self._module.gaps[-1] += support
+            self._known[key] = Function(text)
+        return self._known[key]
 
 
 def _weight(runs: float, mispredicts: float) -> float:
@@ -184,9 +234,8 @@ def _weight(runs: float, mispredicts: float) -> float:
     return runs + _MISPREDICT * mispredicts
 
 
-def _sites(result: FunctionResult, profile: Profile, least: float) -> Iterator[Site]:
-    assert result.profile_name and result.fingerprint
-    function, hashed = result.profile_name, int(result.fingerprint, 16)
+def _sites(form: _Made, profile: Profile, least: float) -> Iterator[Site]:
+    function, hashed = form.name, form.fingerprint
 
     def where(site: dict[str, Any]) -> str:
         body = profile.functions[function].get(hashed)
@@ -198,7 +247,7 @@ def _sites(result: FunctionResult, profile: Profile, least: float) -> Iterator[S
             return f"{site['value']} in {function}"
         return f"{os.path.normpath(place.file)}:{place.line}"
 
-    for site in result.sites:
+    for site in form.sites:
         if site["count"] and site["place"] is not None and site["select_cost"] is not None:
             weight = _weight(site["count"], site["count"] * site["mispredict_rate"])
             if weight >= least:
@@ -209,22 +258,21 @@ def _sites(result: FunctionResult, profile: Profile, least: float) -> Iterator[S
 
 
 def _affordable(
-    sites: Mapping[int, list[Site]], seconds: Mapping[int, float], deadline: float
+    sites: Mapping[int, list[Site]], models: Mapping[int, _Made], seconds: float
 ) -> dict[int, list[Site]]:
-    """Of each function, the hottest. Each costs one more form, and later modules need time too."""
+    """Of each function, the hottest. Each costs one more form."""
     chosen: dict[int, list[Site]] = {index: [] for index in sites}
-    left = (deadline - time.time()) * 0.75
     everything = ((site, index) for index, each in sites.items() for site in each)
     for site, index in sorted(everything, key=lambda each: -each[0].weight):
-        if seconds[index] <= left and len(chosen[index]) < _MOST_CHOICES:
+        cost = models[index].region_seconds / _SHARE_OF_A_MODULE
+        if cost <= seconds and len(chosen[index]) < _MOST_CHOICES:
             chosen[index].append(site)
-            left -= seconds[index]
+            seconds -= cost
     return chosen
 
 
-def _variable(result: FunctionResult) -> str:
-    digest = sha256(f"{result.profile_name} {result.fingerprint}".encode()).hexdigest()
-    return VARIABLE_PREFIX + digest[:10]
+def _variable(form: _Made) -> str:
+    return VARIABLE_PREFIX + sha256(f"{form.name} {form.fingerprint}".encode()).hexdigest()[:10]
 
 
 def _can_be_forwarded(module: Module, function: Function) -> bool:
@@ -238,7 +286,9 @@ def _can_be_forwarded(module: Module, function: Function) -> bool:
     )
 
 
-def _dispatch(module: Module, rivals: Mapping[int, list[Function]], variables: list[str]) -> None:
+def _dispatch(
+    module: Module, rivals: Mapping[int, Mapping[str, Function]], variables: list[str]
+) -> None:
     """Make each function jump to one of its forms, as a constructor has picked."""
     if not rivals:
         return
@@ -253,7 +303,7 @@ def _dispatch(module: Module, rivals: Mapping[int, list[Function]], variables: l
         tail = "musttail" if "musttail " in original.source else "tail"
         numbers: dict[str, int] = {}  # equal forms are compiled once
         cases, calls = [], []
-        for letter, body in (*zip(PICKS, bodies, strict=False), (ORIGINAL, original)):
+        for letter, body in {**bodies, ORIGINAL: original}.items():  # the first is the default
             if (text := body.text()) not in numbers:
                 number = numbers[text] = len(numbers)
                 name = f"__eqsel.form.{index}.{number}"

@@ -123,6 +123,9 @@ class Converter:
         is_rare = (
             decision.odds.runs < LEAST_RUNS or events < least_share * self.policy.total_branches
         )
+        only = self.policy.counts.only if self.policy.counts else None
+        if only is not None and decision.place not in (*only, None):
+            return False
         if decision.is_measured and is_rare and not self.forced(decision):
             decision.note = Why.SELDOM()
         elif decision.value in self._banned:

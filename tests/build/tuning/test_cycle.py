@@ -8,7 +8,7 @@ from busy_machine import BusyMachine
 from eqsel.build.tuning.commands import CommandError
 from eqsel.build.tuning.cycle import Cycle
 from eqsel.build.tuning.project import Build
-from eqsel.build.tuning.trial import ORIGINAL, PICKS, Forms, Site, flipped_in
+from eqsel.build.tuning.trial import MODEL, ORIGINAL, PICKS, Forms, Site, flipped_in
 from eqsel.profile.choices import Choices, SiteName
 
 
@@ -60,8 +60,8 @@ class Simulated:
             yield from build.files["app"]
             return
         for forms in self.functions:
-            if (pick := build.picks.get(forms.variable, PICKS[0])) != ORIGINAL:
-                flips = forms.flips[PICKS.index(pick)]
+            if (pick := build.picks.get(forms.variable, MODEL)) != ORIGINAL:
+                flips = [] if pick == MODEL else forms.flips[PICKS.index(pick)]
                 sites = enumerate(forms.sites)
                 yield from (s.name.instruction for n, s in sites if s.is_changed != (n in flips))
 

@@ -116,7 +116,7 @@ def test_each_form_of_a_trial_build_is_the_same_program(tmp_path):
     expected = run("./app", cwd=scratch.parent / "my project", check=0).out
     _, functions = project.build_trial(1000)
     assert [forms.flips for forms in functions] == [[[], [0]]] * 3
-    for pick in ("", "a", "b", "-"):
+    for pick in ("", "a", "b", "+", "-"):
         assert run("./app", env={f.variable: pick for f in functions}, check=0).out == expected
     code = run("llvm-objdump-22", "-d", "app", check=0).out
     assert len(re.findall(r"^\w+ <__eqsel\.form\.", code, re.M)) >= 6
