@@ -146,6 +146,7 @@ class Converter:
         doubt, it is taken to be as suits the form that the compiler chose."""
         editor = self.editor
         scope, loop = scope_around(editor, head, ()), editor.loops.loop_of(head)
+        scope = scope._replace(has_slow_calls=any(each.wants_branch for each in decisions))
         if (
             not loop
             or not scope.is_loop
@@ -217,6 +218,7 @@ class Site:
         """Write the fastest form that the judge accepts and that is proved, or note why none."""
         decision, visits = self._decision, self.as_it_stands.visits[self._head]
         choice = choice_in(self._scope, self.source, to_branch, visits)
+        choice = choice._replace(is_assumed=True) if self._moves else choice
         self._choice = choice._replace(timed=self._converter.forced(decision))
         self._forms, self._to_beat, self._simplifies = forms, to_beat, simplifies
         self._proofs, decision.note = RIVALS.breadth, None

@@ -14,7 +14,7 @@ from eqsel.backend.timer import Block, Jump, Step, time_blocks
 from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.flow.cfg import reverse_postorder
 from eqsel.ir.flow.values import Values
-from eqsel.ir.instructions import Copy, Load, Phi, Store
+from eqsel.ir.instructions import Call, Copy, Load, Phi, Store
 from eqsel.ir.regions.forms import Odds
 from eqsel.ir.regions.picks import pick_of
 from eqsel.ir.text.module import Instruction
@@ -25,7 +25,7 @@ from eqsel.rewrite.regions.prices import Prices
 LONGEST_LOOP, _LONGEST_STRETCH = 500, 60  # instructions
 _REFILL = 1.25  # a scheduling model's penalty leaves out the time to get back up to speed
 _JUMP, _TAKEN_JUMPS = 0.5, 2  # one not taken; out to the colder arm and back
-_CACHE_MISS = 60  # cycles
+_CACHE_MISS, _SLOW_CALL = 60, 30  # cycles
 _USUAL_RATE = 1 / 3
 _Cell = tuple[str, int]  # a pointer and an offset
 
@@ -34,6 +34,8 @@ class Scope(NamedTuple):
     start: str
     blocks: Container[str]
     is_loop: bool
+    # Where the model cannot know, it assumes what favours the form that the compiler chose.
+    has_slow_calls: bool = True  # a callee may chase pointers, and a branch hides that
     overlaps: bool = False  # whether one entry to the loop may start before the last has ended
 
     def including(self, new: Iterable[str]) -> Scope:
@@ -130,6 +132,17 @@ class Timer:
                 writes = self._cells(written[1], scope) if written else ()
                 if isinstance(parsed, Load) and not reads and scope.is_loop:
                     reads = self._aliases.waits_for(parsed.address[1], scope.start)
+                if isinstance(parsed, Call) and not parsed.intrinsic:
+                    # It may hand back its results through its pointers.
+                    latency = _SLOW_CALL if scope.has_slow_calls else latency
+                    name = name or "the last call"
+                    pointers = [
+                        arg.value[1] for arg in parsed.arguments if arg.value[0].kind == "ptr"
+                    ]
+                    yield Step(name, each.uses, latency, work)
+                    cells = (cell for pointer in pointers for cell in self._cells(pointer, scope))
+                    yield from (Step("", [name], writes=[cell]) for cell in cells)
+                    continue
                 yield Step(name, each.uses, latency, work, reads, writes)
                 if written and scope.is_loop:
                     yield Step("", [written[1]], may_write=self._aliases.objects(written[1]))

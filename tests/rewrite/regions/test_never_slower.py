@@ -116,3 +116,29 @@ def test_training_shows_a_mispredict_that_would_only_move(tmp_path, program, fun
     functions = json.loads((tmp_path / "r.json").read_text())["files"][0]["functions"]
     (hard,) = (s for each in functions for s in each["sites"] if s["mispredict_rate"] > 0.4)
     assert (hard["reason"], hard["changed"]) == (reason, not reason)
+
+
+SEARCH = """%cell = getelementptr i64, ptr %table, i64 %carried
+  {}
+  %c = icmp ult i64 %key, %word
+  br i1 %c, label %arm, label %join
+arm:
+  %moved = add i64 %carried, %word
+  br label %join
+join:
+  %next = phi i64 [ %moved, %arm ], [ %carried, %loop ]"""
+
+
+@pytest.mark.parametrize(
+    ("fetch", "is_removed"),
+    [
+        ("%key = load i64, ptr %cell", True),
+        ("%key = call i64 @decode(ptr %cell)", False),
+        ("call void @decode_to(ptr %cell, ptr %words)\n  %key = load i64, ptr %words", False),
+    ],
+    ids=["load", "result", "through a pointer"],
+)
+def test_a_search_keeps_the_branch_that_hides_a_call(fetch, is_removed):
+    declarations = "declare i64 @decode(ptr)\ndeclare void @decode_to(ptr, ptr)\n"
+    _, result = choose(loop(SEARCH.format(fetch)) + declarations, Counts(10000, 5000, 3700))
+    assert sites(result)[0]["changed"] == is_removed
