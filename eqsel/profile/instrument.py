@@ -52,7 +52,8 @@ def instrument_module(module: Module) -> int:
     attributes = runtime_attributes(module)
     own = symbols.variables(module) | {function.name for function in module.functions}
     module.gaps[-1] += _libc_declarations(module, own)
-    module.gaps[-1] += runtime(records, attributes, module.triple, own)
+    # This part runs once, so it is not worth the back end's time.
+    module.gaps[-1] += runtime(records, f"{attributes} noinline optnone", module.triple, own)
     module.gaps[-1] += predictor(convention, attributes) + cache(convention, attributes)
     module.gaps[-1] += callees(records[0].check, convention, attributes)
     symbols.drop_attributes(module, watched, ("memory", "speculatable"))

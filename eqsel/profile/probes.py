@@ -13,6 +13,8 @@ from eqsel.ir.text.operations import select_condition
 from eqsel.ir.types import I1, Type
 from eqsel.profile.counts import Place
 
+_WATCHED = {"br", "switch", "select", "call", "zext", "sext", "lshr", "ashr"}
+
 
 class Comparison(NamedTuple):
     """An `icmp` that an instruction makes within itself."""
@@ -37,6 +39,9 @@ def find_probes(function: Function) -> Iterator[Probe]:
     definitions = {each.name: each for each in function.instructions() if each.name}
     ties = _ties(function, definitions)
     for index, instruction in enumerate(function.instructions()):
+        is_call = instruction.opcode == "call"
+        if instruction.opcode not in _WATCHED or (is_call and "@llvm." not in instruction.text):
+            continue  # unparsed, as most are
         parsed = instruction.parsed
         if isinstance(parsed, Switch):
             yield Probe(Place(index), "switch", instruction, outcomes=len(parsed.targets))
