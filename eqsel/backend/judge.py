@@ -154,6 +154,13 @@ def judge(
     return _by_length(before, after, objective)
 
 
+def is_a_hair_slower(before: Code, after: Code) -> bool:
+    """As long, and slower by less than a gain would have to be."""
+    delay = after.latency - before.latency
+    is_alike = (after.instructions, after.in_loops) == (before.instructions, before.in_loops)
+    return is_alike and not after.running and 0 < delay < _AT_EQUAL_LENGTH[0]
+
+
 def sort_key(code: Code, objective: str) -> tuple[float, ...]:
     """For forms that were all accepted: the best first."""
     if code.running:

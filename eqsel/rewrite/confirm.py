@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
-from eqsel.backend.judge import Estimate, Judgement, Reason, judge, refusal, sort_key
+from eqsel.backend.judge import (
+    Estimate,
+    Judgement,
+    Reason,
+    is_a_hair_slower,
+    judge,
+    refusal,
+    sort_key,
+)
 from eqsel.ir.text.module import Function
 from eqsel.rewrite.bench import Bench, Edits, Variant
 from eqsel.rewrite.budget import QUICK, THOROUGH
@@ -59,6 +67,8 @@ class FunctionSubject:
         if not before or not after:
             return refusal(Reason.UNCOMPILED)
         found = judge(before, after, work.objective, heat=work.heat)
+        if work.objective != "latency" and is_a_hair_slower(before, after):
+            found = found._replace(outcome="same")  # an edit was let off with that
         if found.outcome != "same" or work.is_timed:
             return found
         if work.objective == "latency":  # each edit has shortened the model's critical path

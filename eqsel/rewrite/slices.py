@@ -6,7 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from eqsel.backend.judge import Estimate, Judgement, Reason, judge, refusal, sort_key
+from eqsel.backend.judge import (
+    Estimate,
+    Judgement,
+    Reason,
+    is_a_hair_slower,
+    judge,
+    refusal,
+    sort_key,
+)
 from eqsel.ir.slices import Program, Site, Slice
 from eqsel.ir.terms import Term, postorder
 from eqsel.rewrite.bench import Bench, Edits, Variant
@@ -89,7 +97,18 @@ class SliceSubject:
             self.gains[form] = max(saved, 0.3)
         elif found.outcome == "same" and (tie := self._break_tie(form, before, after)):
             return tie if tie.wins or tie.reason is Reason.MODEL_LATENCY else found
+        elif is_a_hair_slower(before, after) and self._is_a_plain_min_or_max(form):
+            bulk = self.exploration.plain_weights.bulk
+            return judge(Estimate(0, bulk(self.roots)), Estimate(0, bulk(form)))
         return found
+
+    def _is_a_plain_min_or_max(self, form: Program) -> bool:
+        """LLVM's own form of a select, which other passes and back ends know best. Outside loops
+        in a small function, it may take the one cycle for which a compare waits for a cast."""
+        old, new = ({term.op for term in postorder(each)} for each in (self.roots, form))
+        is_small = self.in_place and self.work.budget >= THOROUGH and not self.site.loop_depth
+        is_extreme = "select" in old - new and set() < new - old <= {"smin", "smax", "umin", "umax"}
+        return is_small and is_extreme and self.work.objective != "latency"
 
     def _estimate(self, program: Program) -> Estimate:
         weights = self.exploration.weights

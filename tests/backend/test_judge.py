@@ -89,3 +89,15 @@ def test_timing_the_program_overrules_the_model():
     choice = Choice(to_branch=False, in_loop=True, visits=1, is_assumed=False)
     assert judge(Estimate(5), Estimate(9), choice=choice._replace(timed=True)).wins
     assert not judge(Estimate(9), Estimate(5), choice=choice._replace(timed=False)).wins
+
+
+def test_a_select_through_a_cast_becomes_a_minimum_though_that_takes_a_cycle():
+    text = """define i64 @f(i32 %x) {
+      %small = icmp ult i32 %x, 900
+      %long = zext i32 %x to i64
+      %least = select i1 %small, i64 %long, i64 900
+      ret i64 %least
+    }"""
+    signed = text.replace("ult", "slt").replace("zext", "sext")
+    assert "@llvm.umin" in optimized(text, "znver3").text()
+    assert "@llvm.smin" in optimized(signed, "znver3").text()
