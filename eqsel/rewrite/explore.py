@@ -93,6 +93,11 @@ class Exploration:
                 limit = max(limit, view.total(piece.roots) - 1)
             ranking = sorted((p for p in fresh if costs[p] <= limit), key=view.order)
             chosen |= dict.fromkeys(islice(varied(ranking), breadth))
+        if self.budget >= SEARCH:
+            # Where much is to be saved, the model may misjudge a whole family of forms.
+            limit = weights.total(piece.roots) - _RIVAL_MARGIN
+            cheap = sorted((p for p in fresh if weights.total(p) < limit), key=weights.order)
+            chosen |= dict.fromkeys({p[-1].op: p for p in reversed(cheap)}.values())
         ordered = sorted(chosen, key=weights.order)
         return ordered if self.budget >= SEARCH else without_mirror_images(piece.roots, ordered)
 
