@@ -10,9 +10,8 @@ from typing import NamedTuple
 from eqsel.backend import timer
 from eqsel.backend.exposure import CONDITIONAL_JUMP, flow_of, machine_blocks
 from eqsel.backend.syntax.step import FLAGS, Step
-from eqsel.backend.timer import Timing
-from eqsel.ir.flow.cfg import Cfg, reverse_postorder
-from eqsel.ir.flow.dominators import Dominators
+from eqsel.backend.timer import Cycles
+from eqsel.ir.flow.cfg import Cfg, Dominators, reverse_postorder
 from eqsel.ir.flow.loops import Loop, LoopInfo
 from eqsel.ir.text.module import Function
 from eqsel.targets.model import CpuModel
@@ -22,7 +21,7 @@ _Registers = dict[str, Hashable]  # the value in each
 
 
 class Running(NamedTuple):
-    loops: dict[str, Timing]  # in all turns, without inner loops; by header, or "" outside them
+    loops: dict[str, Cycles]  # in all turns, without inner loops; by header, or "" outside them
     jumps: float  # how many conditional ones it runs
 
     @property
@@ -43,7 +42,7 @@ def time_run(
     forest = LoopInfo(cfg, Dominators(cfg))
     code = _Code(listing, origins, cfg.entry, runs, model)
     loop_at = {index: forest.loop_of(home) for index, home in code.homes.items()}
-    loops: dict[str, Timing] = {}
+    loops: dict[str, Cycles] = {}
     for loop in dict.fromkeys(loop_at.values()):
         own = [index for index, each in loop_at.items() if each is loop]
         if turns := runs[loop.header if loop else cfg.entry]:
@@ -90,7 +89,7 @@ class _Code:
 
     def time(
         self, loop: Loop | None, own: list[int], turns: float, mispredicts: Mapping[str, float]
-    ) -> Timing:
+    ) -> Cycles:
         """`own` are its blocks that no inner loop has. An inner loop counts as one turn of it."""
         inside = [i for i, home in self.homes.items() if self.runs[i] and loop and home in loop]
         order = inside or [index for index in own if self.runs[index]]
@@ -99,7 +98,7 @@ class _Code:
             order = order[1:]
         order = order or inside
         if not order:
-            return Timing(0)
+            return Cycles(0)
         moving = {name for index in order for step in self.blocks[index] for name in step.writes}
         moving |= {name.removesuffix("!") for name in moving}
         micro_ops = sum(
@@ -107,7 +106,7 @@ class _Code:
         )
         pace = self._work(own, micro_ops) / (micro_ops or 1)
         after: dict[int, _Registers] = {}
-        blocks: list[timer.Block] = []
+        blocks: list[timer.TimedBlock] = []
         start: _Registers = {name: name for name in moving}
         for index in order:
             sources = [each for each in self._sources[index] if each in after]
@@ -119,7 +118,7 @@ class _Code:
             rate = min(1, missed / self.runs[index]) * (index in own)
             steps = self._steps(index, after[index], moving, pace * (index in own), rate)
             edges: dict[Hashable, float] = {each: self.runs[each] for each in sources}
-            blocks.append(timer.Block(index, self.runs[index] / turns, edges, phis, [*steps]))
+            blocks.append(timer.TimedBlock(index, self.runs[index] / turns, edges, phis, [*steps]))
         latches = [each for each in self._sources[order[0]] if each in after]
         latches = latches or [max(reversed(order), key=self.runs.__getitem__)]
         blocks[0] = blocks[0]._replace(
@@ -149,7 +148,7 @@ class _Code:
 
     def _steps(
         self, index: int, registers: _Registers, moving: set[str], pace: float, rate: float
-    ) -> Iterator[timer.Step]:
+    ) -> Iterator[timer.TimedStep]:
         """Updates `registers`. `pace` is the work of a micro-operation."""
         for place, step in enumerate(self.blocks[index]):
             latency, register_latency, _, _ = self._model.timings[step.key]
@@ -164,7 +163,7 @@ class _Code:
             if _CONDITIONAL_MOVE.match(step.text):
                 self._selected.add(name)
             if flow.stores:
-                yield timer.Step("", address, may_write=selected)
+                yield timer.TimedStep("", address, may_write=selected)
             else:
                 cells += selected
             uses = [
@@ -173,21 +172,23 @@ class _Code:
             ]
             if flow.loads and latency > register_latency and FLAGS not in step.reads:
                 # Its registers are not needed until memory has answered.
-                yield timer.Step((name, "load"), address, latency - register_latency, reads=cells)
+                yield timer.TimedStep(
+                    (name, "load"), address, latency - register_latency, reads=cells
+                )
                 uses, latency = [*uses, (name, "load")], register_latency
             else:
-                yield timer.Step((name, "load"), address, reads=cells * flow.loads)
+                yield timer.TimedStep((name, "load"), address, reads=cells * flow.loads)
                 uses.append((name, "load"))
             is_renamed = step.role == "copy" and not self._model.in_order
             latency = timer.CALL if step.role == "call" else 0 if is_renamed else latency
             # The penalty of a mispredict is the same for any code, but the wait for it is not.
             jump = timer.Jump(rate, 0) if step.role == "branch" else None
-            yield timer.Step(name, uses, latency, pace * self._micro_ops(step), jump=jump)
+            yield timer.TimedStep(name, uses, latency, pace * self._micro_ops(step), jump=jump)
             if flow.stores and cells:
-                yield timer.Step("", [name] if flow.loads else uses, writes=cells[:1])
+                yield timer.TimedStep("", [name] if flow.loads else uses, writes=cells[:1])
             for register in step.writes:
                 if register[-1] == "!":  # the address, written back
-                    yield timer.Step((name, register), address, 1)
+                    yield timer.TimedStep((name, register), address, 1)
                 registers[register.removesuffix("!")] = (
                     (name, register) if "!" in register else name
                 )

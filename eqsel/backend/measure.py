@@ -13,8 +13,7 @@ from eqsel.backend.excerpt import excerpts_of
 from eqsel.backend.exposure import CONDITIONAL_JUMP, DIVIDE, Exposure, exposure_of, machine_blocks
 from eqsel.backend.schedule import estimate_cycles
 from eqsel.backend.worker import BackEndError, isolated
-from eqsel.ir.flow.cfg import BareBlock, Cfg
-from eqsel.ir.flow.dominators import Dominators
+from eqsel.ir.flow.cfg import BareBlock, Cfg, Dominators
 from eqsel.ir.flow.loops import LoopInfo
 from eqsel.ir.terms import Term
 from eqsel.ir.text.module import Function, Module

@@ -32,7 +32,7 @@ class Jump(NamedTuple):
     hides_wait: bool = False  # whether the wait for the condition counts only beyond that
 
 
-class Step(NamedTuple):
+class TimedStep(NamedTuple):
     name: Value
     uses: Sequence[Value]
     latency: float = 0
@@ -44,15 +44,15 @@ class Step(NamedTuple):
     arms: Sequence[tuple[Value, float]] = ()  # with their shares, if its value is one of them
 
 
-class Block(NamedTuple):
+class TimedBlock(NamedTuple):
     name: Hashable
     visits: float  # in one turn
     edges: Mapping[Hashable, float]  # how often it is entered from each other block
     phis: Sequence[tuple[Value, Sequence[tuple[Value, Hashable]]]]
-    steps: Sequence[Step]
+    steps: Sequence[TimedStep]
 
 
-class Timing(NamedTuple):
+class Cycles(NamedTuple):
     cycles: float
     chain: float = 0
     lost: float = 0  # to mispredicts
@@ -64,8 +64,8 @@ def simple_work(model: CpuModel) -> float:
 
 
 def time_blocks(
-    blocks: Sequence[Block], is_loop: bool, model: CpuModel, trips: float = inf
-) -> Timing:
+    blocks: Sequence[TimedBlock], is_loop: bool, model: CpuModel, trips: float = inf
+) -> Cycles:
     """Each block comes after those that enter it, but for the first.
 
     `trips` is the number of turns for each entry to a loop, if no entry waits for the one before.
@@ -80,7 +80,7 @@ def time_blocks(
     late = max([0.0, *(run.ready.get(name, 0) - run.clock for name in usual)])
     alone = run.clock + late * (1 if model.in_order else _EXPOSED)
     if not is_loop:
-        return Timing(alone, 0, lost)
+        return Cycles(alone, 0, lost)
     run = _Run(blocks)
     starts = [run.turn(stalls=False) for _ in range(_TURNS + 1)]
     middle, last = starts[_TURNS // 2], starts[-1]
@@ -92,11 +92,11 @@ def time_blocks(
         size = trips * work / simple_work(model) + _BETWEEN_ENTRIES
         chain /= max(1, min(_WINDOW / size, 1 / (flushes or 1e-9)))
     overlapped = float((chain**3 + work**3) ** (1 / 3)) + lost
-    return Timing(max(overlapped, alone) if model.in_order else overlapped, chain, lost)
+    return Cycles(max(overlapped, alone) if model.in_order else overlapped, chain, lost)
 
 
 class _Run:
-    def __init__(self, blocks: Sequence[Block]) -> None:
+    def __init__(self, blocks: Sequence[TimedBlock]) -> None:
         self._blocks = blocks
         self.ready: dict[Value, float] = {}
         self._stored: dict[Hashable, float] = {}
@@ -135,7 +135,7 @@ class _Run:
         self._end = sum(w * clocks[b] for b, w in latches.items()) / (sum(latches.values()) or 1)
         return starts
 
-    def _step(self, step: Step, clock: float, visits: float) -> float:
+    def _step(self, step: TimedStep, clock: float, visits: float) -> float:
         """Note when its result is ready. Returns the time lost if it is a jump."""
         ready, stored, start = self.ready, self._stored, clock
         for used in step.uses:

@@ -14,7 +14,7 @@ from eqsel.backend.excerpt import excerpts_of
 from eqsel.backend.exposure import CONDITIONAL_JUMP
 from eqsel.backend.measure import Measurement, assembly_of
 from eqsel.ir.instructions import Call
-from eqsel.ir.text.line_table import with_lines
+from eqsel.ir.text.excerpt import with_lines
 from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.targets.model import CpuModel
 

@@ -1,4 +1,4 @@
-"""Slices, which are what eqsel optimizes, and the places where they stand."""
+"""Slices, which are what eqsel optimizes, the choices that they are cut around, and their sites."""
 
 from __future__ import annotations
 
@@ -11,6 +11,16 @@ from eqsel.ir.terms import Term, transform
 from eqsel.ir.text.module import Instruction
 
 Program = tuple[Term, ...]  # one term for each root of a slice
+HIDDEN_SELECTS = frozenset(
+    [
+        *("smin", "smax", "umin", "umax", "abs", "scmp", "ucmp", "fabs", "copysign"),
+        *("uadd.sat", "usub.sat", "sadd.sat", "ssub.sat"),
+        *("minnum", "maxnum", "minimum", "maximum", "minimumnum", "maximumnum"),
+    ]
+)
+_ON_TRUTH_VALUES = {"and", "or", "xor", "sext", "zext"}
+_SHIFTS = {"ashr", "lshr"}
+CHOOSING_OPCODES = {"select", "call", *_ON_TRUTH_VALUES, *_SHIFTS}
 
 
 @dataclass(frozen=True)
@@ -69,3 +79,12 @@ def without_flags(roots: tuple[Term, ...] | list[Term]) -> list[Term]:
 def is_free_to_vary(term: Term) -> bool:
     """Whether two executions of this one operation may give different results."""
     return bool(term.args) and (OPERATORS[term.op].hazard == "choice" or bool(term.flags & F.NSZ))
+
+
+def is_choice(term: Term) -> bool:
+    """A select, an operator that hides one, logic on truth values, or a shift down to the sign."""
+    if term.op in _SHIFTS:
+        return term.args[1].op == "const" and term.type.bits - 1 in term.args[1].detail
+    if term.op in _ON_TRUTH_VALUES:
+        return term.args[0].type.is_bool
+    return term.op == "select" or term.op in HIDDEN_SELECTS

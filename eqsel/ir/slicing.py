@@ -12,14 +12,20 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from eqsel.ir import flags as F
-from eqsel.ir.choices import CHOOSING_OPCODES, is_choice
 from eqsel.ir.facts import Condition, Facts
 from eqsel.ir.flow.values import Values
 from eqsel.ir.flow.views import SliceValues
 from eqsel.ir.instructions import Effects, Operand, Operation, assumed_by, effects_of
 from eqsel.ir.meaning.concrete import fold
 from eqsel.ir.operators import can_trap
-from eqsel.ir.slices import Site, Slice, is_plain_store_of, without_flags
+from eqsel.ir.slices import (
+    CHOOSING_OPCODES,
+    Site,
+    Slice,
+    is_choice,
+    is_plain_store_of,
+    without_flags,
+)
 from eqsel.ir.terms import Term, constant, postorder, variable
 from eqsel.ir.text.constants import leaf, parse_constant, parse_constant_cast
 from eqsel.ir.text.module import Function, Instruction, Module

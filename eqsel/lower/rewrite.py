@@ -1,19 +1,20 @@
-"""Write replacements for slices into a copy of their function."""
+"""Write replacements for slices into a copy of their function, with the old selects' hints."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import replace
 
+from eqsel.ir import flags as F
 from eqsel.ir.instructions import Address, Load, Operand, Operation, Parsed, Phi, Store
-from eqsel.ir.slices import Site, is_plain_store_of, sheds_its_cast
+from eqsel.ir.slices import Site, is_plain_store_of, sheds_its_cast, without_flags
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.constants import render_constant
 from eqsel.ir.text.module import Block, Function, Hints, Instruction, Module
 from eqsel.ir.text.render import spell_out
-from eqsel.ir.types import parse_type
-from eqsel.lower.hints import carried_hints
+from eqsel.ir.text.weights import swapped_weights
+from eqsel.ir.types import parse_type, signed
 
 Edit = tuple[Site, Sequence[Term]]  # a new term for each root of the site
 _LARGEST_STRIDE = 1 << 32
@@ -170,3 +171,39 @@ def remove_unused(function: Function, also_pure: Container[str] = ()) -> None:
                 each, records = each.with_records(records + each.records), ()
             kept.append(each.renamed(removed) if each.records else each)
         block.instructions = kept
+
+
+def question_of(condition: Term) -> tuple[Hashable, bool]:
+    """What a condition asks, however it is spelled, and whether it is true for the answer yes."""
+    while condition.op == "freeze":
+        condition = condition.args[0]
+    if condition.op == "xor" and condition.args[1].splat == 1:
+        question, polarity = question_of(condition.args[0])
+        return question, not polarity
+    if condition.op not in F.PREDICATES:
+        return condition, True
+    op, predicate, (left, right) = condition.op, condition.detail, condition.args
+    if left.op == "const" or (right.op != "const" and id(left) > id(right)):
+        predicate, left, right = F.swapped(predicate), right, left
+    polarity = not predicate & F.GREATER
+    predicate = predicate if polarity else F.inverse(op, predicate)
+    if op == "icmp" and predicate & F.LESS and (limit := right.splat) is not None:
+        limit = signed(limit, right.type.bits) if predicate & F.SIGNED else limit
+        return (left, predicate & F.SIGNED, limit + (predicate & F.EQUAL)), polarity
+    return (op, predicate, left, right), polarity
+
+
+def carried_hints(
+    module: Module, term: Term, hinted: Sequence[tuple[Term, dict[str, str]]]
+) -> dict[str, str]:
+    """The attachments for a new instruction, given each old select's condition and hints."""
+    if term.op != "select" or not hinted:
+        return {}
+    conditions = without_flags([term.args[0], *(condition for condition, _ in hinted)])
+    (question, polarity), *others = map(question_of, conditions)
+    for (old_question, old_polarity), (_, hints) in zip(others, hinted, strict=True):
+        if old_question == question:
+            if "prof" in hints and old_polarity != polarity:
+                return hints | {"prof": swapped_weights(module, hints["prof"])}
+            return hints
+    return {}

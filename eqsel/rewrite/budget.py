@@ -12,9 +12,8 @@ from collections.abc import Sequence
 from math import floor, log2
 from typing import TYPE_CHECKING, NamedTuple
 
-from eqsel.ir.choices import is_choice
 from eqsel.ir.operators import can_trap
-from eqsel.ir.slices import Site, Slice
+from eqsel.ir.slices import Site, Slice, is_choice
 from eqsel.ir.slicing import SMALL_FUNCTION, Scope
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.module import Function

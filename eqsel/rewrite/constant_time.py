@@ -10,12 +10,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from eqsel.ir.choices import HIDDEN_SELECTS
 from eqsel.ir.instructions import Branch, Load, Switch
-from eqsel.ir.slices import Site, without_flags
+from eqsel.ir.slices import HIDDEN_SELECTS, Site, without_flags
 from eqsel.ir.terms import Term, inputs_of, postorder
 from eqsel.ir.text.module import Function
-from eqsel.lower.hints import question_of
+from eqsel.lower.rewrite import question_of
 from eqsel.rewrite.budget import THOROUGH, function_budget
 from eqsel.rewrite.work import count_instructions
 

@@ -15,7 +15,8 @@ from eqsel.ir.types import I1, int_type
 from eqsel.rules.code import ARITHMETIC
 from eqsel.rules.pattern import Node, Rule
 from eqsel.verify.prover import Prover
-from eqsel.verify.regions import Fragment, prove_region
+from eqsel.verify.traces.code import Fragment
+from eqsel.verify.traces.search import prove_region
 from eqsel.verify.verdict import Verdict
 
 WIDTH = 8

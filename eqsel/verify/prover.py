@@ -12,8 +12,7 @@ from eqsel.verify.miniature import in_miniature
 from eqsel.verify.pointers import as_integers, with_pointers
 from eqsel.verify.programs import Claim, Side, makes_choices, undef_sensitive_inputs, unfolded_size
 from eqsel.verify.refinement import decide
-from eqsel.verify.regrouping import only_regroups
-from eqsel.verify.sharing import differing_parts, generalize
+from eqsel.verify.sharing import differing_parts, generalize, only_regroups
 from eqsel.verify.smt.solver import Smt
 from eqsel.verify.verdict import PROVED, Verdict
 

@@ -14,9 +14,8 @@ from eqsel.ir.terms import ConstantLane, Term, constant_lanes, inputs_of, postor
 from eqsel.verify.execution import Execution
 from eqsel.verify.inputs import Inputs
 from eqsel.verify.programs import Claim, Side, varying_terms
-from eqsel.verify.smt.choices import Guess, by_cases, defeat, imitate
+from eqsel.verify.smt.choices import Guess, aim_at, by_cases, defeat, imitate
 from eqsel.verify.smt.formulas import Formulas, Model, Node, reachable, run
-from eqsel.verify.smt.nans import aim_at
 from eqsel.verify.smt.satisfy import satisfy
 from eqsel.verify.smt.solver import Smt
 from eqsel.verify.verdict import IF_SIGNALLING_WINS, PROVED, Undecided, Verdict

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import pytest
 from profiles import random_profile
 
-from eqsel.backend.timer import Timing
+from eqsel.backend.timer import Cycles
 from eqsel.options import Options
 from eqsel.pipeline import passes
 from eqsel.pipeline.run import Run
@@ -24,7 +24,7 @@ def convert_at_random(module, seed, profiled=None, **options):
 
     def time(*arguments):
         cycles = 1000 * random.random() ** 2
-        return true_time(*arguments)._replace(turn=Timing(cycles, lost=cycles))
+        return true_time(*arguments)._replace(turn=Cycles(cycles, lost=cycles))
 
     def prove(*arguments, **keywords):
         verdict = true_proof(*arguments, **keywords)

@@ -8,7 +8,8 @@ from eqsel.ir.text.module import Block
 from eqsel.ir.text.reader import read_module
 from eqsel.verify.functions import verify_functions
 from eqsel.verify.prover import Prover
-from eqsel.verify.regions import Fragment, prove_region
+from eqsel.verify.traces.code import Fragment
+from eqsel.verify.traces.search import prove_region
 
 PARAMETERS = (
     "ptr %p, ptr %q, ptr align 4 dereferenceable(8) %safe, i1 %c, i1 %d, i32 %x, i32 %y,"

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from eqsel.ir.flow.cfg import Cfg
-from eqsel.ir.flow.dominators import Dominators
+from eqsel.ir.flow.cfg import Cfg, Dominators
 
 
 class Loop:

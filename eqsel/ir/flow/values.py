@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from eqsel.ir.flow.cfg import Cfg
-from eqsel.ir.flow.dominators import Dominators
+from eqsel.ir.flow.cfg import Cfg, Dominators
 from eqsel.ir.flow.loops import LoopInfo
 from eqsel.ir.instructions import Attribute, Attributes, Call, Operation, effects_of
 from eqsel.ir.operators import can_make_poison

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -28,7 +28,6 @@ from eqsel.ir.layout import Layout
 from eqsel.ir.operators import can_trap
 from eqsel.ir.regions.forms import CODE, POINTER, Access, Exit, Odds, goto, if_, select, values_of
 from eqsel.ir.regions.groups import PickGroup
-from eqsel.ir.regions.liveness import live_in
 from eqsel.ir.regions.picks import logic_of, pick_of
 from eqsel.ir.regions.region import Outline, Path, Region
 from eqsel.ir.terms import FALSE, TRUE, Term, apply, compare, variable
@@ -331,3 +330,22 @@ class Reader:
         handed = [self._handed(block, target, scope) for target in targets]
         terms = [*(term for group in handed for term in group), self._term(switch.value, scope)]
         return goto(Exit(targets, tuple(map(len, handed)), rest, odds), values_of(terms))
+
+
+def live_in(values: Values, inside: Collection[str], names: Iterable[str]) -> dict[str, set[str]]:
+    """For each name, the blocks outside at whose start it is live."""
+    found: dict[str, set[str]] = {}
+    for name in names:
+        pending: list[str] = []
+        for user in values.users.get(name, ()):
+            if user.opcode == "phi":
+                pending += [block for value, block in user.incoming() if value == name]
+            else:
+                pending.append(values.block_at[user])
+        live = found[name] = set()
+        while pending:
+            block = pending.pop()
+            if block not in live and block not in inside:
+                live.add(block)
+                pending += values.cfg.predecessors[block]
+    return found

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from eqsel.ir import flags as F
 from eqsel.ir.instructions import Operand
-from eqsel.ir.regions.compares import as_one_compare, tie_of
 from eqsel.ir.regions.forms import negated, select
-from eqsel.ir.terms import FALSE, Term, negation, reachable
+from eqsel.ir.terms import FALSE, TRUE, Term, compare, negation, postorder, reachable
 from eqsel.ir.text.module import Instruction
+
+_LOGIC = ("select", "xor")
 
 
 class Outline(NamedTuple):
@@ -96,3 +97,38 @@ class Region:
     dead_ends: set[str]  # `unreachable` defaults, which the code leaves out
     markers: list[Instruction]  # that emit no code and must stay; they go first
     unmarked: set[str]  # allocas that lose every lifetime marker
+
+
+def as_one_compare(condition: Term) -> Term | None:
+    if condition.op not in _LOGIC or not condition.type.is_bool:
+        return None
+    terms = reachable(condition, lambda term: term.args if term.op in _LOGIC else ())
+    tests = [term for term in terms if term.op not in _LOGIC and term not in (TRUE, FALSE)]
+    if not tests or (op := tests[0].op) not in F.PREDICATES:
+        return None
+    if any(test.op != op or {*test.args} != {*tests[0].args} for test in tests):
+        return None
+    ordered = {test.detail & F.SIGNED for test in tests if test.detail not in F.EQUALITIES}
+    if op == "icmp" and len(ordered) > 1:
+        return None
+    every = F.inverse(op, 0)
+    outcomes = {TRUE: every, FALSE: 0}
+    for test in tests:
+        outcomes[test] = (
+            test.detail if test.args == tests[0].args else F.swapped(test.detail)
+        ) & every
+    for term in postorder([condition]):
+        if term in terms and term.op in _LOGIC:
+            first, second, *last = (outcomes[arg] for arg in term.args)
+            outcomes[term] = first & second | ~first & last[0] if last else first ^ second
+    if (predicate := outcomes[condition]) in (0, every):
+        return None
+    if op == "icmp" and predicate not in F.EQUALITIES:
+        predicate |= max(ordered)
+    return compare(op, predicate, tests[0].args[0], tests[0].args[1])
+
+
+def tie_of(test: Term | None) -> frozenset[Term] | None:
+    """The operands, if `test` asks only whether two integers are equal."""
+    is_tie = test and test.op == "icmp" and test.detail in F.EQUALITIES
+    return frozenset(test.args) if test and is_tie else None

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from eqsel.backend.judge import judge
 from eqsel.backend.measure import measure_terms
 from eqsel.egraph.rulebook import Rulebook
-from eqsel.ir.choices import is_choice
-from eqsel.ir.slices import Program, Slice
+from eqsel.ir.slices import Program, Slice, is_choice
 from eqsel.ir.terms import Term, postorder, substitute
 from eqsel.lab.discover.windows import Window, recombinations
 from eqsel.lab.laws.generalize import generalize

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eqsel.ir.choices import is_choice
-from eqsel.ir.slices import Slice, without_flags
+from eqsel.ir.slices import Slice, is_choice, without_flags
 from eqsel.ir.terms import Term, inputs_of, postorder, variable
 from eqsel.propose.synthesis.simulation import Simulation, is_simulated
 

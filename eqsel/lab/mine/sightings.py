@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from eqsel.ir.choices import is_choice
-from eqsel.ir.slices import Site, Slice
+from eqsel.ir.slices import Site, Slice, is_choice
 from eqsel.ir.slicing import sites_in
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.module import Function

@@ -32,7 +32,7 @@ from eqsel.rules.pattern import BOUNDS, Rule
 from eqsel.rules.types import infer_types
 from eqsel.verify.programs import Claim, Side, undef_sensitive_inputs
 from eqsel.verify.prover import Prover
-from eqsel.verify.regions import Fragment
+from eqsel.verify.traces.code import Fragment
 
 
 def pair_text(rule: Rule, name: str) -> str | None:

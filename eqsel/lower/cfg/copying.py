@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from eqsel.ir.instructions import Address, AddressCast, Load, Operation, Phi
-from eqsel.ir.regions.liveness import live_in
+from eqsel.ir.regions.reading import live_in
 from eqsel.ir.text.module import Block, Instruction
 from eqsel.ir.types import Type
 from eqsel.lower.cfg.editor import Editor

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from eqsel.ir.flow.dominators import Dominators
+from eqsel.ir.flow.cfg import Dominators
 from eqsel.ir.flow.loops import Loop, LoopInfo
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Branch

@@ -14,7 +14,7 @@ from eqsel.rewrite.regions.converter import (
     LEAST_RUNS_OF_A_SELECT,
     WELL_PREDICTED,
     Converter,
-    Site,
+    RegionSubject,
 )
 from eqsel.rewrite.regions.decisions import Decision
 from eqsel.rewrite.regions.evidence import Source
@@ -110,7 +110,7 @@ def _flatten(converter: Converter, decision: Decision, outlines: list[Outline]) 
     head, _, blocks = regions[-1].outline
     candidates, scope = converter.candidates, scope_around(converter.editor, head, blocks)
     site, inner = (
-        Site(converter, decision, head, head, scope),
+        RegionSubject(converter, decision, head, head, scope),
         {b: _decision_at(converter, b) for b in blocks},
     )
     forms = [f for region in regions for f in candidates.of(region) if not f.keeps_every_branch]

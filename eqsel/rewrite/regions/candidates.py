@@ -162,11 +162,11 @@ class Candidates:
             rough = candidate._replace(code=self._without_minnum(code))
             yield rough._replace(repair=partial(repaired, repair))
 
-    def time(self, candidate: Candidate, scope: Scope, source: Source) -> timer.Timing:
+    def time(self, candidate: Candidate, scope: Scope, source: Source) -> timer.Cycles:
         """Infinite for a form that cannot be written."""
         mark = self._editor.mark()
         if not (blocks := self.place(candidate, source)):
-            return timer.Timing(inf)
+            return timer.Cycles(inf)
         turn = self._timer.time(scope.including(blocks)).turn
         self._editor.undo(mark)
         return turn

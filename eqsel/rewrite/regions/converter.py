@@ -27,7 +27,7 @@ from eqsel.rewrite.regions.evidence import Evidence, Source
 from eqsel.rewrite.regions.overlap import runs_are_chained
 from eqsel.rewrite.regions.prices import Prices
 from eqsel.rewrite.regions.reasons import Note, Why
-from eqsel.rewrite.regions.timing import Scope, Timer, Timing, scope_around
+from eqsel.rewrite.regions.timing import Scope, ScopeTiming, Timer, scope_around
 from eqsel.targets.model import CpuModel
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ class Converter:
         """Time the form with a jump more against the form without. The back end has its own
         choice between the two, which may have to be overruled. `secret` is why no jump may come."""
         head = region.outline.head
-        site = Site(self, decision, key, head, self.scope_for(head, [decision]))
+        site = RegionSubject(self, decision, key, head, self.scope_for(head, [decision]))
         forms, fewest = list(self.candidates.of(region)), int(decision.kind == "and-or")
         flat, split = ([f for f in forms if (f.branches > fewest) == b] for b in (False, True))
         if inf in (costs := (site.best(flat), site.best(split))):
@@ -195,7 +195,7 @@ def choice_in(scope: Scope, source: Source, to_branch: bool, visits: float) -> C
     return Choice(to_branch, scope.is_loop, visits, is_assumed)
 
 
-class Site:
+class RegionSubject:
     """A region as the subject of the loop. Each form is timed where it would stand."""
 
     def __init__(
@@ -206,7 +206,7 @@ class Site:
         self._cycles: dict[Candidate, float] = {}
 
     @cached_property
-    def as_it_stands(self) -> Timing:
+    def as_it_stands(self) -> ScopeTiming:
         return self._converter.timer.time(self._scope)
 
     def best(self, forms: Iterable[Candidate]) -> float:
@@ -253,7 +253,7 @@ class Site:
             self._cycles[form] = max(turn.cycles, self._floor(turn))
         return (self._cycles[form],)
 
-    def _floor(self, new: timer.Timing) -> float:
+    def _floor(self, new: timer.Cycles) -> float:
         """Removing a branch may claim only the mispredicts and the chain that go with it."""
         if self._decision.kind in ("select", "and-or"):
             return 0

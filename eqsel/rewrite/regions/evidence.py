@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from eqsel.ir.choices import CHOOSING_OPCODES
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Switch
 from eqsel.ir.regions.forms import Odds
 from eqsel.ir.regions.picks import condition_of, pick_of
+from eqsel.ir.slices import CHOOSING_OPCODES
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.weights import branch_weights
 from eqsel.profile.counts import FunctionCounts

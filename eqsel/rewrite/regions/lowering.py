@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from eqsel.ir.regions.compares import as_one_compare
 from eqsel.ir.regions.forms import CODE, SLOT, VALUES, if_, names_in, negated, select, values_of
-from eqsel.ir.regions.region import Region
+from eqsel.ir.regions.region import Region, as_one_compare
 from eqsel.ir.terms import FALSE, TRUE, Term, arms_of, postorder, substitute
 
 

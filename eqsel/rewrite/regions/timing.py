@@ -10,7 +10,7 @@ from math import inf
 from typing import NamedTuple
 
 from eqsel.backend import timer
-from eqsel.backend.timer import Block, Jump, Step, time_blocks
+from eqsel.backend.timer import Jump, TimedBlock, TimedStep, time_blocks
 from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.flow.cfg import reverse_postorder
 from eqsel.ir.flow.values import Values
@@ -43,8 +43,8 @@ class Scope(NamedTuple):
         return self._replace(blocks={*self.blocks, *new}) if isinstance(self.blocks, set) else self
 
 
-class Timing(NamedTuple):
-    turn: timer.Timing
+class ScopeTiming(NamedTuple):
+    turn: timer.Cycles
     visits: dict[str, float]  # to each block, in one turn
 
     @property
@@ -83,7 +83,7 @@ class Timer:
     def _aliases(self) -> Aliases:
         return Aliases(self.values)
 
-    def time(self, scope: Scope) -> Timing:
+    def time(self, scope: Scope) -> ScopeTiming:
         successors = self.values.cfg.successors
         order = reverse_postorder(
             scope.start, lambda block: (to for to in successors[block] if to in scope.blocks)
@@ -98,18 +98,20 @@ class Timer:
                 edges[target][block] = weight = visits[block] * share / sum(shares.values())
                 visits[target] += weight * (target != scope.start)
         blocks = [
-            Block(name, visits[name], edges[name], self._phis(name), [*self._steps(name, scope)])
+            TimedBlock(
+                name, visits[name], edges[name], self._phis(name), [*self._steps(name, scope)]
+            )
             for name in order
         ]
         leaves = 1 - sum(edges[scope.start].values())
         trips = 1 / leaves if scope.overlaps and leaves > 0 else inf
-        return Timing(time_blocks(blocks, scope.is_loop, self.prices.model, trips), visits)
+        return ScopeTiming(time_blocks(blocks, scope.is_loop, self.prices.model, trips), visits)
 
     def _phis(self, block: str) -> list[tuple[str, list[tuple[str, str]]]]:
         phis = (each for each in self.values.blocks[block].instructions if each.opcode == "phi")
         return [(each.name, sorted(set(each.incoming()))) for each in phis]
 
-    def _steps(self, block: str, scope: Scope) -> Iterator[Step]:
+    def _steps(self, block: str, scope: Scope) -> Iterator[TimedStep]:
         *body, terminator = self.values.blocks[block].instructions
         for each in body:
             name, parsed = each.name, each.parsed
@@ -117,7 +119,11 @@ class Timer:
                 pick = pick_of(each.operation)
                 assert pick
                 tested = [text for _, text in pick.tested]
-                step = Step(name, ()) if name in self.followers else self._jump(name, odds, tested)
+                step = (
+                    TimedStep(name, ())
+                    if name in self.followers
+                    else self._jump(name, odds, tested)
+                )
                 yield step._replace(
                     name=name, arms=[*zip((pick.yes, pick.no), odds.shares, strict=True)]
                 )
@@ -139,17 +145,17 @@ class Timer:
                     pointers = [
                         arg.value[1] for arg in parsed.arguments if arg.value[0].kind == "ptr"
                     ]
-                    yield Step(name, each.uses, latency, work)
+                    yield TimedStep(name, each.uses, latency, work)
                     cells = (cell for pointer in pointers for cell in self._cells(pointer, scope))
-                    yield from (Step("", [name], writes=[cell]) for cell in cells)
+                    yield from (TimedStep("", [name], writes=[cell]) for cell in cells)
                     continue
-                yield Step(name, each.uses, latency, work, reads, writes)
+                yield TimedStep(name, each.uses, latency, work, reads, writes)
                 if written and scope.is_loop:
-                    yield Step("", [written[1]], may_write=self._aliases.objects(written[1]))
+                    yield TimedStep("", [written[1]], may_write=self._aliases.objects(written[1]))
         if len(self.values.cfg.successors[block]) > 1 and (odds := self.evidence.odds(block)):
             yield self._jump(block, odds, terminator.uses)
 
-    def _jump(self, key: str, odds: Odds, tested: list[str]) -> Step:
+    def _jump(self, key: str, odds: Odds, tested: list[str]) -> TimedStep:
         work, rate = _JUMP + _TAKEN_JUMPS * (1 - max(odds.shares)), odds.rate
         parts = [part for number in (1, 2) if (part := self.evidence.odds(key, number))]
         if key in self.jumping and parts:
@@ -159,7 +165,7 @@ class Timer:
         # that it was chosen for.
         is_assumed = self.evidence.source(key) is Source.RATE and rate <= _USUAL_RATE
         penalty = self.prices.model.mispredict_penalty * (1 if is_assumed else _REFILL)
-        return Step("", tested, work=work, jump=Jump(rate, penalty, is_assumed))
+        return TimedStep("", tested, work=work, jump=Jump(rate, penalty, is_assumed))
 
     def _cells(self, pointer: str, scope: Scope, depth: int = 3) -> list[_Cell]:
         """The places that it may point to, among those that stay the same from turn to turn."""

@@ -6,8 +6,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from eqsel.ir.flow.cfg import BareBlock, Cfg
-from eqsel.ir.flow.dominators import Dominators
+from eqsel.ir.flow.cfg import BareBlock, Cfg, Dominators
 from eqsel.ir.flow.loops import LoopInfo
 from eqsel.ir.flow.values import LOOP_PROMISES, Values
 from eqsel.ir.instructions import Call, Opaque, Phi, marker_of

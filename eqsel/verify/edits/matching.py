@@ -10,8 +10,8 @@ from eqsel.ir.flow.values import MOVABLE_METADATA, Values, is_speculatable
 from eqsel.ir.instructions import Alloca, Branch, Load, Operand, Store
 from eqsel.ir.text.module import Hints, Instruction
 from eqsel.ir.text.spelling import is_hold, shown
+from eqsel.verify.edits.lemmas import Lemmas
 from eqsel.verify.edits.terms import Edited, is_value, may_stop
-from eqsel.verify.edits.values import Lemmas
 from eqsel.verify.prover import Prover
 from eqsel.verify.verdict import Undecided
 

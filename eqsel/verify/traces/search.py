@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 
 from eqsel.ir.terms import FALSE, TRUE, Term
+from eqsel.ir.text.module import Instruction, Module
 from eqsel.verify.prover import Prover
-from eqsel.verify.traces.code import Code, Surroundings, set_markers_aside
+from eqsel.verify.traces.code import Code, Fragment, Surroundings, set_markers_aside
 from eqsel.verify.traces.path import Impossible, Path, open_conditions, truth
 from eqsel.verify.traces.run import Mismatch
 from eqsel.verify.traces.source import SourceRun
 from eqsel.verify.traces.target import Fork, TargetRun
-from eqsel.verify.traces.values import Values
+from eqsel.verify.traces.values import ValueProofs
 from eqsel.verify.verdict import PROVED, Undecided, Verdict
 
 _MOST_CASES = 1024
@@ -70,7 +72,7 @@ class _Search:
         for condition, outcome in case.forks:
             path.assume(condition, outcome)
         source.settle()
-        values = Values(self.prover, path, self.copies, effort)
+        values = ValueProofs(self.prover, path, self.copies, effort)
         try:
             TargetRun(self.target, source, values).check()
             return
@@ -83,7 +85,9 @@ class _Search:
             raise Undecided("too many conditions are open on one path")
         self.cases += [replace(case, decisions=taken, forks=(*case.forks, each)) for each in forks]
 
-    def _explain(self, mismatch: Mismatch, path: Path, values: Values) -> list[tuple[Term, bool]]:
+    def _explain(
+        self, mismatch: Mismatch, path: Path, values: ValueProofs
+    ) -> list[tuple[Term, bool]]:
         """The cases in which to look again."""
         conditions = [each for each in open_conditions(mismatch.terms) if each not in path.known]
         for condition in filter(path.is_defined, conditions):
@@ -97,3 +101,28 @@ class _Search:
                 if values.solve(truth(outcome), condition).proved:
                     return [(condition, outcome)]
         return []
+
+
+def prove_region(
+    prover: Prover,
+    module: Module,
+    source: Fragment,
+    target: Fragment,
+    *,
+    slots: Mapping[str, tuple[int, int]],
+    is_readable: Callable[[str, int, int], bool],
+    outer: Callable[[str], Instruction | None],
+    is_defined: Callable[[str], bool],
+    unmarked: Container[str] = (),
+) -> Verdict:
+    """Whether `target` leaves by the same exit as `source`, with its values and its stores.
+
+    A name that a fragment does not define is an input: `outer` gives its instruction, and it may
+    be poison or undef unless `is_defined`. `is_readable(pointer, size, align)` is asked of inputs
+    and globals, for the entry. `slots` has the size and alignment of each alloca whose contents
+    nothing else observes.
+
+    "refuted" says that the traces differ, taking loaded values and computed addresses as unknowns.
+    """
+    around = Surroundings(is_readable, outer, is_defined, unmarked)
+    return compare_traces(prover, Code(module, source, slots), Code(module, target, slots), around)

@@ -23,7 +23,7 @@ from eqsel.verify.traces.run import (
     is_pure,
 )
 from eqsel.verify.traces.source import SourceRun, shape
-from eqsel.verify.traces.values import TARGET, Values
+from eqsel.verify.traces.values import TARGET, ValueProofs
 from eqsel.verify.verdict import Undecided
 
 _ONLY_POISON = ("range", "nonnull", "nofpclass", "!align")
@@ -40,7 +40,7 @@ class Fork(Exception):
 class TargetRun(Run):
     side = TARGET
 
-    def __init__(self, code: Code, source: SourceRun, values: Values) -> None:
+    def __init__(self, code: Code, source: SourceRun, values: ValueProofs) -> None:
         super().__init__(code, source.around, source.path)
         self.source, self.compared = source, values
         self._place = 0  # how many of the source's writes are accounted for

@@ -16,7 +16,7 @@ from eqsel.verify.verdict import Undecided, Verdict
 SOURCE, TARGET = "source", "target"
 
 
-class Values:
+class ValueProofs:
     """An operation with several results has (side, name) as its detail.
 
     The source's makes the choice that the target's did. `copies` says which that is, and lasts
