@@ -25,7 +25,7 @@ from eqsel.profile.choices import Choices
 
 _GRACE = 15.0  # seconds that the verdict may take when there was no time for a trial
 _PREVIEW_PAIRS, _VERDICT_PAIRS = LOOKS[1], LOOKS[3]  # at most
-_SHARE_FOR_FORMS = 0.5  # of the time that is left, for making the trial build's forms
+_SHARE_FOR_FORMS = 0.4  # of the time that is left, for making the trial build's forms
 
 
 class Result(NamedTuple):
@@ -58,7 +58,7 @@ class Cycle:
         if not is_worth_it():
             return Result(self._leave(plain))
         self._reserve = project.build_seconds
-        if self._left() < 4 * project.build_seconds + 6 * LOOKS[0] * project.pair_seconds:
+        if self._left() < 6 * project.build_seconds + 6 * LOOKS[0] * project.pair_seconds:
             return self._verdict(plain, Choices(), _GRACE)._replace(has_trial=False)
         self._say("building each hot function in several forms")
         trial, functions = project.build_trial(_SHARE_FOR_FORMS * self._left())
@@ -79,7 +79,7 @@ class Cycle:
             return math.log(new / old)
 
         def spare_pairs() -> float:
-            return self._left() / self._project.pair_seconds - 3 * LOOKS[0]
+            return self._left() / self._project.pair_seconds - 2.5 * LOOKS[0]
 
         chosen: list[Forms] = []
         for forms in sorted(functions, key=lambda f: -max((s.weight for s in f.sites), default=0)):

@@ -71,13 +71,15 @@ class Project:
         self._started = time.time() - _CLOCK_SLACK
         self._relayed: set[str] = set()
         self.uninstrumented: set[str] = set()  # objects of the training build
-        # By the wall clock: a build with little to optimize, and the latest pairs of runs.
+        # By the wall clock: the plain build, and the latest pairs of runs.
         self.build_seconds = self.pair_seconds = 0.0
 
     def prepare(self) -> Build:
         """Build plainly, then record a profile. Returns the plain build."""
         self._say("building plainly")
+        start = time.monotonic()
         self._build("the plain build", "--off")
+        self.build_seconds = time.monotonic() - start
         made = machine_code_under(self._roots, self._started)
         self._plain = take_snapshot(made, self._store)
         plain = Build("the plain build", Choices(is_plain=True), self._plain)
@@ -92,9 +94,7 @@ class Project:
     def _train(self) -> None:
         self._say("building for training")
         self._may_have_strays = True
-        start = time.monotonic()
         remarks = self._build("the training build", "--instrument")
-        self.build_seconds = time.monotonic() - start
         self._trained = self._instrumented()
         # A link that does not go through eqsel cannot name them itself.
         self.uninstrumented = {

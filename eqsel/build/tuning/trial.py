@@ -137,7 +137,8 @@ def make_trial(template: Job, executor: Executor, workers: int, deadline: float)
     seconds = (deadline - time.time()) * workers
     tried = _affordable({index: sites[index] for index in varied}, models, seconds)
     for index, own in tried.items():
-        for row in range(len(own) + bool(own)):
+        made[index][PICKS[0]] = models[index]._replace(text=models[index].after_regions)
+        for row in range(1, len(own) + 1):
             flipped = {own[number].name.instruction for number in flipped_in(row, len(own))}
             chosen = models[index].converted
             if time.time() < deadline:
@@ -182,6 +183,7 @@ class _Made(NamedTuple):
     sites: list[dict[str, Any]]  # as a report has them
     seconds: float
     region_seconds: float
+    after_regions: str  # its text before the arithmetic was rewritten
 
     @property
     def converted(self) -> set[int]:
@@ -201,13 +203,15 @@ def _make_form(
     if index not in run.counts or not (result.profile_name and result.fingerprint):
         return None
     run.counts[index] = replace(run.counts[index], forced=forced, only=only)
-    start, times = time.monotonic(), []
+    start, times, texts = time.monotonic(), [], []
     for name in [*PASSES][1:] if only is None else ["regions"]:
         PASSES[name](run)
         times.append(time.monotonic() - start)
-    text, support = module.functions[index].text(), module.gaps[-1][known:]
-    name, hashed = result.profile_name, int(result.fingerprint, 16)
-    return _Made(text, support, result.changed, name, hashed, result.sites, times[-1], times[0])
+        texts.append(module.functions[index].text())
+    name, hashed, added = result.profile_name, int(result.fingerprint, 16), module.gaps[-1][known:]
+    return _Made(
+        texts[-1], added, result.changed, name, hashed, result.sites, times[-1], times[0], texts[0]
+    )
 
 
 class _Adopter:

@@ -131,7 +131,7 @@ def test_a_faster_build_that_fails_the_check_is_not_kept():
     assert "warning: the check failed" in project.said
 
 
-@pytest.mark.parametrize(("seconds", "is_enough"), [(140, False), (400, True)])
+@pytest.mark.parametrize(("seconds", "is_enough"), [(155, False), (400, True)])
 def test_it_keeps_to_the_time_limit_and_counts_what_it_left(seconds, is_enough):
     for seed in range(20):
         project = Simulated([0.8] + [1.01] * 30, chosen=[0], seed=seed)
