@@ -135,7 +135,7 @@ def test_a_function_that_is_reported_twice_counts_once(built, tmp_path):
     ("flags", "level", "reason"),
     [
         ("", "-O2", "the build had no profile"),
-        ("--profile p", "-fsanitize=null", "changed since training"),
+        ("--profile p", "-Dif(c)=if((c)*i%7==3)", "changed since training"),
         ("--profile p --function nothing", "-O2", "left alone"),
         ("--profile p --keep-cfg", "-O2", "the CFG is kept"),
     ],
