@@ -106,12 +106,12 @@ def walk(code: Term) -> Iterator[Term]:
             yield from walk(arg)
 
 
-def value_outline(term: Term) -> str:
-    if term.op in ("select", "both") or negated(term):
+def value_outline(term: Term, depth: int = 5) -> str:
+    """Only the top of a value: what it shares is written out at each use."""
+    if depth and (term.op in ("select", "both", "values") or negated(term)):
         op, args = ("not", term.args[:1]) if negated(term) else (term.op, term.args)
-        return f"({op} {' '.join(map(value_outline, args))})"
-    if term.op == "values":
-        return f"[{' '.join(map(value_outline, term.args))}]"
+        inside = " ".join(value_outline(arg, depth - 1) for arg in args)
+        return f"[{inside}]" if op == "values" else f"({op} {inside})"
     return "slot" if term is SLOT else f"({term.op} ...)" if term.args else show(term)
 
 
