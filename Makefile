@@ -11,6 +11,7 @@ demo: $(VENV)/.has-demo
 	@$(BIN)/python examples/show_report.py build/demo.json
 
 test: $(VENV)/.has-test
+	@$(BIN)/python -m compileall -q eqsel
 	$(BIN)/pytest -n auto --dist worksteal -ra $(TESTS)
 
 lint: lint-python lint-plugin

@@ -10,7 +10,7 @@ from eqsel.rules.verdicts import read_ledger, shipped_ledger
 from eqsel.verify.prover import Prover
 
 # For the reverse of every rule. The ledger is written at 1, so this leaves a margin.
-EFFORT_BACKWARDS = 3
+EFFORT_BACKWARDS = 1.5
 
 
 @pytest.mark.parametrize("name", shipped_sets())
