@@ -6,6 +6,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple
 
+from eqsel.ir.text.dialects import Clang
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.symbols import code_flags
 from eqsel.targets.model import architecture_of
@@ -19,6 +20,7 @@ class Machine(NamedTuple):
     position_independent: bool = False
     code_model: str = "small"
     level: int = 2
+    clang: Clang | None = None  # whose back end is to be used, in place of eqsel's own
 
 
 def machine_for(module: Module, triple: str, cpu: str) -> Machine:

@@ -6,6 +6,7 @@ import platform
 from weakref import WeakKeyDictionary
 
 from eqsel.backend.codegen import Machine, machine_for
+from eqsel.ir.text.dialects import LLVM_MAJOR
 from eqsel.ir.text.excerpt import Cutter
 from eqsel.ir.text.module import Module
 from eqsel.targets.model import CpuModel, architecture_of
@@ -21,6 +22,8 @@ class Excerpts(Cutter):
         self._triple = model.triple if foreign else module.triple
         super().__init__(module, foreign, keeps_asm)
         self._machine = machine_for(module, self._triple, "")
+        if module.clang and module.clang.version != LLVM_MAJOR and not foreign:
+            self._machine = self._machine._replace(clang=module.clang)
 
     def machine(self, model: CpuModel) -> Machine:
         return self._machine._replace(cpu=model.cpu)

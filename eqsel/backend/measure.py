@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from eqsel.backend.clang import assembly_by_clang
 from eqsel.backend.codegen import Machine, generate, machine_for
 from eqsel.backend.excerpt import excerpts_of
 from eqsel.backend.exposure import CONDITIONAL_JUMP, DIVIDE, Exposure, exposure_of, machine_blocks
@@ -107,6 +108,8 @@ def measure_variants(
 
 def assembly_of(module_text: str, machine: Machine) -> str | None:
     """The whole text of the module's assembly, or None if LLVM cannot compile it."""
+    if machine.clang:
+        return assembly_by_clang(module_text, machine, machine.clang)
     try:
         return isolated(generate, module_text, machine).decode(errors="replace")
     except BackEndError:

@@ -77,11 +77,11 @@ class Cache:
             self._settings[job.options] = settings_digest(job.options)
         context = (
             program_digest(),
-            _stamps(_libraries()),
+            _stamps([*_libraries(), *([job.clang.path] if job.clang else [])]),
             self._settings[job.options].for_job(job),
         )
         digest = hashlib.sha256(
-            repr((context, job.action, job.emit, job.print_loops, job.dialect)).encode()
+            repr((context, job.action, job.emit, job.print_loops, job.clang)).encode()
         )
         for part in parts or [job.source]:
             digest.update(b"%d %d " % (len(parts), len(part)) + part)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from eqsel.errors import InputError
+from eqsel.ir.text.dialects import Clang
 from eqsel.options import Options
 from eqsel.rewrite.results import ModuleResult
 
@@ -32,8 +33,12 @@ class Job:
     print_loops: bool = False
     limits: Limits = Limits()
     caches_slices: bool = False
-    dialect: int | None = None  # the version of a running compiler, whose text is edited as it came
+    clang: Clang | None = None  # that is running, whose text is edited as it came
     study: Callable[[Any], object] | None = None  # its answer is the output: see studies.py
+
+    @property
+    def dialect(self) -> int | None:
+        return self.clang.version if self.clang else None
 
 
 @dataclass

@@ -52,7 +52,7 @@ def _study(original: str, job: Job) -> Outcome:
 
     assert job.study
     store = SliceStore(job.options) if job.caches_slices else None
-    run = Run(Module(original, job.name), job.options, store)
+    run = Run(Module(original, job.name, job.clang), job.options, store)
     return Outcome("unchanged", pickle.dumps(job.study(run)), run.result)
 
 
@@ -76,7 +76,7 @@ def _transform(original: str, job: Job) -> tuple[str, ModuleResult]:
 def _optimize(original: str, job: Job, failing: Mapping[str, str]) -> tuple[str, ModuleResult]:
     from eqsel.pipeline.driver import optimize_module
 
-    module = Module(original, job.name)
+    module = Module(original, job.name, job.clang)
     store = SliceStore(job.options) if job.caches_slices else None
     result = optimize_module(module, job.options, job.print_loops, store, failing)
     if not any(function.changed for function in result.functions):

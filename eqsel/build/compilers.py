@@ -14,11 +14,11 @@ from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import NamedTuple
 
 from eqsel.build.commands import Command
 from eqsel.build.setups import Setup, is_private, own_folder, stamp
 from eqsel.errors import InputError
+from eqsel.ir.text.dialects import Clang
 
 LIBRARY = "eqsel.so"
 PIN = "pinned"  # a file that keeps its folder from being pruned
@@ -38,11 +38,6 @@ _BITCODE = b"BC\xc0\xde"
 
 class NoEntryError(Exception):
     """Why the plugin cannot run in a compiler."""
-
-
-class Clang(NamedTuple):
-    path: str  # of the program itself, behind any wrapper
-    version: int  # the major one
 
 
 def _run(*command: str | Path, stdin: bytes = b"", **keywords: str) -> tuple[int, str]:

@@ -34,6 +34,7 @@ from eqsel.build.compilers import (
 from eqsel.build.setups import Setup
 from eqsel.errors import InputError
 from eqsel.files import is_stream
+from eqsel.ir.text.dialects import Clang
 from eqsel.options import Options
 from eqsel.paths import cache_directory
 
@@ -72,13 +73,13 @@ class Stored(NamedTuple):
 
     settings: Settings
     places: dict[str, str]  # of the copies, by the names that the user gave
-    version: int  # of the compiler
+    clang: Clang
     program: str  # the digest of the eqsel that wrote it
     cache: str
 
     def job(self, name: str, text: bytes, level: int) -> Job:
         options = replace(relocated(self.settings.options, self.places), codegen_level=level)
-        job = Job(name, text, options, limits=self.settings.limits, dialect=self.version)
+        job = Job(name, text, options, limits=self.settings.limits, clang=self.clang)
         return replace(job, action="instrument") if self.settings.instruments else job
 
     def text(self) -> str:
@@ -86,10 +87,10 @@ class Stored(NamedTuple):
 
     @classmethod
     def read(cls, folder: str) -> Stored:
-        fields, *rest = json.loads(Path(folder, _WORKER_FILE).read_text())
+        fields, places, clang, *rest = json.loads(Path(folder, _WORKER_FILE).read_text())
         options = Options(**fields["options"] | {"rules": tuple(fields["options"]["rules"])})
         parts = {"options": options, "limits": Limits(**fields["limits"])}
-        return cls(Settings(**fields | parts), *rest)
+        return cls(Settings(**fields | parts), places, Clang(*clang), *rest)
 
 
 def set_up(settings: Settings, compiler: Sequence[str], is_lasting: bool = False) -> Setup:
@@ -114,7 +115,7 @@ def set_up(settings: Settings, compiler: Sequence[str], is_lasting: bool = False
         setup.watch([clang.path])
         setup.severity = "warning"
         library = plugin_for(clang)
-        folder = _folder_for(settings, library, clang.version)
+        folder = _folder_for(settings, library, clang)
         if is_lasting:
             (folder / PIN).touch()
     except (NoEntryError, OSError) as error:
@@ -146,11 +147,11 @@ def _digest(*parts: object) -> str:
     return sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
-def _folder_for(settings: Settings, library: Path, version: int) -> Path:
+def _folder_for(settings: Settings, library: Path, clang: Clang) -> Path:
     files = named_files(settings.options)
     # Rule sets are named after their files.
     places = {name: f"files/{index}/{Path(name).name}" for index, name in enumerate(files)}
-    stored = Stored(settings, places, version, program_digest(), str(cache_directory().absolute()))
+    stored = Stored(settings, places, clang, program_digest(), str(cache_directory().absolute()))
     for_plugin = _plugin_settings(settings)
     parts = stored.text().encode(), for_plugin, bytes(library), *files.values()
     folder = homes()[0] / "settings" / Cache().key(Job("", b"", settings.options), *parts)[:24]

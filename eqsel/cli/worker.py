@@ -100,8 +100,9 @@ def _as_taken(outcome: Outcome, question: Question, stored: Stored) -> Outcome:
     for index, (function, body) in enumerate(zip(result.functions, bodies, strict=True)):
         if function.changed and index in question.cold:
             result.functions[index] = _unchanged(function, "it runs too seldom to matter")
-        elif function.changed and calls_newer_intrinsic(body, stored.version):
-            result.functions[index] = _unchanged(function, f"clang {stored.version} is too old")
+        elif function.changed and calls_newer_intrinsic(body, stored.clang.version):
+            why = f"clang {stored.clang.version} is too old"
+            result.functions[index] = _unchanged(function, why)
     is_changed = any(function.changed for function in result.functions)
     return outcome if is_changed else replace(outcome, status="unchanged")
 

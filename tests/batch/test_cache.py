@@ -1,4 +1,5 @@
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -7,6 +8,7 @@ from commands import EQSEL, IDLE, improvable, read_files, write_files
 from eqsel.batch import cache as cache_module
 from eqsel.batch.cache import Cache
 from eqsel.batch.jobs import Job, Limits, Outcome
+from eqsel.ir.text.dialects import Clang
 from eqsel.options import Options
 from eqsel.profile.choices import Choices, SiteName
 from eqsel.rewrite.results import FunctionResult, ModuleResult, Rewrite
@@ -51,7 +53,7 @@ def test_the_key_covers_all_that_can_change_the_output(monkeypatch):
     [("idle", True), ("a.c:idle", True), ('"odd\\22"', True), ("other", False)],
 )
 def test_a_tuned_choice_changes_only_the_keys_of_its_own_modules(tmp_path, function, matters):
-    job = replace(JOB, dialect=22, options=Options(profile="p"))
+    job = replace(JOB, clang=Clang(sys.executable, 22), options=Options(profile="p"))
     keys, general = set(), set()
     for forced in ({}, *({SiteName(function, 1, 2): to} for to in (False, True))):
         write_files(tmp_path, {"p": Choices(forced).added_to(b"eqsel-profile 2\n")})

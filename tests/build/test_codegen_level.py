@@ -9,7 +9,8 @@ from commands import eqsel, needs, needs_plugin, run, write_files
 from eqsel.backend.measure import measure_variants
 from eqsel.batch.cache import Cache
 from eqsel.batch.jobs import Job
-from eqsel.ir.text.reader import read_module
+from eqsel.ir.text.dialects import Clang
+from eqsel.ir.text.module import Module
 from eqsel.options import Options
 from eqsel.targets.select import model_for
 
@@ -51,12 +52,14 @@ def test_the_level_is_clangs(tmp_path, flags, level):
         "--target=riscv64-linux-gnu -O2 -fno-pic -mcmodel=medany",
     ],
 )
-def test_measured_code_is_the_shipped_code(flags):
+@pytest.mark.parametrize("version", [22, pytest.param(19, marks=needs("clang-19"))])
+def test_measured_code_is_the_shipped_code(flags, version):
     def mnemonics(lines):
         return re.findall(r"^\t([a-z][\w.]*)", lines, re.M)
 
-    compile = ["clang-22", *flags.split(), "-S", "-o-"]
-    module = read_module(run(*compile, "-emit-llvm", "-xc", "-", stdin=DESCENT, check=0).out)
+    compile = [f"clang-{version}", *flags.split(), "-S", "-o-"]
+    text = run(*compile, "-emit-llvm", "-xc", "-", stdin=DESCENT, check=0).out
+    module = Module(text, clang=Clang(compile[0], version))
     module.codegen_level = int(re.search(r"-O(\d)", flags)[1])
     shipped = run(*compile, "-Xclang", "-disable-llvm-passes", "-xir", "-", stdin=module.text())
     model, _ = model_for(None, module.triple, module.attributes(module.functions[0]))

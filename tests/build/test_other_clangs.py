@@ -7,7 +7,9 @@ import pytest
 from commands import eqsel, needs, run, write_files
 from projects import SOURCES
 
-from eqsel.ir.text.dialects import calls_newer_intrinsic, from_dialect, to_dialect
+from eqsel.batch.jobs import Job
+from eqsel.batch.work import run_job
+from eqsel.ir.text.dialects import Clang, calls_newer_intrinsic, from_dialect, to_dialect
 
 CLANG = os.environ.get("EQSEL_TEST_CLANG", "clang-19")
 needs_clang = needs(CLANG, *["llvm-19-dev"] * (CLANG == "clang-19"))
@@ -51,6 +53,21 @@ def test_an_expression_is_improved(tmp_path):
     done = eqsel("cc", CLANG, "-O2", "-S", "pad.c", cwd=tmp_path, env={"EQSEL_FLAGS": "-v"})
     assert "pad.c: changed 1 of 1" in done.err
     assert run(CLANG, "--version").out.splitlines()[0] in (tmp_path / "pad.s").read_text()
+
+
+@needs_clang
+@pytest.mark.parametrize(
+    ("edit", "status"),
+    [("", "changed"), (r"/^\tandl/a\\tjne\t.LBB0_1\n.LBB0_1:", "unchanged")],
+    ids=["as it is", "with a jump for the new mask"],
+)
+def test_its_own_back_end_decides(tmp_path, edit, status):
+    command = CLANG, "--target=x86_64-linux-gnu", "-O2", "-S", "-emit-llvm", "-o-", "-xc", "-"
+    source = run(*command, stdin=SOURCES["pad.c"], check=0).stdout
+    wrapper = tmp_path / "clang"
+    wrapper.write_text(f"#!/bin/sh\n{CLANG} \"$@\" | sed '{edit}'\n")
+    wrapper.chmod(0o755)
+    assert run_job(Job("pad.c", source, clang=Clang(str(wrapper), 19))).status == status
 
 
 @pytest.mark.parametrize(

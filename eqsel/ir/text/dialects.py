@@ -6,6 +6,7 @@ Its own text is edited as it came, never upgraded, so only what eqsel adds can b
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from eqsel.ir.text.lexing import split_commas
 
@@ -23,6 +24,11 @@ _DEBUG_CALL = re.compile(
     r"^  (?:tail )?call void @llvm\.dbg\.(\w+)\((.*)\)[ #\d]*, !dbg (!\d+)$", re.M
 )
 _DEBUG_RECORD = re.compile(r"^    #dbg_(\w+)\((.*), (!\d+)\)$", re.M)
+
+
+class Clang(NamedTuple):
+    path: str  # of the program itself, behind any wrapper
+    version: int  # the major one
 
 
 def from_dialect(text: str, version: int) -> str:

@@ -16,6 +16,7 @@ from eqsel.ir.byte_order import is_big_endian
 from eqsel.ir.instructions import Operation, Parsed, Phi
 from eqsel.ir.text import structure
 from eqsel.ir.text.declarations import named_types
+from eqsel.ir.text.dialects import Clang
 from eqsel.ir.text.headers import parse_group
 from eqsel.ir.text.lexing import join_attachments, local_names, split_attachments, substitute_locals
 from eqsel.ir.text.parse import parse_instruction
@@ -227,8 +228,9 @@ def _outline(blocks: list[Block]) -> list[object]:
 class Module:
     """`functions` may be edited or replaced one for one; all else is printed back as it came."""
 
-    def __init__(self, text: str, name: str = "<module>") -> None:
+    def __init__(self, text: str, name: str = "<module>", clang: Clang | None = None) -> None:
         self.name = name  # for messages
+        self.clang = clang  # that will compile it, in a build
         self.codegen_level = 2  # the `-O` that the back end will get, which IR does not record
         # The gaps are the text before, between and after the definitions.
         self.gaps, definitions = structure.split_module(text)
