@@ -45,9 +45,7 @@ def test_the_totals_add_up(fresh):
 
 
 def test_the_manual_names_every_field(fresh):
-    manual = (ROOT / "docs/builds/reports.md").read_text() + (
-        ROOT / "docs/rules/api.md"
-    ).read_text()
+    manual = "".join((ROOT / "docs" / p).read_text() for p in ("builds/batches.md", "rules/api.md"))
     fields = {field for path, _ in typed_paths(fresh) for field in re.findall(r"\w+", path)}
     assert [field for field in sorted(fields) if f"`{field}`" not in manual] == []
 

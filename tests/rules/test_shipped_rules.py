@@ -31,5 +31,5 @@ def test_no_verdict_is_recorded_for_a_rule_that_is_gone():
 
 
 def test_the_manual_lists_every_set():
-    page = (Path(__file__).parents[2] / "docs/rules/shipped.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/rules/language.md").read_text()
     assert [name for name in shipped_sets() if f"| `{name}` |" not in page] == []
