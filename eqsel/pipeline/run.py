@@ -10,7 +10,7 @@ from eqsel.egraph.rulebook import Rulebook, load_rulebook
 from eqsel.ir.slicing import may_have_slices
 from eqsel.ir.text.module import Function, Module
 from eqsel.options import Options
-from eqsel.profile.heat import Heat, heat_of, least_hot_runs, may_be_hot
+from eqsel.profile.heat import Heat, heat_of, is_worth_a_search, least_hot_runs, may_be_hot
 from eqsel.rewrite.budget import why_too_large
 from eqsel.rewrite.results import FunctionResult, ModuleResult
 from eqsel.targets.model import CpuModel
@@ -79,7 +79,10 @@ class Run:
                     found[index] = None
             elif not counts.is_plain and may_be_hot(counts, least):
                 heat = heat_of(self.module, self._originals[index], function, counts, least)
-                if heat.hot_blocks:
+                if heat.hot_blocks and (
+                    index in self.converted
+                    or is_worth_a_search(function, heat, self.total_branches, self.options.effort)
+                ):
                     found[index] = heat
         return found
 

@@ -35,7 +35,7 @@ def _chased_in(values: Values, loop: Loop) -> set[str]:
     def downstream(names: list[str]) -> set[str]:
         found = set(names)
         for name in names:
-            new = {user.name for user in values.users.get(name, ())} & body.keys() - found
+            new = {user.name for user in values.users.get(name, ()) if user.name in body} - found
             found |= new
             names += new
         return found

@@ -13,6 +13,7 @@ from eqsel.profile.counts import LEAST_MISPREDICTS, LEAST_RUNS, FunctionCounts
 from eqsel.profile.reader import Measured
 
 _LEAST_SHARE = 1e-3  # a hot block's runs, against all the branches that the program ran
+_LEAST_WORK = 0.1  # the instructions that a hot function ran, likewise: about 1 in 60 of all
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,12 @@ class Heat:
 
 def least_hot_runs(total_branches: int, effort: str) -> float:
     return 1 if effort == "high" else max(LEAST_RUNS, _LEAST_SHARE * total_branches)
+
+
+def is_worth_a_search(function: Function, heat: Heat, total_branches: int, effort: str) -> bool:
+    """Shorter arithmetic wins a small part of a function's time, so that must be considerable."""
+    work = sum(heat.runs[block.name] * len(block.instructions) for block in function.blocks)
+    return effort == "high" or work >= _LEAST_WORK * total_branches
 
 
 def may_be_hot(counts: FunctionCounts, least: float) -> bool:

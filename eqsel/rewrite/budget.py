@@ -108,7 +108,8 @@ def cold_budgets(
         elif scope is Scope.ALL or (chooses and (site.loop_depth or scope is Scope.CHOICES)):
             # Half the points outside a loop, and half again without a choice.
             level = function_budget(size).level - (not site.loop_depth) - (not chooses)
-            budgets[site] = max(min(Budget(level), RIVALS), QUICK)
+            if chooses or Budget(level) >= RIVALS:
+                budgets[site] = max(min(Budget(level), RIVALS), QUICK)
     return budgets
 
 

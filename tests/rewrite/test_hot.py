@@ -46,6 +46,12 @@ def test_a_hot_loop_is_rewritten_however_large_its_function(cpu):
     assert re.search(r"%next = add i64 (%word, %carried|%carried, %word)", module.text())
 
 
+@pytest.mark.parametrize(("elsewhere", "changes"), [(200_000, True), (5_000_000, False)])
+def test_a_function_that_takes_next_to_none_of_the_time_is_not_searched(elsewhere, changes):
+    _, result = choose(loop(LONG_ADD), STEADY, elsewhere=elsewhere)
+    assert (bool(result.functions[0].slices), result.functions[0].changed) == (changes, changes)
+
+
 def test_a_hot_loop_may_get_longer_to_shorten_its_chain():
     module, result = choose(padded(loop(PRODUCT)), RANDOM)
     (function,) = result.functions

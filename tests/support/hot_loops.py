@@ -124,8 +124,11 @@ BYTE = """%slot = getelementptr i64, ptr %table, i64 %carried
   %next = zext i8 %odd to i64"""
 
 
-def choose(text, *counts, cpu="skylake", profiled=None, **options):
-    """Optimize with these counts for the conditions, in turn. Gives the module and the result."""
+def choose(text, *counts, cpu="skylake", profiled=None, elsewhere=0, **options):
+    """Optimize with these counts for the conditions, in turn. Gives the module and the result.
+
+    The rest of the program runs as many branches as `elsewhere` says.
+    """
     module = read_module(f'target triple = "{load_model(cpu).triple}"\n{text}')
     with TemporaryDirectory() as folder:
         if counts:
@@ -135,9 +138,15 @@ def choose(text, *counts, cpu="skylake", profiled=None, **options):
             seen = dict(zip(places, counts * len(places), strict=False))
             if "%done = " in text:
                 seen[places[-1]] = Counts(10000, 1, 1)  # the loop's own test
-            Path(options["profile"]).write_text(profile_text(trained, seen))
+            Path(options["profile"]).write_text(profile_text(trained, seen) + _rest(elsewhere))
         result = optimize_module(module, Options(cpu=cpu, **options))
     return read_module(normalize(module.text())), result
+
+
+def _rest(branches):
+    other = read_module(loop("%next = add i64 %word, %carried").replace("@f(", "@rest("))
+    counts = dict.fromkeys(places_of(other), Counts(branches, 1, 1))
+    return profile_text(other, counts) if branches else ""
 
 
 def sites(result):

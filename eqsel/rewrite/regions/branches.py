@@ -24,6 +24,7 @@ from eqsel.rewrite.regions.timing import scope_around
 from eqsel.rewrite.regions.unfolding import unfoldings_at
 
 _MOST_ROUNDS = 4  # in which the branches that a conversion leaves are converted in turn
+_LEAST_TO_COPY = 5 * LEAST_MISPREDICTS  # copies are dear to try, and fewer cost under 0.5% of a run
 
 
 def convert_branches(converter: Converter) -> None:
@@ -69,7 +70,7 @@ def _convert(converter: Converter, head: str, tried: dict[str, list[Outline]], r
         return
     if converter.policy.keeps_cfg:
         decision.note = Why.CFG_KEPT()
-    elif is_again or not _flatten_unfolded(converter, decision, head):
+    elif is_again or not _flatten_unfolded(converter, decision, head, missed):
         outlines = outlines_under(editor, head, evidence.share) or [Outline(head, (), ())]
         if outlines == tried[head]:
             return
@@ -84,10 +85,12 @@ def _convert(converter: Converter, head: str, tried: dict[str, list[Outline]], r
         _convert(converter, block, tried, rounds - 1)
 
 
-def _flatten_unfolded(converter: Converter, decision: Decision, head: str) -> bool:
+def _flatten_unfolded(converter: Converter, decision: Decision, head: str, missed: float) -> bool:
     """Only a profile says which paths are rare, and copies add jumps and length."""
     editor, evidence, policy = converter.editor, converter.evidence, converter.policy
     if not decision.is_measured or not policy.may_branch or policy.has_value_barrier:
+        return False
+    if missed < _LEAST_TO_COPY * policy.total_branches and not converter.forced(decision):
         return False
 
     def attempt() -> bool:

@@ -132,6 +132,7 @@ def test_a_short_loop_merges_and_loses_the_promises_of_the_old_loops():
         (APPEND, (COIN, NEVER, LAST), {"objective": "size"}),
         (APPEND, (COIN, NEVER, LAST), {"keep_cfg": True}),
         (APPEND, (), {"mispredict_rate": 0.5}),
+        (APPEND, (COIN, NEVER, LAST), {"elsewhere": 100_000_000}),
         (APPEND.replace("entry:", f"entry:\n{BARRIER}"), (COIN, NEVER, LAST), {}),
         (APPEND, (COIN, Counts(50000, 45000, 5000), LAST), {}),
         (records(), (COIN, LAST), {"rules": ("-loop-merging", "-loop-peeling")}),
