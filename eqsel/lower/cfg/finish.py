@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from eqsel.ir.instructions import Branch
+from eqsel.ir.text.lexing import local_names
 from eqsel.ir.text.module import Block, Function, Instruction
 from eqsel.lower.cfg.editor import Editor
 
 
-def finish(editor: Editor, original: Function, prologue: Sequence[Instruction]) -> Function:
+def finish(editor: Editor, prologue: Sequence[Instruction]) -> Function:
     """Merge the blocks that edits left in a row, and put `prologue` first. No edit may follow."""
     blocks, followers = editor.ordered_blocks(), _followers(editor)
     merged: dict[str, Block] = {}
@@ -39,8 +40,10 @@ def finish(editor: Editor, original: Function, prologue: Sequence[Instruction]) 
     editor.renamed = _name_what_is_out_of_order(function)
     renames |= editor.renamed
     # Only debug records still mention the values that are gone.
-    gone = {each.name for each in original.instructions()} - {e.name for e in editor.block_at}
-    renames |= dict.fromkeys(gone - {""}, "poison")
+    mentions = (record for each in function.instructions() for record in each.records)
+    gone = {name for record in mentions for name in local_names(record)} - editor.module.type_names
+    gone -= {*editor.parameters, *(each.name for each in (*prologue, *editor.block_at))}
+    renames |= dict.fromkeys(gone, "poison")
     for name in reversed(renames):
         renames[name] = _resolved(name, renames)
     function.replace_uses(renames)

@@ -90,7 +90,7 @@ class Converter:
         """None if nothing changed."""
         if not any(decision.changed for decision in self._decisions.values()):
             return None
-        return finish(self.editor, self._original, self.candidates.prologue())
+        return finish(self.editor, self.candidates.prologue())
 
     def prove(self, function: Function) -> None:
         """Each form was proved as it went in. This covers all that has been done since."""

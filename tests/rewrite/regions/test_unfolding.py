@@ -310,7 +310,7 @@ def copied_at_random(seed):
         verdict = proof.copy_blocks(editor.changes_since(mark), origins)
         assert verdict.proved, (seed, verdict.reason)
         editor.set_loops()
-    module.functions[0] = finish(editor, old, [])
+    module.functions[0] = finish(editor, [])
     return before, module, editor
 
 
@@ -326,6 +326,31 @@ def test_random_copies_are_proved_and_keep_the_results_and_the_loops():
             assert versions[0].run("f", arguments) is versions[1].run("f", arguments)
         theirs = run("opt-22", "-disable-output", "-passes=print<loops>", stdin=text, check=0).err
         assert LoopPrinter(module).describe(module.functions[0], editor) == theirs
+
+
+@needs("opt-22")
+@pytest.mark.parametrize(
+    ("text", "counts"),
+    [(APPEND, (COIN, NEVER, LAST)), (records(), (COIN, LAST)), (SHORT_SUM, (COIN,))],
+    ids=["tail", "merge", "peel"],
+)
+def test_debug_information_changes_no_unfolding(text, counts):
+    """Each block ends with a record of every value, as of a variable that outlives its last use."""
+    debug = read_module(run("opt-22", "-S", "-passes=debugify", stdin=text, check=0).out)
+    blocks = debug.functions[0].blocks
+    every = tuple(r for block in blocks for each in block.instructions for r in each.records)
+    for block in blocks:
+        block.instructions[-1] = block.terminator.with_records(every)
+
+    def code(source):
+        module, result = choose(source, *counts)
+        assert unfoldings(result)
+        return run("opt-22", "-S", "--strip-debug", stdin=module.text(), check=0).out
+
+    plain, stripped = (read_module(code(each)).functions[0] for each in (text, debug.text()))
+    assert [e.spelling() for e in plain.instructions()] == [
+        e.spelling() for e in stripped.instructions()
+    ]
 
 
 def merged_by_hand(strips=True):
