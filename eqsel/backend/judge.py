@@ -22,9 +22,10 @@ _INSTRUCTIONS_PER_CYCLE_SAVED = 0.15
 # With a profile.
 _LEAST_GAIN = 0.01  # of the cycles of the loops that changed
 _CHAIN_SLACK = 0.25  # cycles a turn
-_JUMP_SLACK = 0.01
+_JUMP_SLACK, _TAKEN_SLACK = 0.01, 0.1
 # Between select and branch. The least gain, in cycles each time it runs and as a share of its loop.
-_TO_SELECT, _TO_BRANCH, _ON_AN_ASSUMPTION = (1.5, 0.0), (0.5, 0.1), (3.0, 0.125)
+# Any edit moves code and registers about, which can cost a hot loop more than it gains.
+_TO_SELECT, _TO_BRANCH, _ON_AN_ASSUMPTION = (1.5, 0.02), (0.5, 0.1), (3.0, 0.125)
 _TO_BRANCH_OUTSIDE_LOOPS = 2.0
 
 
@@ -41,6 +42,7 @@ class Reason(StrEnum):
     LOOPS = "loops, or other ones"
     RUN_CYCLES = "cycles over the profiled run"
     RUN_JUMPS = "conditional jumps over the profiled run"
+    RUN_TAKEN = "taken jumps over the profiled run"
     CARRIED_CHAIN = "cycles from one turn of a loop to the next"
     TURN_CYCLES = "cycles for a turn"
     TIMED = "cycles by the model, which timing the program overrules"
@@ -229,6 +231,9 @@ def _by_run(before: Running, after: Running, same_jumps: bool, heat: Heat) -> Ju
     # The same jumps run as often as before, unless a block has been taken for another.
     if same_jumps and abs(before.jumps - after.jumps) > _JUMP_SLACK * before.jumps:
         return Judgement("worse", Reason.RUN_JUMPS, before.jumps, after.jumps)
+    # Another spelling of a test can change the layout, which the timer does not see.
+    if after.taken > (1 + _TAKEN_SLACK) * before.taken:
+        return Judgement("worse", Reason.RUN_TAKEN, before.taken, after.taken)
     changed = 0.0
     for header, old in before.loops.items():
         new = after.loops[header]

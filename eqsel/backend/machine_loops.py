@@ -23,6 +23,7 @@ _Registers = dict[str, Hashable]  # the value in each
 class Running(NamedTuple):
     loops: dict[str, Cycles]  # in all turns, without inner loops; by header, or "" outside them
     jumps: float  # how many conditional ones it runs
+    taken: float  # about how many of any kind it takes
 
     @property
     def cycles(self) -> float:
@@ -49,7 +50,7 @@ def time_run(
             loops[loop.header if loop else ""] = code.time(loop, own, turns, mispredicts)
     ends = ((code.blocks[index][-1:], weight) for index, weight in code.runs.items())
     jumps = sum(weight for last, weight in ends if last and CONDITIONAL_JUMP.match(last[0].text))
-    return Running(loops, jumps)
+    return Running(loops, jumps, code.taken)
 
 
 class _Code:
@@ -86,6 +87,9 @@ class _Code:
             if home := homes[index] or min(ends, key=runs.__getitem__, default=None):
                 self.homes[index] = home
         self.runs = {index: runs[home] for index, home in self.homes.items()}
+        following = (each for each in self.runs if each + 1 in successors[each])
+        falls = sum(min(self.runs[each], self.runs.get(each + 1, 0)) for each in following)
+        self.taken = sum(self.runs.values()) - falls
 
     def time(
         self, loop: Loop | None, own: list[int], turns: float, mispredicts: Mapping[str, float]

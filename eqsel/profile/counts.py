@@ -14,6 +14,7 @@ LEAST_RUNS = 100  # of a condition, for its counts to mean anything
 # Of a branch, against all the branches that the program ran, to act on. Fewer cost under 0.1% of
 # the run, and a large program has hundreds of such branches to try.
 LEAST_MISPREDICTS = 2e-4
+HARD = 0.08  # the mispredict rate from which a branch is hard to predict
 
 
 class Place(NamedTuple):

@@ -18,13 +18,15 @@ so a race can only lose an update.
 
 from __future__ import annotations
 
+from eqsel.profile.counts import HARD
+
 OBSERVE = "@__eqsel.observe"
 # A site's words: its own history; its two entries of last resort; its recent mispredict rate; the
 # weight of the mispredicts that later branches gain without it, and of those that they lose; and
 # for each outcome how often it happened, and the weight of the times that it was predicted and
 # mispredicted.
 _RATE_WORD, MOVED_WORD, SITE_WORDS, OUTCOME_WORDS = 3, 4, 6, 3
-_WHOLE, _HARD, _MEMORY_BITS = 1 << 20, 0.08, 8  # a rate of 1; a hard one; 256 events are recent
+_WHOLE, _MEMORY_BITS = 1 << 20, 8  # a rate of 1; 256 events are recent
 # 0 during a burst, when every event calls OBSERVE. Between bursts, a jump calls it when the count
 # that it has just raised has none of these bits.
 GATE = "@__eqsel.2.gate"
@@ -169,7 +171,7 @@ real:
   %step = ashr i64 %gap, {_MEMORY_BITS}
   %rate.next = add i64 %rate, %step
   store volatile i64 %rate.next, ptr %rate.at
-  %is.hard = icmp sgt i64 %rate, {round(_HARD * _WHOLE)}
+  %is.hard = icmp sgt i64 %rate, {round(HARD * _WHOLE)}
   br i1 %is.hard, label %hard, label %easy
 hard:
   br i1 %missed, label %suspected, label %done

@@ -9,6 +9,8 @@ from hot_loops import RANDOM, STEADY, choose, extra_jumps, loop
 from profiles import Counts, places_of, profile_text
 
 from eqsel.backend.judge import Reason, judge
+from eqsel.backend.machine_loops import time_run
+from eqsel.backend.measure import Measurement
 from eqsel.ir.text.reader import read_module
 from eqsel.profile.counts import FunctionCounts, Outcomes
 from eqsel.profile.heat import Heat, heat_of
@@ -69,6 +71,30 @@ def test_a_shorter_loop_with_a_longer_chain_is_refused(cpu):
     before, after = timed(spread, cpu), timed(chained, cpu)
     assert after.instructions < before.instructions
     assert judge(before, after, heat=HEAT)[:2] == ("worse", Reason.CARRIED_CHAIN)
+
+
+def test_a_test_is_not_respelled_into_a_layout_that_jumps_more():
+    def running(listing):
+        blocks = {"e": "%entry", "l": "%loop", "r": "%rare", "t": "%latch", "x": "%exit"}
+        rows = [line.strip().split("|") for line in listing.strip().splitlines()]
+        text = "".join(f"{code}\n" if ":" in code else f"\t{code}\n" for _, code in rows)
+        origins = [blocks[block] for block, code in rows if ":" not in code]
+        code = Measurement(text.replace(" ", "\t"), load_model("skylake"))
+        code.running = time_run(code.listing, origins, function, heat.runs, {}, code.model)
+        return code
+
+    body = """%c = icmp eq i64 %word, -1
+      br i1 %c, label %rare, label %latch
+    rare:
+      %next = add i64 %carried, 1"""
+    text = loop(body).replace("[ %next,", "[ %word,").replace("ret i64 %next", "ret i64 %i")
+    function = read_module(text).functions[0]
+    heat = replace(HEAT, runs=HEAT.runs | {"%rare": 10})
+    start, latch = "e|nop\nl|.LBB0_1:\n", "t|.LBB0_2:\nt|decq %rdx\nt|jne .LBB0_1\nx|retq\n"
+    apart = f"{start}l|nop\nl|nop\nl|je .LBB0_3\n{latch}r|.LBB0_3:\nr|nop\nr|jmp .LBB0_2"
+    in_line = f"{start}l|jne .LBB0_2\nr|nop\n{latch}"
+    assert judge(running(apart), running(in_line), heat=heat)[:2] == ("worse", Reason.RUN_TAKEN)
+    assert running(apart).running.taken == pytest.approx(10_000, rel=0.01)
 
 
 def test_a_chain_is_followed_through_memory_and_past_a_comment():

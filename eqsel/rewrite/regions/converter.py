@@ -261,7 +261,11 @@ class RegionSubject:
         return old.cycles - max(0, old.lost - new.lost) - max(0, old.chain - new.chain)
 
     def judge(self, form: Candidate) -> Judgement:
-        return judge(Estimate(self._to_beat), Estimate(self.sort_key(form)[0]), choice=self._choice)
+        choice, inside = self._choice, form.region.outline.blocks
+        if self._decision.kind in ("branch", "switch") and self.source is Source.PROFILE:
+            may_move = self._converter.evidence.tells_a_hard_branch(self._head, inside)
+            choice = choice._replace(is_assumed=choice.is_assumed or may_move)
+        return judge(Estimate(self._to_beat), Estimate(self.sort_key(form)[0]), choice=choice)
 
     def prove(self, form: Candidate) -> Candidate | Judgement:
         """A form that is proved is written at once, since the proof is of the edit."""

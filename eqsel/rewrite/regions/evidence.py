@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from enum import IntEnum
+from functools import cached_property
+from itertools import takewhile
 
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Switch
@@ -11,7 +14,7 @@ from eqsel.ir.regions.picks import condition_of, pick_of
 from eqsel.ir.slices import CHOOSING_OPCODES
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.weights import branch_weights
-from eqsel.profile.counts import FunctionCounts
+from eqsel.profile.counts import HARD, FunctionCounts
 
 _ASSUMED_RUNS = 1000.0
 _LEAVES_A_LOOP = 1 / 64
@@ -57,6 +60,37 @@ class Evidence:
                 self._known[key, 0] = Odds(never, never), Source.PROFILE
             elif (key, 0) not in self._known:
                 self._known[key, 0] = self._assumed(each, key if is_jump else None)
+
+    @cached_property
+    def _hard_tests(self) -> dict[str | None, dict[str, int]]:
+        """For each value, the badly predicted branches that test it, in order, with their masks."""
+        found: dict[str | None, dict[str, int]] = {}
+        for block in self._values.cfg.order:
+            if (odds := self.odds(block)) and odds.rate >= HARD:
+                value, mask = self._tested(block)
+                found.setdefault(value, {})[block] = mask
+        return found
+
+    def _tested(self, block: str) -> tuple[str | None, int]:
+        """The value from which constants alone lead to its branch, and the mask on the way or 0."""
+        jump, mask = self._values.blocks[block].terminator, 0
+        name = jump.parsed.value[1] if isinstance(jump.parsed, Switch) else condition_of(jump)
+        while (each := self._values.instructions.get(name or "")) and each.operation:
+            if len(sources := {*each.uses}) != 1:
+                break
+            if each.opcode == "and" and (constant := each.operation.operands[1][1]).isdigit():
+                mask = int(constant)
+            (name,) = sources
+        return name, mask
+
+    def tells_a_hard_branch(self, head: str, inside: Collection[str]) -> bool:
+        """Whether a later one that is not `inside` tests the same bits. Its mispredicts may then
+        move there, which training measures only for branches that are easy to predict."""
+        value, mask = self._tested(head)
+        masks, successors = self._hard_tests.get(value, {}), self._values.cfg.successors
+        later = takewhile(head.__ne__, reversed(masks)) if head in masks else ()
+        staying = (masks[b] for b in later if b not in inside and successors.get(b, ())[1:])
+        return any(other == mask or other & mask for other in staying)
 
     def _discount(self, key: str, moved: float) -> None:
         """Count only the mispredicts that would go with the branch. Those that move are found out

@@ -27,6 +27,7 @@ _REFILL = 1.25  # a scheduling model's penalty leaves out the time to get back u
 _JUMP, _TAKEN_JUMPS = 0.5, 2  # one not taken; out to the colder arm and back
 _CACHE_MISS, _SLOW_CALL = 60, 30  # cycles
 _USUAL_RATE = 1 / 3
+_TABLE_WAYS = 4  # of a switch
 _Cell = tuple[str, int]  # a pointer and an offset
 
 
@@ -165,6 +166,8 @@ class Timer:
         # that it was chosen for.
         is_assumed = self.evidence.source(key) is Source.RATE and rate <= _USUAL_RATE
         penalty = self.prices.model.mispredict_penalty * (1 if is_assumed else _REFILL)
+        if len(odds.shares) >= _TABLE_WAYS:  # its target is loaded, or found by several tests
+            work, penalty = work + 2 * _JUMP, penalty + self.prices.model.load_latency
         return TimedStep("", tested, work=work, jump=Jump(rate, penalty, is_assumed))
 
     def _cells(self, pointer: str, scope: Scope, depth: int = 3) -> list[_Cell]:

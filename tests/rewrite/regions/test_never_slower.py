@@ -10,6 +10,7 @@ from profiles import Counts, places_of, profile_text
 from eqsel.ir.text.reader import read_module
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
+from eqsel.profile.counts import Outcomes
 from eqsel.targets.select import load_model
 
 WALK = """\
@@ -142,3 +143,57 @@ def test_a_search_keeps_the_branch_that_hides_a_call(fetch, is_removed):
     declarations = "declare i64 @decode(ptr)\ndeclare void @decode_to(ptr, ptr)\n"
     _, result = choose(loop(SEARCH.format(fetch)) + declarations, Counts(10000, 5000, 3700))
     assert sites(result)[0]["changed"] == is_removed
+
+
+TWO_TESTS = """%other = load i64, ptr %table
+  %bit = and i64 %word, 1
+  %c = icmp eq i64 %bit, 0
+  br i1 %c, label %arm, label %join
+arm:
+  store i64 %i, ptr %at
+  br label %join
+join:
+  {work}
+  %bits = and i64 {tested}, 3
+  %d = icmp eq i64 %bits, 0
+  br i1 %d, label %call, label %after
+call:
+  call void @note()
+  br label %after
+after:
+  %next = add i64 %carried, %word"""
+
+
+def first_of_two_tests(tested, stores, counts):
+    work = "\n  ".join(f"store volatile i64 {n}, ptr %table" for n in range(stores))
+    text = loop(TWO_TESTS.format(tested=tested, work=work)) + "declare void @note()\n"
+    return sites(choose(text, counts, Counts(10000, 2500, 2500))[1])[0]
+
+
+@pytest.mark.parametrize(
+    ("tested", "missed", "is_removed"),
+    [("%other", 1300, True), ("%word", 1300, False), ("%word", 5000, True)],
+)
+def test_a_hard_branch_that_tells_another_goes_only_for_a_clear_gain(tested, missed, is_removed):
+    assert first_of_two_tests(tested, 60, Counts(10000, 5000, missed))["changed"] == is_removed
+
+
+@pytest.mark.parametrize(("stores", "is_removed"), [(20, True), (450, False)])
+def test_a_loop_is_not_disturbed_for_a_hundredth_of_its_time(stores, is_removed):
+    site = first_of_two_tests("%other", stores, Counts(10000, 5000, 1000))
+    assert site["branch_cost"] - site["select_cost"] > 1.5
+    assert site["changed"] == is_removed
+
+
+def test_a_mispredicted_jump_table_waits_for_its_load():
+    def cost(ways):
+        cases = " ".join(f"i64 {n}, label %way{n}" for n in range(1, ways))
+        arms = "".join(
+            f"way{n}:\n  store i64 {n}, ptr %table\n  br label %join\n" for n in range(ways)
+        )
+        body = f"switch i64 %word, label %way0 [ {cases} ]\n{arms}join:\n  %next = add i64 %i, 1"
+        rest = (0,) * (ways - 2)
+        counts = Outcomes((5000, 5000, *rest), (2500, 2500, *rest))
+        return sites(choose(loop(body), counts)[1])[0]["branch_cost"]
+
+    assert cost(4) - cost(3) >= 0.5 * load_model("skylake").load_latency
