@@ -1,12 +1,14 @@
-"""Excerpts of a module, with the code generator that compiles them for a CPU."""
+"""Excerpts of a module, with the code generator that compiles them: eqsel's own, or a clang's."""
 
 from __future__ import annotations
 
 import platform
+import re
+import subprocess
 from weakref import WeakKeyDictionary
 
 from eqsel.backend.codegen import Machine, machine_for
-from eqsel.ir.text.dialects import LLVM_MAJOR
+from eqsel.ir.text.dialects import LLVM_MAJOR, Clang, to_dialect
 from eqsel.ir.text.excerpt import Cutter
 from eqsel.ir.text.module import Module
 from eqsel.targets.model import CpuModel, architecture_of
@@ -37,3 +39,17 @@ def excerpts_of(module: Module, model: CpuModel) -> Excerpts:
     if (key := (model.triple, module.codegen_level)) not in known:
         known[key] = Excerpts(module, model)
     return known[key]
+
+
+def assembly_by_clang(module_text: str, machine: Machine, clang: Clang) -> str | None:
+    """None if it fails. Each function's attributes name its CPU."""
+    flags = [f"--target={machine.triple}", f"-O{machine.level}"]
+    flags += ["-fPIC" if machine.position_independent else "-fno-pic"]
+    flags += ["-Xclang", f"-mcmodel={machine.code_model}", "-Xclang", "-disable-llvm-passes"]
+    flags += [f"-mabi={abi}" for abi in re.findall(r'!"target-abi", !"(\w+)"', module_text)]
+    done = subprocess.run(
+        [clang.path, "--no-default-config", *flags, "-fno-verbose-asm", "-S", "-xir", "-", "-o-"],
+        input=to_dialect(module_text, clang.version).encode(),
+        capture_output=True,
+    )
+    return None if done.returncode else done.stdout.decode(errors="replace")

@@ -8,9 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from eqsel.backend.clang import assembly_by_clang
 from eqsel.backend.codegen import Machine, generate, machine_for
-from eqsel.backend.excerpt import excerpts_of
+from eqsel.backend.excerpt import assembly_by_clang, excerpts_of
 from eqsel.backend.exposure import CONDITIONAL_JUMP, DIVIDE, Exposure, exposure_of, machine_blocks
 from eqsel.backend.schedule import estimate_cycles
 from eqsel.backend.worker import BackEndError, isolated

@@ -120,15 +120,15 @@ def benchmark(inputs: tuple[str, ...], cpu: str, seed: int, pairs: int) -> None:
     InstCombine's version of it. Exits 1 if a model agrees on under 90%. Needs llvm-mca.
     """
     from eqsel.errors import InputError
-    from eqsel.lab.calibrate import agreement, equivalents
+    from eqsel.lab.calibrate import agreement
 
     models = [model_for(name or '""', "", {})[0] for name in cpu.split(",")]
     if any(model.is_canonical for model in models):
         raise InputError("canonical stands for no machine, so there is nothing to compare it with")
     if inputs:
-        groups = {"inputs": [p for path in inputs for p in equivalents.combined(load_module(path))]}
+        groups = {"inputs": [p for path in inputs for p in agreement.combined(load_module(path))]}
     else:
-        groups = equivalents.generated(seed, pairs)
+        groups = agreement.generated(seed, pairs)
     click.echo(agreement.HEADING)
     met = True
     for model in models:

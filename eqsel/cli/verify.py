@@ -62,7 +62,7 @@ def _verify(
 
 
 def _report(verdict: Verdict, source: Function) -> tuple[str, list[str]]:
-    from eqsel.verify.describe import describe
+    from eqsel.verify.verdict import describe
 
     return verdict.status, describe(verdict, void=parse_header(source.header).result == "void")
 

@@ -170,7 +170,7 @@ def _output_of(question: Question) -> str:
 
 
 def _write_report(outcome: Outcome, question: Question, name: str, stored: Stored) -> None:
-    from eqsel.report.folder import write_report
+    from eqsel.report.document import write_report
 
     assert stored.settings.report
     source, output = (

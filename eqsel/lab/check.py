@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from eqsel.rules.advice import suggestions
 from eqsel.rules.pattern import Rule
-from eqsel.rules.prove import RuleProof, prove_rule
+from eqsel.rules.prove import RuleProof, prove_rule, suggestions
 from eqsel.rules.spelling import doubts
 from eqsel.rules.verdicts import classify
 from eqsel.verify.prover import Prover

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from functools import lru_cache
 
-from eqsel.ir.text.anonymous import PROMOTION, anonymous_text
+from eqsel.ir.text.identity import PROMOTION, anonymous_text
 from eqsel.ir.text.module import Function, Module
 from eqsel.ir.text.symbols import is_local, source_base_name
 

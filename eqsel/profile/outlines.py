@@ -17,7 +17,7 @@ from eqsel.ir.flow.loops import Loop
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Address, Branch, Call, Load, Phi, Switch
 from eqsel.ir.regions.picks import logic_of, pick_of
-from eqsel.ir.text.anonymous import anonymous_part, without_incidentals
+from eqsel.ir.text.identity import anonymous_part, without_incidentals
 from eqsel.ir.text.locations import source_chain
 from eqsel.ir.text.module import Instruction
 from eqsel.profile.counts import Place

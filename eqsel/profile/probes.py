@@ -9,7 +9,7 @@ from eqsel.ir import flags as F
 from eqsel.ir.instructions import Branch, Switch
 from eqsel.ir.regions.picks import Pick, condition_of, logic_of, pick_of
 from eqsel.ir.text.module import Function, Instruction
-from eqsel.ir.text.operations import select_condition
+from eqsel.ir.text.parse import select_condition
 from eqsel.ir.types import I1, Type
 from eqsel.profile.counts import Place
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypedDict
 
 from eqsel.batch.jobs import Outcome, Status
+from eqsel.files import make_parent, write_output
 from eqsel.options import Options
 from eqsel.rewrite.results import FunctionResult
 from eqsel.version import __version__
 
 VERSION = 1
+_LONGEST_STEM = 48  # characters, of up to four bytes each
 
 
 class RewriteReport(TypedDict):
@@ -119,3 +123,11 @@ def json_text(kind: str, options: Options, fields: Mapping[str, object]) -> str:
 
 def report_text(files: Sequence[FileReport], options: Options) -> str:
     return json_text("report", options, {"totals": totals(files), "files": files})
+
+
+def write_report(folder: str, source: str, output: str, outcome: Outcome, options: Options) -> None:
+    """Sources in different folders may share a name, and one source may be compiled twice."""
+    digest = hashlib.sha256(os.fsencode(f"{source}\0{output}")).hexdigest()[:12]
+    path = os.path.join(folder, f"{os.path.basename(source)[:_LONGEST_STEM]}-{digest}.json")
+    make_parent(path)
+    write_output(path, report_text([file_report(source, output, outcome)], options))

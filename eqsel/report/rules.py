@@ -13,7 +13,7 @@ from eqsel.lab.check import Checked, tally
 from eqsel.report.names import located, printable
 from eqsel.report.sites import figure
 from eqsel.report.summary import count
-from eqsel.rules.advice import refutation
+from eqsel.rules.prove import refutation
 from eqsel.rules.spelling import doubts
 from eqsel.version import __version__
 

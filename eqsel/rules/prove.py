@@ -1,25 +1,34 @@
-"""Prove a rule under poison semantics, and find out whether it also holds backwards."""
+"""Prove a rule under poison semantics: whether it also holds backwards, or what would mend it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import copy
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from eqsel.errors import InputError
+from eqsel.ir import flags as F
 from eqsel.ir.meaning.concrete import Concrete
 from eqsel.ir.meaning.evaluate import evaluate, step
+from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, constant, constant_lanes, inputs_of
 from eqsel.ir.text.render import show
 from eqsel.ir.types import Type
 from eqsel.rules.instances import Instance, detail_assignments, instantiate, type_assignments
-from eqsel.rules.pattern import Rule
+from eqsel.rules.pattern import Node, Rule
 from eqsel.rules.types import infer_types
-from eqsel.verify.describe import show_value
 from eqsel.verify.prover import Prover, Verdict
+from eqsel.verify.verdict import show_value
 
 # Two predicate variables make hundreds of cases. Past the first typings, they take turns.
 _EXHAUSTIVE_TYPINGS, _CASES_AT_A_TIME = 2, 16
 _FIRST_EFFORT, _EFFORT_AFTER_GIVING_UP = 30, 0.1
+_MOST_TRIED, _MOST_SUGGESTED = 60, 3
+_PROMISES = F.NUW | F.NSW | F.EXACT | F.DISJOINT | F.NNEG | F.NNAN | F.NINF | F.NSZ
+
+Repair = tuple[str, Rule]
 
 
 @dataclass
@@ -153,3 +162,84 @@ def _run(root: Term, inputs: dict[Term, Term]) -> Term | None:
     if evaluate(d, [root], values):
         return None
     return constant_lanes(root.type, ["poison" if x.poison else x.word for x in values[root]])
+
+
+def suggestions(rule: Rule, prover: Prover) -> list[str]:
+    """Small changes, each of which is proved to mend the rule. The mildest comes first."""
+    if rule.converts:
+        return []
+    for repairs in (_small_repairs(rule), _larger_repairs(rule)):
+        tried = itertools.islice(repairs, _MOST_TRIED)
+        good = (advice for advice, changed in tried if _is_proved(changed, prover))
+        if found := list(itertools.islice(good, _MOST_SUGGESTED)):
+            return found
+    return []
+
+
+def refutation(proof: RuleProof, advice: list[str]) -> list[str]:
+    """The lines that tell an author what is wrong."""
+    lines = proof.counterexample.lines() if proof.counterexample else []
+    return [*lines, *(f"it holds if you {each}" for each in advice)]
+
+
+def _is_proved(rule: Rule, prover: Prover) -> bool:
+    try:
+        return prove_rule(rule, prover).holds
+    except InputError:
+        return False
+
+
+def _variables(rule: Rule) -> list[str]:
+    return list(dict.fromkeys(node.name for node in rule.left.walk() if node.kind == "variable"))
+
+
+def _guarded(rule: Rule, *guards: tuple[str, ...]) -> Repair:
+    nodes = [
+        Node("property", name, rule.place, tuple(Node("variable", v, rule.place) for v in args))
+        for name, *args in guards
+    ]
+    text = " ".join(f"({' '.join(guard)})" for guard in guards)
+    return f"add :when {text}", replace(rule, guards=(*rule.guards, *nodes))
+
+
+def _reflagged(rule: Rule, changes: dict[Node, int]) -> Rule:
+    changed = copy.deepcopy(rule)
+    for old, new in zip(rule.nodes(), changed.nodes(), strict=True):
+        new.flags = old.flags ^ changes.get(old, 0)
+    return changed
+
+
+def _free_flags(rule: Rule) -> Iterator[tuple[Node, str]]:
+    for node in rule.left.walk():
+        if node.kind == "operator" and node.name in OPERATORS and not node.is_constant:
+            unused = OPERATORS[node.name].flags & _PROMISES & ~node.flags
+            yield from ((node, flag) for flag in F.flag_names(unused))
+
+
+def _where(node: Node) -> str:
+    return f"the {node.name} at {node.place.line}:{node.place.column}"
+
+
+def _small_repairs(rule: Rule) -> Iterator[Repair]:
+    for node in rule.right.walk():
+        for flag in F.flag_names(node.flags):
+            yield f"drop {flag} from {_where(node)}", _reflagged(rule, {node: F.FLAGS[flag]})
+    for pair in itertools.permutations(_variables(rule), 2):
+        yield _guarded(rule, ("implies-poison", *pair))
+    for name in _variables(rule):
+        yield _guarded(rule, ("defined", name))
+    for node, flag in _free_flags(rule):
+        yield f"require {flag} on {_where(node)}", _reflagged(rule, {node: F.FLAGS[flag]})
+
+
+def _larger_repairs(rule: Rule) -> Iterator[Repair]:
+    if flagged := {node: node.flags for node in rule.right.walk() if node.flags}:
+        yield "drop all flags from the right side", _reflagged(rule, flagged)
+    names = _variables(rule)
+    for chosen in dict.fromkeys([*itertools.combinations(names, 2), tuple(names)]):
+        yield _guarded(rule, *(("defined", name) for name in chosen))
+    for (a, first), (b, second) in itertools.combinations(_free_flags(rule), 2):
+        changes = {a: F.FLAGS[first]}
+        changes[b] = changes.get(b, 0) | F.FLAGS[second]
+        advice = f"require {first} on {_where(a)} and {second} on {_where(b)}"
+        yield advice, _reflagged(rule, changes)

@@ -76,8 +76,7 @@ def classify(rules: Sequence[Rule]) -> list[Entry]:
 
 
 def _prove(rule: Rule) -> Entry:
-    from eqsel.rules.advice import refutation, suggestions
-    from eqsel.rules.prove import prove_rule
+    from eqsel.rules.prove import prove_rule, refutation, suggestions
     from eqsel.rules.spelling import doubts
     from eqsel.verify.prover import Prover
     from eqsel.verify.verdict import IF_SIGNALLING_WINS

@@ -8,9 +8,9 @@ from functools import cached_property
 
 from eqsel.ir.terms import Term, apply, variable
 from eqsel.ir.types import int_type
-from eqsel.targets.cost import FREE, Cost
 from eqsel.targets.prices import PriceList
 from eqsel.targets.program import ready_times, total_cost
+from eqsel.targets.rows import FREE, Cost
 from eqsel.targets.timings import Timings
 
 # The shares of size, latency and throughput. Each adds up to one simple instruction.

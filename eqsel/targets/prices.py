@@ -9,8 +9,7 @@ from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, compare, variable
 from eqsel.ir.types import Type, int_type
-from eqsel.targets.cost import FREE, Cost
-from eqsel.targets.rows import Row, Signature, look_up, parse_row
+from eqsel.targets.rows import FREE, Cost, Row, Signature, look_up, parse_row
 from eqsel.targets.words import (
     ALWAYS_FREE,
     COMPARISONS,

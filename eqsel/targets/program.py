@@ -14,8 +14,8 @@ from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, variable
 from eqsel.ir.types import Type, int_type
-from eqsel.targets.cost import Cost
 from eqsel.targets.prices import PriceList
+from eqsel.targets.rows import Cost
 from eqsel.targets.words import COMPARISONS, operand_words
 
 _TAKE_IMMEDIATES = ("shl", "lshr", "ashr", "fshl", "fshr", "udiv", "sdiv")

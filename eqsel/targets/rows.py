@@ -1,21 +1,41 @@
-"""One form's costs by type, written `i8 i16: 2 1 0.5 | v4i32: 1 1 0.33`, and the nearest entry."""
+"""Costs, and one form's by type, written `i8 i16: 2 1 0.5 | v4i32: 1 1 0.33`."""
 
 from __future__ import annotations
 
 import math
 import re
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 from eqsel.ir.types import Type, parse_type
-from eqsel.targets.cost import Cost
 
 Signature = tuple[Type, ...]  # one type, or a conversion's source and result
-Row = dict[Signature, Cost]
 
 _TYPE = re.compile(r"(?:v([1-9][0-9]{0,3}))?(i[1-9][0-9]{0,5}|f16|f32|f64|f128)")
 _FIGURE = re.compile(r"[0-9]+(\.[0-9]+)?")
 _FLOATS = {"f16": "half", "f32": "float", "f64": "double", "f128": "fp128"}
 _MOST = 1e6
+
+
+class Cost(NamedTuple):
+    size: float  # machine instructions
+    latency: float  # cycles from the operands to the result
+    throughput: float  # the instructions' reciprocal throughputs, added up
+
+    def plus(self, other: Cost) -> Cost:
+        return Cost(self[0] + other[0], self[1] + other[1], self[2] + other[2])
+
+    def beyond(self, other: Cost) -> Cost:
+        """What this costs on top of `other`, and never less than nothing."""
+        return Cost(*(max(0.0, mine - theirs) for mine, theirs in zip(self, other, strict=True)))
+
+    def repeated(self, times: float) -> Cost:
+        """Independent copies, as when a type is split over several registers."""
+        return Cost(self.size * times, self.latency, self.throughput * times)
+
+
+FREE = Cost(0, 0, 0)
+Row = dict[Signature, Cost]
 
 
 @cache

@@ -7,12 +7,18 @@ from dataclasses import replace
 
 from eqsel.ir.operators import can_trap
 from eqsel.ir.terms import Term, constant, postorder, substitute
-from eqsel.verify.lanes import lane_input, single_lanes
 from eqsel.verify.miniature import in_miniature
-from eqsel.verify.pointers import as_integers, with_pointers
 from eqsel.verify.programs import Claim, Side, makes_choices, undef_sensitive_inputs, unfolded_size
+from eqsel.verify.reductions import (
+    as_integers,
+    differing_parts,
+    generalize,
+    lane_input,
+    only_regroups,
+    single_lanes,
+    with_pointers,
+)
 from eqsel.verify.refinement import decide
-from eqsel.verify.sharing import differing_parts, generalize, only_regroups
 from eqsel.verify.smt.solver import Smt
 from eqsel.verify.verdict import PROVED, Verdict
 

@@ -11,8 +11,7 @@ from eqsel.ir.meaning.evaluate import lane_refines
 from eqsel.ir.meaning.floats import SEE_SIGNALLING
 from eqsel.ir.meaning.lanes import Value
 from eqsel.ir.terms import ConstantLane, Term, constant_lanes, inputs_of, postorder
-from eqsel.verify.execution import Execution
-from eqsel.verify.inputs import Inputs
+from eqsel.verify.execution import Execution, Inputs
 from eqsel.verify.programs import Claim, Side, varying_terms
 from eqsel.verify.smt.choices import Guess, aim_at, by_cases, defeat, imitate
 from eqsel.verify.smt.formulas import Formulas, Model, Node, reachable, run

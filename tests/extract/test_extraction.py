@@ -12,7 +12,6 @@ from eqsel.egraph.snapshot import EClass, ENode, Snapshot
 from eqsel.extract.greedy import Greedy, extract
 from eqsel.extract.ilp import exact as ilp
 from eqsel.extract.ilp import kinds as ilp_kinds
-from eqsel.extract.ilp import solver as ilp_solver
 from eqsel.extract.weights import Weights
 from eqsel.ir import flags as F
 from eqsel.ir.meaning.concrete import fold
@@ -250,11 +249,11 @@ def test_shared_work_counts_once():
 
 @pytest.mark.parametrize(
     ("module", "bound"),
-    [(ilp, "MOST_RECIPES"), (ilp_kinds, "MOST_TERMS"), (ilp_solver, "MOST_SEARCH_NODES")],
+    [(ilp, "MOST_RECIPES"), (ilp_kinds, "MOST_TERMS"), (ilp, "MOST_SEARCH_NODES")],
 )
 def test_each_bound_falls_back_to_greedy(monkeypatch, module, bound):
     monkeypatch.setattr(module, bound, 0)
-    monkeypatch.setitem(ilp_solver._SETTINGS, "presolve", "off")
+    monkeypatch.setitem(ilp._SETTINGS, "presolve", "off")
     _, quick, solution = sharing_pays().extract()
     assert solution == (quick, False)
 

@@ -15,9 +15,9 @@ from eqsel.ir.text.constants import parse_constant, render_constant
 from eqsel.ir.text.reader import read_module
 from eqsel.ir.text.render import render_function, show, spell_out
 from eqsel.ir.types import int_type, parse_type, struct_type, vector_type
+from eqsel.verify.smt.abstraction import lemmas
 from eqsel.verify.smt.encoding import has_encoding
 from eqsel.verify.smt.formulas import Formulas, reachable, run
-from eqsel.verify.smt.lemmas import lemmas
 from eqsel.verify.smt.solver import Smt
 from eqsel.verify.smt.symbolic import Symbolic
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eqsel.ir.flow.library import library_operation
+from eqsel.ir.flow.views import library_operation
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import normalize
 

@@ -9,9 +9,9 @@ from commands import eqsel, needs
 from random_ir import agrees, expected_lanes, random_constant, run_term
 
 from eqsel.ir.terms import inputs_of
-from eqsel.lab.calibrate import agreement, equivalents
+from eqsel.lab.calibrate import agreement
+from eqsel.lab.calibrate.agreement import FamilyMember, families
 from eqsel.lab.calibrate.cpus import TRIPLES, llvm_cpus
-from eqsel.lab.calibrate.equivalents import FamilyMember, families
 from eqsel.lab.calibrate.host import Reading, Timed, cycles_from
 from eqsel.lab.calibrate.mca import instruction_table, load_latency
 from eqsel.report.host import noise_warning
@@ -49,7 +49,7 @@ def test_every_cpu_of_llvm_is_in_the_index():
 
 @needs("llvm-mca-22")
 def test_the_benchmark_tells_a_good_model_from_a_poor_one():
-    pairs, model = equivalents.from_families(Random(0), 200), load_model("neoverse-v2")
+    pairs, model = agreement.from_families(Random(0), 200), load_model("neoverse-v2")
     good = agreement.tally(pairs, model)
     assert good["agreed"] >= 0.9 * good["ranked"] > 50
     assert good["close"] >= 0.95 * 2 * good["total"] and not good["misjudged"]

@@ -16,10 +16,9 @@ from eqsel.egraph.native import Egglog
 from eqsel.egraph.schema import PREAMBLE, table_named
 from eqsel.errors import InputError, WrongRuleError
 from eqsel.rules import verdicts
-from eqsel.rules.advice import suggestions
 from eqsel.rules.catalog import load_rules, parse_text, read_rules
 from eqsel.rules.instances import detail_assignments, instantiate, type_assignments
-from eqsel.rules.prove import prove_rule
+from eqsel.rules.prove import prove_rule, suggestions
 from eqsel.rules.types import infer_types
 from eqsel.verify.prover import Prover
 

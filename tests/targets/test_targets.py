@@ -11,9 +11,9 @@ from eqsel.ir import flags as F
 from eqsel.ir.operators import OPERATORS
 from eqsel.ir.terms import Term, apply, compare, constant, negation, postorder, variable
 from eqsel.ir.types import I1, int_type, parse_type, struct_type
-from eqsel.targets.cost import Cost
 from eqsel.targets.files import MODELS, format_model, shipped_names
 from eqsel.targets.model import CANONICAL
+from eqsel.targets.rows import Cost
 from eqsel.targets.select import known_cpus, load_model, model_for
 from eqsel.targets.words import ALWAYS_FREE
 

@@ -6,10 +6,11 @@ from hot_loops import choose
 from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.flow.views import SliceValues
 from eqsel.ir.instructions import Load
-from eqsel.ir.regions import groups
+from eqsel.ir.regions import picks
 from eqsel.ir.text.module import Hints
 from eqsel.ir.text.reader import read_module
-from eqsel.lower.cfg import finish, splice
+from eqsel.lower.cfg import splice
+from eqsel.lower.cfg.editor import finish
 from eqsel.rewrite.regions import converter
 from eqsel.verify.edits.proof import Proof
 from eqsel.verify.prover import Prover
@@ -212,7 +213,7 @@ def test_a_wide_load_does_not_stand_in_for_its_lanes(monkeypatch, is_broken):
 @pytest.mark.parametrize("is_broken", [False, True])
 def test_a_noundef_call_stays_below_one_that_may_not_return(monkeypatch, is_broken):
     if is_broken:
-        monkeypatch.setattr(groups, "is_speculatable", lambda _: True)
+        monkeypatch.setattr(picks, "is_speculatable", lambda _: True)
     text = choose(LIFTED)[0].functions[0].text()
     assert text.index("@may_exit") < text.index("noundef") and ("br i1" in text) != is_broken
 
@@ -252,7 +253,7 @@ def test_a_phi_that_is_mended_wrongly_is_not_written(monkeypatch):
 @pytest.mark.parametrize(("right", "wrong"), [("sub i32", "add i32"), ("alloca i32", "alloca i16")])
 def test_a_slip_in_finishing_the_function_is_an_error(monkeypatch, right, wrong):
     def spoiled(*arguments):
-        function = finish.finish(*arguments)
+        function = finish(*arguments)
         for block in function.blocks:
             block.instructions = [
                 e.with_text(e.text.replace(right, wrong)) for e in block.instructions

@@ -6,8 +6,8 @@ import pytest
 
 from eqsel.ir.meaning.floats import Floats
 from eqsel.verify.miniature import tiny_format
+from eqsel.verify.smt.abstraction import lemmas
 from eqsel.verify.smt.formulas import Formulas, is_hard, reachable, run
-from eqsel.verify.smt.lemmas import lemmas
 from eqsel.verify.smt.solver import Smt
 from eqsel.verify.smt.symbolic import Symbolic
 

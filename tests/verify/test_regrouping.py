@@ -3,7 +3,7 @@
 from eqsel.ir.flags import NSW
 from eqsel.ir.terms import Term, apply, variable
 from eqsel.ir.types import int_type
-from eqsel.verify.sharing import only_regroups
+from eqsel.verify.reductions import only_regroups
 
 A, B, C = (variable(f"%{name}", int_type(64)) for name in "abc")
 

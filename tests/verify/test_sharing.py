@@ -2,7 +2,7 @@ from eqsel.ir.flags import ICMP, NSW
 from eqsel.ir.terms import apply, compare, constant, variable
 from eqsel.ir.types import int_type
 from eqsel.verify.prover import Prover
-from eqsel.verify.sharing import differing_parts
+from eqsel.verify.reductions import differing_parts
 
 I64 = int_type(64)
 X, Y = variable("%x", I64), variable("%y", I64)

@@ -27,8 +27,7 @@ from eqsel.ir.instructions import (
 from eqsel.ir.layout import Layout
 from eqsel.ir.operators import can_trap
 from eqsel.ir.regions.forms import CODE, POINTER, Access, Exit, Odds, goto, if_, select, values_of
-from eqsel.ir.regions.groups import PickGroup
-from eqsel.ir.regions.picks import logic_of, pick_of
+from eqsel.ir.regions.picks import PickGroup, logic_of, pick_of
 from eqsel.ir.regions.region import Outline, Path, Region
 from eqsel.ir.terms import FALSE, TRUE, Term, apply, compare, variable
 from eqsel.ir.text.constants import parse_constant

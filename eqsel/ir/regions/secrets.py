@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 
 from eqsel.ir.flow.values import Values
-from eqsel.ir.regions.groups import PickGroup
-from eqsel.ir.regions.picks import pick_of
+from eqsel.ir.regions.picks import PickGroup, pick_of
 from eqsel.ir.text.module import Function, Instruction, Module
 from eqsel.ir.text.scan import line_count
 

@@ -1,14 +1,20 @@
-"""Read what stands outside function bodies: types, global variables and metadata nodes."""
+"""Read what stands outside function bodies: byte order, types, global variables and metadata."""
 
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 from eqsel.ir.text.lexing import NAME, split_commas, split_words
 
 _SEQUENCE = re.compile(r"[\[<](\d+) x (.*)[\]>]")
 _NODE = re.compile(r'"[^"]*"|!\d+')
+# By LLVM's canonical names, to which it maps spellings such as `ppc64`, `armv7eb` and `bpf`.
+_BIG_ENDIAN = (
+    *("aarch64_be", "armeb", "bpfeb", "lanai", "m68k", "mips", "mips64", "powerpc", "powerpc64"),
+    *("riscv32be", "riscv64be", "s390x", "sparc", "sparcv9", "tce", "thumbeb"),
+)
 
 
 class Global(NamedTuple):
@@ -70,3 +76,13 @@ def spelled_out(node: str, nodes: dict[str, str]) -> str:
         text = nodes.get(name, "")
         texts.append(_NODE.sub(renumbered, text) if text.startswith("!{") else f"{name} {text}")
     return " ".join(texts)
+
+
+@cache
+def is_big_endian(data_layout: str, triple: str) -> bool:
+    """As in LLVM's tools, the triple decides when there is no layout."""
+    if data_layout:
+        return [part for part in data_layout.split("-") if part in ("e", "E")][-1:] == ["E"]
+    from llvmlite.binding import get_triple_parts
+
+    return get_triple_parts(triple).Arch in _BIG_ENDIAN

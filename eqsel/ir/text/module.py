@@ -12,10 +12,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from eqsel.ir.byte_order import is_big_endian
 from eqsel.ir.instructions import Operation, Parsed, Phi
 from eqsel.ir.text import structure
-from eqsel.ir.text.declarations import named_types
+from eqsel.ir.text.declarations import is_big_endian, named_types
 from eqsel.ir.text.dialects import Clang
 from eqsel.ir.text.headers import parse_group
 from eqsel.ir.text.lexing import join_attachments, local_names, split_attachments, substitute_locals

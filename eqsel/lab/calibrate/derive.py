@@ -20,10 +20,9 @@ from eqsel.lab.calibrate import probe_list, probes
 from eqsel.lab.calibrate.coverage import with_relatives
 from eqsel.lab.calibrate.cpus import TRIPLES, describe_cpu
 from eqsel.lab.calibrate.mca import instruction_table
-from eqsel.targets.cost import FREE, Cost
 from eqsel.targets.model import CpuModel
 from eqsel.targets.program import ready_times
-from eqsel.targets.rows import Row, Signature, format_row
+from eqsel.targets.rows import FREE, Cost, Row, Signature, format_row
 from eqsel.targets.words import operand_words
 
 

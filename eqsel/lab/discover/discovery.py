@@ -20,8 +20,14 @@ from eqsel.ir.slices import Program
 from eqsel.ir.terms import Term, postorder
 from eqsel.ir.text.render import show
 from eqsel.lab.discover import steps
-from eqsel.lab.discover.steps import Improvement, SliceOnCpu, Use
-from eqsel.lab.discover.windows import count_operations, outline, windows
+from eqsel.lab.discover.steps import (
+    Improvement,
+    SliceOnCpu,
+    Use,
+    count_operations,
+    outline,
+    windows,
+)
 from eqsel.options import Options
 from eqsel.pipeline.run import Run
 from eqsel.rules.parser import FORMAT_VERSION

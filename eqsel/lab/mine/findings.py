@@ -15,8 +15,7 @@ from eqsel.batch.studies import Answer, Question, Studies
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import read_module
 from eqsel.lab.laws.ir_text import form_of, operations_in
-from eqsel.lab.mine.pair import Pair
-from eqsel.lab.mine.sightings import sightings
+from eqsel.lab.mine.sightings import Pair, sightings
 from eqsel.lab.replay import ValueLocation
 from eqsel.options import Options
 from eqsel.pipeline.run import Run

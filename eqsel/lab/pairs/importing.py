@@ -21,9 +21,9 @@ from eqsel.lab.laws.reduce import Rewrite
 from eqsel.lab.pairs.reading import FunctionPair, NoRule, check_size, rewrites_of
 from eqsel.rules.catalog import RuleSet, with_analyses
 from eqsel.rules.verdicts import classify
-from eqsel.verify.describe import describe
 from eqsel.verify.functions import verify_functions
 from eqsel.verify.prover import Prover, Verdict
+from eqsel.verify.verdict import describe
 
 _MOST_NODES = 200  # in one side, written as a tree
 _PAIR_EFFORT = 10

@@ -11,8 +11,14 @@ import numpy as np
 from eqsel.ir.terms import Term, apply, constant, postorder
 from eqsel.ir.types import Type, int_type
 from eqsel.propose.synthesis.bank import Bank, Goal, Pool, Shape, family, row_sets
-from eqsel.propose.synthesis.fitting import INTEGER_FITTERS, TEST_FITTERS, Fitter
-from eqsel.propose.synthesis.pairs import compared_pairs, joined_pairs, tried_pairs
+from eqsel.propose.synthesis.pairs import (
+    INTEGER_FITTERS,
+    TEST_FITTERS,
+    Fitter,
+    compared_pairs,
+    joined_pairs,
+    tried_pairs,
+)
 from eqsel.propose.synthesis.rows import U64, Words
 from eqsel.propose.synthesis.simulation import Simulation
 

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from eqsel.errors import InputError
 from eqsel.files import read_bytes
-from eqsel.ir.text.anonymous import PROMOTION
+from eqsel.ir.text.identity import PROMOTION
 from eqsel.ir.text.locations import Location
 from eqsel.profile.counts import Condition, Shape
 from eqsel.profile.reader import Profile
 from eqsel.report.document import VERSION
 from eqsel.report.sites import Site, advice, costs, verdict, was_jump
-from eqsel.rewrite.regions.reasons import Why
+from eqsel.rewrite.regions.decisions import Why
 
 Json = dict[str, Any]
 

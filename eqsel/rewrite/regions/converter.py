@@ -16,17 +16,15 @@ from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.regions.reading import Reader, Unreadable
 from eqsel.ir.regions.region import Outline, Region
 from eqsel.ir.text.module import Function, Hints, Instruction, Module
-from eqsel.lower.cfg.editor import Editor
-from eqsel.lower.cfg.finish import finish, restore_names
+from eqsel.lower.cfg.editor import Editor, finish, restore_names
 from eqsel.profile.counts import LEAST_RUNS
 from eqsel.rewrite.budget import RIVALS
 from eqsel.rewrite.loop import Contest, choose
+from eqsel.rewrite.regions.aliases import runs_are_chained
 from eqsel.rewrite.regions.candidates import Candidate, Candidates
-from eqsel.rewrite.regions.decisions import Decision, Kind
+from eqsel.rewrite.regions.decisions import Decision, Kind, Note, Why
 from eqsel.rewrite.regions.evidence import Evidence, Source
-from eqsel.rewrite.regions.overlap import runs_are_chained
 from eqsel.rewrite.regions.prices import Prices
-from eqsel.rewrite.regions.reasons import Note, Why
 from eqsel.rewrite.regions.timing import Scope, ScopeTiming, Timer, scope_around
 from eqsel.targets.model import CpuModel
 

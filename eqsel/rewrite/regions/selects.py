@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from eqsel.backend.judge import Estimate, judge
 from eqsel.ir.instructions import Call, Effects
-from eqsel.ir.regions.groups import PickGroup, needed_first, pick_groups
+from eqsel.ir.regions.picks import PickGroup, needed_first, pick_groups
 from eqsel.ir.regions.region import Outline, Region
 from eqsel.ir.regions.secrets import decides_a_mask
 from eqsel.ir.text.module import Instruction
@@ -14,10 +14,9 @@ from eqsel.rewrite.regions.converter import (
     Converter,
     choice_in,
 )
-from eqsel.rewrite.regions.decisions import Decision
+from eqsel.rewrite.regions.decisions import Decision, Note, Why
 from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.outlines import with_own_operands
-from eqsel.rewrite.regions.reasons import Note, Why
 
 _LONGEST_BLOCK = 1000
 _AT_ENTRY = ("localescape", "gcroot", "experimental.convergence.entry", "stackprotector")

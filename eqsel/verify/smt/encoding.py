@@ -8,8 +8,7 @@ from typing import Any
 import z3
 
 from eqsel.ir.types import Type
-from eqsel.verify.smt.formulas import Node
-from eqsel.verify.smt.operations import DIVISIONS, FLOAT_OPS
+from eqsel.verify.smt.formulas import DIVISIONS, FLOAT_OPS, Node
 
 Ast = Any
 

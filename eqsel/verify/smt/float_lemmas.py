@@ -13,8 +13,7 @@ from typing import Any
 from eqsel.ir.meaning.floats import Floats
 from eqsel.ir.meaning.integers import is_negative
 from eqsel.ir.types import Type
-from eqsel.verify.smt.formulas import Node
-from eqsel.verify.smt.operations import compute
+from eqsel.verify.smt.formulas import Node, compute
 from eqsel.verify.smt.symbolic import ROUNDINGS, Symbolic
 
 OPERATIONS = ("float_op", "float_to_float", "int_to_float")

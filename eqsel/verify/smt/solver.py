@@ -9,9 +9,8 @@ from typing import Any
 import z3
 
 from eqsel.verify.smt.encoding import Ast, Encoder, gate_estimate, has_encoding
-from eqsel.verify.smt.formulas import Model, Node, reachable
+from eqsel.verify.smt.formulas import FLOAT_OPS, Model, Node, reachable
 from eqsel.verify.smt.linear import LinearEncoder, suits_integers
-from eqsel.verify.smt.operations import FLOAT_OPS
 from eqsel.verify.verdict import Undecided
 
 OUT_OF_BUDGET = "the solver reached its resource limit"

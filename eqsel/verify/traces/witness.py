@@ -15,9 +15,8 @@ from eqsel.ir.text.headers import memory_access, parse_header
 from eqsel.ir.text.module import Function, Module, Parameter
 from eqsel.ir.types import parse_type
 from eqsel.verify.attributes import PASSING, group_of
-from eqsel.verify.describe import show_value
 from eqsel.verify.traces.machine import Machine, Pointer, UndefinedBehaviour, Unsure, Value, World
-from eqsel.verify.verdict import Verdict
+from eqsel.verify.verdict import Verdict, show_value
 
 _SAMPLES = 400
 _STEPS = 60_000  # instructions, over all samples

@@ -19,8 +19,7 @@ from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.reader import normalize, read_module
 from eqsel.ir.types import int_type
 from eqsel.lower.cfg.copying import duplicate_tail
-from eqsel.lower.cfg.editor import Editor
-from eqsel.lower.cfg.finish import finish
+from eqsel.lower.cfg.editor import Editor, finish
 from eqsel.lower.cfg.print import LoopPrinter
 from eqsel.rewrite.regions.outlines import obstacle
 from eqsel.verify.edits.proof import Proof
