@@ -1,15 +1,16 @@
-"""Tail duplication: give a run of blocks one way in, by sending every other way to copies."""
+"""Tail duplication, which gives a run of blocks one way in, and its inverse for a branch alone."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from eqsel.ir.instructions import Address, AddressCast, Load, Operation, Phi
+from eqsel.ir.instructions import Address, AddressCast, Branch, Load, Operation, Phi
+from eqsel.ir.regions.picks import condition_of
 from eqsel.ir.regions.reading import live_in
 from eqsel.ir.text.module import Block, Instruction
-from eqsel.ir.types import Type
-from eqsel.lower.cfg.editor import Editor
+from eqsel.ir.types import I1, Type
+from eqsel.lower.cfg.editor import Editor, location_of
 from eqsel.lower.cfg.splice import edges_into, replace_value
 
 
@@ -59,6 +60,39 @@ def duplicate_tail(editor: Editor, blocks: Sequence[str]) -> dict[str, str]:
         value_in = replace_value(editor, (_type_of(each), pending[name]), handed, live)
         origins |= dict.fromkeys({*map(value_in, live)} - {name}, name)
     return origins
+
+
+def share_branch(editor: Editor, ways: Sequence[str]) -> str:
+    """Move the branches of `ways`, which have the same targets, into one new block. Gives its name.
+
+    The editor's loops are then out of date.
+    """
+    fresh, jumps = editor.function.fresh_name, [editor.blocks[way].terminator for way in ways]
+    shared, targets = fresh(f"{ways[-1]}.test"), editor.blocks[ways[-1]].successors
+    names: dict[Phi, str] = {}
+
+    def joined(type: Type, values: Sequence[str]) -> str:
+        phi = Phi(type, tuple(zip(values, ways, strict=True)))
+        return names.setdefault(phi, fresh(shared)) if len({*values}) > 1 else values[0]
+
+    def mended(each: Instruction) -> Instruction:
+        if not isinstance(phi := each.parsed, Phi):
+            return each
+        old = {at: value for value, at in phi.incoming}
+        kept = [pair for pair in phi.incoming if pair[1] not in ways]
+        new = joined(phi.type, [old[way] for way in ways]), shared
+        return each.with_parsed(replace(phi, incoming=(*kept, new)))
+
+    branch = Branch(tuple(targets), joined(I1, [condition_of(each) or "" for each in jumps]))
+    for name in targets:
+        editor.put(name, [*map(mended, editor.blocks[name].instructions)])
+    phis = [Instruction.of(name, phi) for phi, name in names.items()]
+    last = Instruction.of("", branch, location_of(jumps[-1]))
+    editor.add(Block(shared, [*phis, last]), ways[0], None)
+    for way, old in zip(ways, jumps, strict=True):
+        jump = Instruction.of("", Branch((shared,)), location_of(old)).with_records(old.records)
+        editor.put(way, [*editor.blocks[way].instructions[:-1], jump])
+    return shared
 
 
 def _renamed(instructions: Sequence[Instruction], names: Mapping[str, str]) -> list[Instruction]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from functools import partial
 from math import inf
 
 from eqsel.ir.instructions import Effects, Switch, effects_of
@@ -17,11 +19,12 @@ from eqsel.rewrite.regions.converter import (
     RegionSubject,
 )
 from eqsel.rewrite.regions.decisions import Decision, Why
-from eqsel.rewrite.regions.evidence import Source
+from eqsel.rewrite.regions.evidence import Evidence, Source
 from eqsel.rewrite.regions.outlines import outlines_under, why_it_stays, with_own_operands
 from eqsel.rewrite.regions.timing import scope_around
-from eqsel.rewrite.regions.unfolding import unfoldings_at
+from eqsel.rewrite.regions.unfolding import guard_of, unfoldings_at
 
+_MERGING = "loop-merging"
 _MOST_ROUNDS = 4  # in which the branches that a conversion leaves are converted in turn
 _LEAST_TO_COPY = 5 * LEAST_MISPREDICTS  # copies are dear to try, and fewer cost under 0.5% of a run
 
@@ -92,23 +95,52 @@ def _flatten_unfolded(converter: Converter, decision: Decision, head: str, misse
     if missed < _LEAST_TO_COPY * policy.total_branches and not converter.forced(decision):
         return False
 
-    def attempt() -> bool:
-        _flatten(converter, decision, outlines_under(editor, head, evidence.share))
+    mechanisms, candidates = policy.tools().rulebook.mechanisms, converter.candidates
+    savings = [0.0]
+
+    def attempt(test: str, rival: float) -> bool:
+        outlines = outlines_under(editor, test, evidence.share)
+        savings.append(_flatten(converter, decision, outlines, rival))
         return decision.changed
 
-    for each in list(unfoldings_at(editor, evidence, head)):
-        is_wanted = each.name in policy.tools().rulebook.mechanisms
-        if is_wanted and converter.candidates.with_copies(each, attempt):
-            decision.unfolding, decision.gain = each.name, decision.gain * each.share
+    def unfolds(test: str, names: Collection[str], rival: float = -inf) -> bool:
+        for each in [u for u in unfoldings_at(editor, evidence, test) if u.name in names]:
+            share = each.share * _runs(evidence, test) / _runs(evidence, head)
+            if candidates.with_copies(each, partial(attempt, test, rival)):
+                decision.unfolding, decision.gain = each.name, decision.gain * share
+                return True
+        return False
+
+    if _MERGING in mechanisms and (guard := guard_of(editor, evidence, head)):
+        # With its guard the loop takes a turn more, so that form has to outdo the other.
+        unfolds(head, [_MERGING], rival=inf)
+        follower, outdoes = (
+            _decision_at(converter, guard),
+            partial(unfolds, names=[_MERGING], rival=max(savings)),
+        )
+        if candidates.with_one_test(guard, head, outdoes):
+            _follow(follower, decision, is_kept=False)
             return True
-    return False
+    return unfolds(head, mechanisms)
 
 
-def _flatten(converter: Converter, decision: Decision, outlines: list[Outline]) -> None:
-    """Against the branches as they stand, try each form that removes or joins some."""
+def _runs(evidence: Evidence, block: str) -> float:
+    return odds.runs if (odds := evidence.odds(block)) else 0
+
+
+def _follow(follower: Decision | None, leader: Decision, is_kept: bool) -> None:
+    if follower:
+        follower.note, follower.leader, follower.wants_branch = Why.FOLLOWS(), leader, is_kept
+
+
+def _flatten(
+    converter: Converter, decision: Decision, outlines: list[Outline], rival: float = -inf
+) -> float:
+    """Against the branches as they stand, try each form that removes or joins some. Gives the
+    cycles that the best would save in all, and writes none unless that is more than `rival`."""
     regions = [region for each in outlines if (region := converter.read(each, Reader.branches))]
     if not regions:
-        return
+        return 0
     head, _, blocks = regions[-1].outline
     candidates, scope = converter.candidates, scope_around(converter.editor, head, blocks)
     site, inner = (
@@ -123,18 +155,21 @@ def _flatten(converter: Converter, decision: Decision, outlines: list[Outline]) 
         decision.note = decision.note or (
             Why.NO_SLOT(candidates.withheld) if candidates.withheld else None
         )
-        return
-    site.settle(forms, site.as_it_stands.cycles, to_branch=False, simplifies=True)
-    decision.branch_cost, decision.select_cost = site.as_it_stands.cycles, site.least_cycles
+        return 0
+    stands = site.as_it_stands
+    turns = _runs(converter.evidence, head) / stands.visits[head]
+    if (saving := (stands.cycles - site.best(forms)) * turns) <= rival:
+        return saving
+    site.settle(forms, stands.cycles, to_branch=False, simplifies=True)
+    decision.branch_cost, decision.select_cost = stands.cycles, site.least_cycles
     if decision.region and decision.form:
         tests = [code.args[0] for code in walk(decision.form) if code.op == "if"]
         kept = {
             jump for path in decision.region.paths for test in tests for jump in path.jumps(test)
         }
         for block in decision.region.outline.blocks:
-            if each := inner[block]:
-                each.note = Why.FOLLOWS()
-                each.leader, each.wants_branch = decision, block in kept
+            _follow(inner[block], decision, block in kept)
+    return saving
 
 
 def _tests_of(converter: Converter, head: str) -> Outline:

@@ -28,12 +28,14 @@ from eqsel.rewrite.minnum import selects_become_minnum
 from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.lowering import Lowering
 from eqsel.rewrite.regions.timing import Scope, Timer
-from eqsel.rewrite.regions.unfolding import Unfolding, unfold
+from eqsel.rewrite.regions.unfolding import Unfolding, unfold, unrotate
 
 if TYPE_CHECKING:
     from eqsel.rewrite.tools import Tools
+    from eqsel.verify.edits.matching import Changes
     from eqsel.verify.edits.proof import Proof
     from eqsel.verify.edits.regions import StandIns
+    from eqsel.verify.verdict import Verdict
 
 _MOST_GROWTH = 2  # times the region's steps and branches: paths that shared a block each get a copy
 
@@ -203,14 +205,26 @@ class Candidates:
 
     def with_copies(self, unfolding: Unfolding, attempt: Callable[[], bool]) -> bool:
         """Make the attempt on the unfolded function. The copies stay only if it succeeds."""
-        editor, mark, proved = self._editor, self._editor.mark(), self._proved
-        origins = unfold(editor, self._timer.evidence, unfolding)
-        if self.proof.copy_blocks(editor.changes_since(proved), origins).proved:
+        mark, origins = self._editor.mark(), unfold(self._editor, self._timer.evidence, unfolding)
+        return self._on_trial(mark, partial(self.proof.copy_blocks, origins=origins), attempt)
+
+    def with_one_test(self, guard: str, latch: str, attempt: Callable[[str], bool]) -> bool:
+        """The same for a loop whose rotation is undone. The attempt gets its new header."""
+        editor, mark = self._editor, self._editor.mark()
+        header = unrotate(editor, self._timer.evidence, guard, latch)
+        prove = partial(self.proof.share_branch, shared=header)
+        return self._on_trial(mark, prove, partial(attempt, header))
+
+    def _on_trial(
+        self, mark: int, prove: Callable[[Changes], Verdict], attempt: Callable[[], bool]
+    ) -> bool:
+        editor, proved = self._editor, self._proved
+        if prove(editor.changes_since(proved)).proved:
             self._proved, loops = editor.mark(), editor.set_loops()
             if attempt():
                 return True
             self._proved = proved
-            self.proof.take_back_copies()
+            self.proof.take_back()
             editor.set_loops(loops)
         editor.undo(mark)
         return False

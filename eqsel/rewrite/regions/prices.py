@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from eqsel.backend.timer import CALL, simple_work
+from eqsel.ir.flags import EQUAL
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import (
     Address,
@@ -18,21 +19,23 @@ from eqsel.ir.instructions import (
     marker_of,
 )
 from eqsel.ir.operators import OPERATORS
-from eqsel.ir.terms import Term, variable
+from eqsel.ir.terms import Term, apply, compare, variable
 from eqsel.ir.text.constants import parse_constant
 from eqsel.ir.text.module import Instruction
-from eqsel.ir.types import I1
+from eqsel.ir.types import I1, int_type
 from eqsel.targets.model import CpuModel
 
 _VECTOR_LOAD_DELAY = 2  # into a floating-point or vector register
 _FLOAT_COMPARE = 3  # at least, to bring its flags over to the integer side
 _BYPASS_SIZE = 6  # so long a divide is x86's choice of a 32-bit and a 64-bit one; only one runs
 _COPIED_AT_ONCE = 16
+_ANY_TEST = compare("icmp", EQUAL, variable("a", int_type(64)), variable("b", int_type(64)))
 
 
 class Price(NamedTuple):
     latency: float
     work: float  # cycles for which it occupies the CPU
+    test: float = 0  # the part of a select's latency that only its condition has to go through
 
 
 FREE = Price(0, 0)
@@ -85,9 +88,16 @@ class Prices:
         size, latency, throughput = self.model.price(term)
         if OPERATORS[term.op].traps and term.args[1].op != "const" and size >= _BYPASS_SIZE:
             latency, throughput = latency / 2, throughput / 2
+        if term.op == "mul" and term.type.bits <= 64 and _is_shift_and_add(term.args[1].splat):
+            size, latency = max(size, 2), min(latency, 2)
         latency = max(latency, _FLOAT_COMPARE if term.op == "fcmp" else min(size, 1))
         # Quick instructions spread over many pipes, so only slow ones are bound by their own.
-        return Price(latency, throughput if throughput > 2 * size else size * self.simple)
+        work = throughput if throughput > 2 * size else size * self.simple
+        if term.op == "select" and term.args[0].op == "input" and term.args[0].type is I1:
+            # The condition has to be brought into the flags, while the arms go straight in.
+            fused = self.model.price(apply("select", _ANY_TEST, *term.args[1:])).latency
+            return Price(latency, work, max(0, latency - max(fused, 1)))
+        return Price(latency, work)
 
     def _operand(self, operand: Operand, depth: int = 2) -> Term:
         """A comparison is spelled out, as it fuses with what uses it."""
@@ -99,3 +109,8 @@ class Prices:
             if test.op in ("icmp", "fcmp"):
                 return test.term(tuple(self._operand(each, 0) for each in test.operands))
         return parse_constant(type, text) or variable(text, type)
+
+
+def _is_shift_and_add(factor: int | None) -> bool:
+    """A model has one price for all small factors, but back ends make two steps of these."""
+    return bool(factor and (factor.bit_count() == 2 or (factor + 1).bit_count() == 1 < factor))

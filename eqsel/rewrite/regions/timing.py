@@ -129,7 +129,11 @@ class Timer:
                     name=name, arms=[*zip((pick.yes, pick.no), odds.shares, strict=True)]
                 )
             elif not isinstance(parsed, Phi):
-                latency, work = self.prices.of(each)
+                latency, work, test = self.prices.of(each)
+                if test:
+                    yield TimedStep((name, "test"), each.uses[:1], test)
+                    yield TimedStep(name, [(name, "test"), *each.uses[1:]], latency - test, work)
+                    continue
                 latency += _CACHE_MISS * self.evidence.misses.get(name, 0)
                 reads: Sequence[Hashable] = ()
                 if isinstance(parsed, Load):

@@ -5,19 +5,25 @@
 | `tail-duplication` | A rare path that rejoins them, such as a call that grows a buffer |
 | `loop-merging` | The way into the outer loop, whose body is then an arm of the inner's test |
 | `loop-peeling` | The later turns of a short loop, whose first few then stand in a row |
+
+LLVM rotates a `while` loop, so that its test stands both before it and at its end. Merging may
+first make one branch of those two again. A run of no turns is then a turn like any other.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from operator import add
 from typing import NamedTuple
 
 from eqsel.ir.flow.cfg import reverse_postorder
 from eqsel.ir.flow.loops import Loop
 from eqsel.ir.flow.values import LOOP_PROMISES
+from eqsel.ir.regions.forms import Odds
+from eqsel.ir.regions.picks import condition_of
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.weights import weights_node
-from eqsel.lower.cfg.copying import duplicate_tail, side_entrances
+from eqsel.lower.cfg.copying import duplicate_tail, share_branch, side_entrances
 from eqsel.lower.cfg.editor import Editor
 from eqsel.rewrite.regions.evidence import Evidence, Source
 from eqsel.rewrite.regions.outlines import MOST_BLOCKS, MOST_INSTRUCTIONS, obstacle
@@ -46,6 +52,33 @@ def unfoldings_at(editor: Editor, evidence: Evidence, head: str) -> Iterator[Unf
         yield Unfolding("loop-merging" if outer else "tail-duplication", blocks, outer)
     if loop and exits and not loop.children:
         yield from _peelings(editor, loop, sum(evidence.share(head, to) for to in exits))
+
+
+def guard_of(editor: Editor, evidence: Evidence, latch: str) -> str | None:
+    """The block before an inner loop whose branch has the same targets as that of its latch."""
+    loop, targets = editor.loops.loop_of(latch), editor.blocks[latch].successors
+    if not loop or not loop.parent or len({*targets}) != 2 or loop.header not in targets:
+        return None
+    ways = editor.cfg.predecessors[loop.header]
+    is_rotated = len(ways) == 2 and all(
+        editor.blocks[way].successors == targets
+        and condition_of(editor.blocks[way].terminator)
+        and evidence.odds(way)
+        and way not in evidence.moving
+        for way in ways
+    )
+    return next((way for way in ways if way not in loop), None) if is_rotated else None
+
+
+def unrotate(editor: Editor, evidence: Evidence, guard: str, latch: str) -> str:
+    """Gives the loop's new header, which has the one branch."""
+    loop, first, second = editor.loops.loop_of(latch), evidence.odds(guard), evidence.odds(latch)
+    assert loop and first and second
+    _drop_promises(editor, loop.parent)
+    header = share_branch(editor, [guard, latch])
+    sums = (tuple(map(add, *pair)) for pair in zip(first, second, strict=True))
+    evidence.learn(header, Odds(*sums), Source.PROFILE)
+    return header
 
 
 def _peelings(editor: Editor, loop: Loop, ending: float) -> Iterator[Unfolding]:
@@ -95,8 +128,7 @@ def _until_they_meet(
 
 def unfold(editor: Editor, evidence: Evidence, unfolding: Unfolding) -> dict[str, str]:
     """Gives the original of each new block and value."""
-    for name in unfolding.loop.blocks if unfolding.loop else ():
-        editor.put(name, [*map(_without_promises, editor.blocks[name].instructions)])
+    _drop_promises(editor, unfolding.loop)
     origins: dict[str, str] = {}
     blocks, latest = unfolding.blocks[:], unfolding.blocks[1:]
     for _ in range(unfolding.times):
@@ -105,11 +137,17 @@ def unfold(editor: Editor, evidence: Evidence, unfolding: Unfolding) -> dict[str
         blocks += (latest := [new for old in latest for new in made if made[new] == old])
     for copy in (name for name in origins if name in editor.blocks):
         *body, last = editor.blocks[copy].instructions
-        if (odds := evidence.odds(origins[copy])) and odds.runs:
+        still_branches = editor.blocks[copy].successors[1:]
+        if still_branches and (odds := evidence.odds(origins[copy])) and odds.runs:
             evidence.learn(copy, odds, Source.NONE)  # it runs too seldom to be worth a choice
             weights = {"prof": weights_node(editor.module, odds.shares)}
             editor.put(copy, [*body, last.with_attachments(last.attachments | weights)])
     return origins
+
+
+def _drop_promises(editor: Editor, loop: Loop | None) -> None:
+    for name in loop.blocks if loop else ():
+        editor.put(name, [*map(_without_promises, editor.blocks[name].instructions)])
 
 
 def _without_promises(each: Instruction) -> Instruction:

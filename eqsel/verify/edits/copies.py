@@ -1,15 +1,16 @@
-"""Prove an edit that only copies blocks: both functions then run the same instructions on the same
-values, in the same order, however often their loops turn. It needs no solver."""
+"""Prove an edit that only copies blocks, or shares a branch: both functions then run the same
+instructions on the same values, in the same order, however often their loops turn."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from eqsel.ir.flow.cfg import BareBlock, Cfg, Dominators
 from eqsel.ir.flow.loops import LoopInfo
 from eqsel.ir.flow.values import LOOP_PROMISES, Values
-from eqsel.ir.instructions import Call, Opaque, Phi, marker_of
+from eqsel.ir.instructions import Branch, Call, Opaque, Phi, marker_of
 from eqsel.ir.text.module import Block, Instruction
 from eqsel.ir.text.spelling import shown
 from eqsel.verify.edits.matching import Changes
@@ -24,10 +25,9 @@ def check_copies(source: Values, changes: Changes, origins: Mapping[str, str]) -
     With those names put back, each block must be its original. And wherever a value with several
     versions is used, the operand must be the version that ran last.
     """
-    taken = {*source.blocks, *source.instructions, *source.parameters}
     blocks = source.blocks | {name: Block(name, new) for name, new in changes.items()}
     made = Counter(each.name for block in blocks.values() for each in block.instructions)
-    if not taken.isdisjoint(origins) or any(n and count > 1 for n, count in made.items()):
+    if not _names(source).isdisjoint(origins) or any(n and count > 1 for n, count in made.items()):
         raise Undecided("two values have one name")
     if not all(name and (name in blocks or name in made) for name in origins):
         raise Undecided("a copy is missing")
@@ -42,7 +42,53 @@ def check_copies(source: Values, changes: Changes, origins: Mapping[str, str]) -
         _check_text(blocks[name].instructions, old, origins, is_copy=name in origins)
         _check_phis(blocks[name].instructions, old, origins, cfg.predecessors[name])
     _check_versions(blocks, cfg, origins)
-    _check_loop_promises(source, blocks, origins)
+    _check_loop_promises(source, blocks, origins, {*origins.values()})
+
+
+def check_shared_branch(source: Values, changes: Changes, shared: str) -> None:
+    """The new block `shared` has only phis and a branch. Put back into each block that jumps to
+    it, with the values that its phis take from there, it must give the source."""
+    blocks = source.blocks | {name: Block(name, new) for name, new in changes.items()}
+    if not all(changes.values()) or blocks.keys() - source.blocks.keys() != {shared}:
+        raise Undecided("a block is gone, or is new")
+    *phis, last = changes[shared]
+    if len({shared, *(each.name for each in phis)} - _names(source)) <= len(phis):
+        raise Undecided("two values have one name")
+    branch, ways = last.parsed, sorted(b for b in changes if shared in blocks[b].successors)
+    is_plain = isinstance(branch, Branch) and not last.attached(*LOOP_PROMISES)
+    if not is_plain or not {*blocks[shared].successors} <= source.blocks.keys():
+        raise Undecided(f"{shown(last)} is no branch of the source")
+    passed: dict[str, dict[str, str]] = {way: {} for way in ways}
+    for each in phis:
+        phi = each.parsed
+        if not isinstance(phi, Phi) or phi.flags or sorted(b for _, b in phi.incoming) != ways:
+            raise Undecided(f"{shown(each)} does not fit its block")
+        for value, way in phi.incoming:
+            passed[way][each.name] = value
+
+    def restored(each: Instruction, block: str) -> Instruction:
+        if isinstance(phi := each.parsed, Phi):
+            incoming = [pair for pair in phi.incoming if pair[1] != shared]
+            for value in (value for value, at in phi.incoming if at == shared):
+                incoming += [(passed[way].get(value, value), way) for way in ways]
+            return each.with_parsed(replace(phi, incoming=tuple(sorted(incoming))))
+        is_way = each.parsed == Branch((shared,))
+        return each.with_parsed(last.renamed(passed[block]).parsed) if is_way else each
+
+    for name in {*changes, *blocks[shared].successors} - {shared}:
+        sides = source.blocks[name].instructions, blocks[name].instructions
+        old, new = ([restored(each, name) for each in side] for side in sides)
+        _check_text(new, old, {}, is_copy=False)
+        was, now = ([repr(each) for each in side if each.opcode == "phi"] for side in (old, new))
+        # A phi that still names one of the ways would look as if it had been restored.
+        is_stale = any(e.opcode == "phi" and {*ways} & {*e.uses} for e in sides[1])
+        if was != now or is_stale:
+            raise Undecided(f"a phi of {name} takes another value")
+    _check_loop_promises(source, blocks, {}, blocks[shared].successors)
+
+
+def _names(source: Values) -> set[str]:
+    return {*source.blocks, *source.instructions, *source.parameters}
 
 
 def _check_text(
@@ -122,12 +168,15 @@ def _check_versions(blocks: Mapping[str, Block], cfg: Cfg, origins: Mapping[str,
 
 
 def _check_loop_promises(
-    source: Values, blocks: Mapping[str, Block], origins: Mapping[str, str]
+    source: Values,
+    blocks: Mapping[str, Block],
+    origins: Mapping[str, str],
+    entered: Collection[str],
 ) -> None:
-    """A copied header makes other loops of the cycles, and puts different turns in a row."""
-    copied = {*origins.values()}
+    """A header that is copied, or `entered` in another way, makes other loops of the cycles, and
+    may put different turns in a row."""
     loops = LoopInfo(source.cfg, Dominators(source.cfg)).loops
-    changed = {name for loop in loops if loop.header in copied for name in loop.blocks}
+    changed = {name for loop in loops if loop.header in entered for name in loop.blocks}
     for name, block in blocks.items():
         for each in block.instructions if origins.get(name, name) in changed else ():
             if each.attached(*LOOP_PROMISES):

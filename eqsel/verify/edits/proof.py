@@ -12,7 +12,7 @@ from eqsel.ir.flow.addresses import Addresses
 from eqsel.ir.flow.values import Values
 from eqsel.ir.instructions import Alloca, Store
 from eqsel.ir.text.module import Block, Function, Hints, Instruction, Module
-from eqsel.verify.edits.copies import check_copies
+from eqsel.verify.edits.copies import check_copies, check_shared_branch
 from eqsel.verify.edits.matching import Changes, check_in_place
 from eqsel.verify.edits.regions import Slots, StandIns, check_region
 from eqsel.verify.prover import Prover
@@ -34,7 +34,7 @@ class Proof:
         self._prover, self._module, self._function = prover, module, function
         self._slots: dict[str, tuple[int, int]] = {}  # that are in use, and not yet allocated
         self._state: Values | None = None  # once a region is edited, this is ahead of `_function`
-        self._before_copying: Changes = {}
+        self._unfolded: list[Changes] = []  # what undoes each, since a region was last replaced
 
     def _edited(self) -> Values:
         if not self._state:
@@ -44,15 +44,21 @@ class Proof:
 
     def copy_blocks(self, changes: Changes, origins: Mapping[str, str]) -> Verdict:
         """An edit that only copies blocks, and may so make other loops of the same cycles."""
+        return self._unfold(check_copies, changes, origins)
+
+    def share_branch(self, changes: Changes, shared: str) -> Verdict:
+        """An edit that only moves branches with the same targets into the new block `shared`."""
+        return self._unfold(check_shared_branch, changes, shared)
+
+    def _unfold(self, check: Callable[..., None], changes: Changes, hint: object) -> Verdict:
         state = self._edited()
-        if (verdict := _settled(check_copies, state, changes, origins)).proved:
-            self._before_copying = state.replace_blocks(changes)
+        if (verdict := _settled(check, state, changes, hint)).proved:
+            self._unfolded.append(state.replace_blocks(changes))
         return verdict
 
-    def take_back_copies(self) -> None:
-        """Undo `copy_blocks`, unless a region has been replaced since."""
-        self._edited().replace_blocks(self._before_copying)
-        self._before_copying = {}
+    def take_back(self) -> None:
+        """Undo the last `copy_blocks` or `share_branch`. No other edit may have followed it."""
+        self._edited().replace_blocks(self._unfolded.pop())
 
     def replace_region(
         self, moved: Changes, head: str, changes: Changes, stand_ins: StandIns, slots: Slots
@@ -66,7 +72,7 @@ class Proof:
         claim = state, self._addresses, head, changes, stand_ins, slots
         verdict = _settled(check_region, self._prover, *claim)
         state.replace_blocks(changes if verdict.proved else earlier)
-        self._before_copying = {} if verdict.proved else self._before_copying
+        self._unfolded = [] if verdict.proved else self._unfolded
         for name, use in slots.items() if verdict.proved else ():
             size, align = map(max, use, self._slots.get(name, use))
             self._slots[name] = size, align
@@ -83,7 +89,7 @@ class Proof:
         verdict = _settled(self._compare, Values(self._module, source), function, hints)
         if verdict.proved:
             self._function, self._state, self._slots = function.copy(), None, {}
-            self._before_copying = {}
+            self._unfolded = []
         return verdict
 
     def _compare(self, source: Values, function: Function, hints: Hints) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import re
+from itertools import combinations
 from random import Random
 
 import pytest
@@ -14,11 +15,12 @@ from random_cfg import random_module
 
 from eqsel.extract.regions import extract_forms
 from eqsel.ir.flow.values import Values
+from eqsel.ir.regions.picks import condition_of
 from eqsel.ir.terms import constant
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.text.reader import normalize, read_module
 from eqsel.ir.types import int_type
-from eqsel.lower.cfg.copying import duplicate_tail
+from eqsel.lower.cfg.copying import duplicate_tail, share_branch
 from eqsel.lower.cfg.editor import Editor, finish
 from eqsel.lower.cfg.print import LoopPrinter
 from eqsel.rewrite.regions.outlines import obstacle
@@ -106,6 +108,50 @@ exit:
 !2 = !{{!"llvm.loop.mustprogress"}}"""
 
 
+def words(start="0", fold="add"):
+    """A `while` loop as LLVM rotates it. It folds each run of bytes over 32, up to a zero."""
+    return f"""
+define i64 @f(ptr %in, ptr %end, ptr %out) {{
+entry:
+  %first = load i8, ptr %in
+  br label %outer
+outer:
+  %from = phi ptr [ %in, %entry ], [ %on, %close ]
+  %count = phi i64 [ 0, %entry ], [ %more, %close ]
+  %lead = phi i8 [ %first, %entry ], [ %then, %close ]
+  %enters = icmp ugt i8 %lead, 32
+  br i1 %enters, label %inner, label %close
+inner:
+  %at = phi ptr [ %from, %outer ], [ %after, %inner ]
+  %sum = phi i64 [ {start}, %outer ], [ %folded, %inner ]
+  %byte = phi i8 [ %lead, %outer ], [ %next, %inner ]
+  %wide = zext i8 %byte to i64
+  %folded = {fold} i64 %sum, %wide
+  %after = getelementptr i8, ptr %at, i64 1
+  %next = load i8, ptr %after
+  %stays = icmp ugt i8 %next, 32
+  br i1 %stays, label %inner, label %close, !llvm.loop !0
+close:
+  %stop = phi ptr [ %from, %outer ], [ %after, %inner ]
+  %word = phi i64 [ 0, %outer ], [ %folded, %inner ]
+  %to = getelementptr i64, ptr %out, i64 %count
+  store i64 %word, ptr %to
+  %more = add i64 %count, 1
+  %on = getelementptr i8, ptr %stop, i64 1
+  %then = load i8, ptr %on
+  %last = icmp eq i8 %then, 0
+  br i1 %last, label %exit, label %outer, !llvm.loop !1
+exit:
+  ret i64 %more
+}}
+!0 = distinct !{{!0, !2}}
+!1 = distinct !{{!1}}
+!2 = !{{!"llvm.loop.mustprogress"}}"""
+
+
+WORDS = COIN, COIN, LAST
+
+
 def unfoldings(result):
     return [site["unfolding"] for site in result.functions[0].sites if site["unfolding"]]
 
@@ -136,6 +182,7 @@ def test_a_short_loop_merges_and_loses_the_promises_of_the_old_loops():
         (APPEND, (COIN, Counts(50000, 45000, 5000), LAST), {}),
         (records(), (COIN, LAST), {"rules": ("-loop-merging", "-loop-peeling")}),
         (records(), (COIN, LAST), {"rules": ("-memory",)}),
+        (words(), WORDS, {"rules": ("-memory", "-loop-peeling")}),
         (records(), (Counts(1000000, 30000, 30000), LAST), {}),
     ],
 )
@@ -175,6 +222,30 @@ def test_merged_loops_compute_the_same_and_touch_nothing_more(seed):
             target, _also_kept = between_guard_pages(bytes(8 * len(runs)), trial % 2)
             arguments = [constant(int_type(64), n) for n in (source, source + len(data), target)]
             seen.append((version.run("f", arguments), ctypes.string_at(target, 8 * len(runs))))
+        assert seen[0] == seen[1]
+
+
+@pytest.mark.parametrize(("start", "fold"), [("0", "add"), ("%count", "xor"), ("0", "sub")])
+def test_a_while_loop_merges_with_its_guard_and_reads_one_byte_a_turn(start, fold):
+    text, random = words(start, fold), Random(0)
+    module, result = choose(text, *WORDS)
+    assert unfoldings(result) == ["loop-merging"]
+    (loop,) = Values(module, module.functions[0]).loops.loops
+    body = [e for b in module.functions[0].blocks if b.name in loop for e in b.instructions]
+    assert sum(each.text.startswith("br i1") for each in body) == 1
+    assert sum(each.opcode == "load" for each in body) == 1
+    guard, latch = result.functions[0].sites[:2]
+    assert guard["changed"] and guard["within"] == latch["place"]
+    versions = Jit(text, optimize=0), Jit(module.text())
+    for trial in range(40):
+        lengths = random.choices(range(4), k=random.randint(1, 9))
+        data = b"".join(bytes(random.choices(range(33, 256), k=n)) + b" " for n in lengths) + b"\0"
+        seen = []
+        for version in versions:
+            source, _kept = between_guard_pages(data, trial % 2)
+            target, _also_kept = between_guard_pages(bytes(8 * len(lengths)), trial % 2)
+            arguments = [constant(int_type(64), n) for n in (source, 0, target)]
+            seen.append((version.run("f", arguments), ctypes.string_at(target, 8 * len(lengths))))
         assert seen[0] == seen[1]
 
 
@@ -309,6 +380,14 @@ def copied_at_random(seed):
         verdict = proof.copy_blocks(editor.changes_since(mark), origins)
         assert verdict.proved, (seed, verdict.reason)
         editor.set_loops()
+    for pair in combinations(editor.cfg.order, 2):
+        first, second = (editor.blocks[name] for name in pair)
+        is_twofold = all(condition_of(block.terminator) for block in (first, second))
+        if is_twofold and first.successors == second.successors and len({*first.successors}) == 2:
+            mark, shared = editor.mark(), share_branch(editor, pair)
+            verdict = proof.share_branch(editor.changes_since(mark), shared)
+            assert verdict.proved, (seed, verdict.reason)
+            editor.set_loops()
     module.functions[0] = finish(editor, [])
     return before, module, editor
 
@@ -317,6 +396,7 @@ def copied_at_random(seed):
 def test_random_copies_are_proved_and_keep_the_results_and_the_loops():
     edits = list(filter(None, map(copied_at_random, range(60))))
     assert sum("copy" in module.text() for _, module, _ in edits) > 15
+    assert sum("test" in module.text() for _, module, _ in edits) > 5
     for before, module, editor in edits:
         text, random = normalize(module.text()), Random(0)
         versions = Jit(before, optimize=0), Jit(text, optimize=0)
@@ -330,8 +410,13 @@ def test_random_copies_are_proved_and_keep_the_results_and_the_loops():
 @needs("opt-22")
 @pytest.mark.parametrize(
     ("text", "counts"),
-    [(APPEND, (COIN, NEVER, LAST)), (records(), (COIN, LAST)), (SHORT_SUM, (COIN,))],
-    ids=["tail", "merge", "peel"],
+    [
+        (APPEND, (COIN, NEVER, LAST)),
+        (records(), (COIN, LAST)),
+        (words(), WORDS),
+        (SHORT_SUM, (COIN,)),
+    ],
+    ids=["tail", "merge", "while", "peel"],
 )
 def test_debug_information_changes_no_unfolding(text, counts):
     """Each block ends with a record of every value, as of a variable that outlives its last use."""
@@ -383,6 +468,38 @@ def test_the_prover_refuses_every_wrong_operand_and_every_lost_instruction():
                 assert not is_proved(module, changes | {block: edited}, origins), replacement
                 tried += 1
     assert tried > 100
+
+
+def shared_by_hand():
+    module = read_module(words())
+    editor = Editor(module, module.functions[0])
+    shared = share_branch(editor, ["%outer", "%inner"])
+    changes = editor.changes_since(0)
+
+    def is_proved_with(edits):
+        proof = Proof(Prover(), module, module.functions[0])
+        return proof.share_branch(changes | edits, shared).proved
+
+    return changes, is_proved_with
+
+
+def test_the_prover_refuses_every_slip_in_a_shared_branch():
+    changes, is_proved_with = shared_by_hand()
+    assert is_proved_with({})
+    names = {*changes, *(each.name for new in changes.values() for each in new if each.name)}
+    tried = 0
+    for block, instructions in changes.items():
+        for index, each in enumerate(instructions):
+            wrong = [
+                [each.renamed({used: other})] for used in each.uses for other in names - {used}
+            ]
+            for replacement in wrong + [[]] * (index < len(instructions) - 1):
+                edited = [*instructions[:index], *replacement, *instructions[index + 1 :]]
+                assert not is_proved_with({block: edited}), replacement
+                tried += 1
+    assert tried > 1000
+    old = {block.name: block for block in read_module(words()).functions[0].blocks}
+    assert not is_proved_with({"%close": old["%close"].instructions})
 
 
 def test_the_prover_refuses_a_new_store_and_a_promise_that_no_longer_holds():
