@@ -108,11 +108,11 @@ join:
   %next = add i64 %carried, %word"""
 FLOAT = """%real = bitcast i64 %carried to double
   %other = bitcast i64 %word to double
-  %sum = fadd double %real, %other
+  %sum = fadd double %other, 1.5
   %half = fmul double %other, 0.5
   %c = icmp ult i64 %word, %n
   %chosen = select i1 %c, double %sum, double %half
-  %scaled = fmul double %chosen, 0.75
+  %scaled = fmul double %chosen, %real
   %next = bitcast double %scaled to i64"""
 BYTE = """%slot = getelementptr i64, ptr %table, i64 %carried
   %key = load i64, ptr %slot

@@ -26,7 +26,7 @@ from eqsel.ir.types import I1, int_type
 from eqsel.targets.model import CpuModel
 
 _VECTOR_LOAD_DELAY = 2  # into a floating-point or vector register
-_FLOAT_COMPARE = 3  # at least, to bring its flags over to the integer side
+_CROSSING = 3  # at least, to bring flags or bits between the float and the integer registers
 _BYPASS_SIZE = 6  # so long a divide is x86's choice of a 32-bit and a 64-bit one; only one runs
 _COPIED_AT_ONCE = 16
 _ANY_TEST = compare("icmp", EQUAL, variable("a", int_type(64)), variable("b", int_type(64)))
@@ -85,12 +85,29 @@ class Prices:
         if operation.op in ("zext", "sext") and source and source.opcode == "load":
             return FREE
         term = operation.term(tuple(map(self._operand, operation.operands)))
+        return self._through_integers(term) if self._needs_integers(term) else self._term(term)
+
+    def _needs_integers(self, term: Term) -> bool:
+        """x86 has no conditional move for floats. Its models price the jump that stands in."""
+        is_scalar = term.op == "select" and term.type.kind == "float" and not term.type.lanes
+        return is_scalar and term.args[0].op != "fcmp" and self.model.architecture == "x86_64"
+
+    def _through_integers(self, choice: Term) -> Price:
+        bits = int_type(choice.type.bits)
+        inward = self._term(Term("bitcast", bits, (variable("arm", choice.type),)))
+        move = self._term(apply("select", choice.args[0], variable("a", bits), variable("b", bits)))
+        outward = self._term(Term("bitcast", choice.type, (variable("moved", bits),)))
+        latency = inward.latency + move.latency + outward.latency
+        return Price(latency, 2 * inward.work + move.work + outward.work, move.test)
+
+    def _term(self, term: Term) -> Price:
         size, latency, throughput = self.model.price(term)
         if OPERATORS[term.op].traps and term.args[1].op != "const" and size >= _BYPASS_SIZE:
             latency, throughput = latency / 2, throughput / 2
         if term.op == "mul" and term.type.bits <= 64 and _is_shift_and_add(term.args[1].splat):
             size, latency = max(size, 2), min(latency, 2)
-        latency = max(latency, _FLOAT_COMPARE if term.op == "fcmp" else min(size, 1))
+        crosses = term.op == "bitcast" and size and term.type.kind != term.args[0].type.kind
+        latency = max(latency, _CROSSING if crosses or term.op == "fcmp" else min(size, 1))
         # Quick instructions spread over many pipes, so only slow ones are bound by their own.
         work = throughput if throughput > 2 * size else size * self.simple
         if term.op == "select" and term.args[0].op == "input" and term.args[0].type is I1:

@@ -7,10 +7,12 @@ from commands import ROOT, eqsel, needs, run
 from hot_loops import RANDOM, choose, loop, sites
 from profiles import Counts, places_of, profile_text
 
+from eqsel.ir.flow.values import Values
 from eqsel.ir.text.reader import read_module
 from eqsel.options import Options
 from eqsel.pipeline.driver import optimize_module
 from eqsel.profile.counts import Outcomes
+from eqsel.rewrite.regions.prices import Prices
 from eqsel.targets.select import load_model
 
 WALK = """\
@@ -197,3 +199,25 @@ def test_a_mispredicted_jump_table_waits_for_its_load():
         return sites(choose(loop(body), counts)[1])[0]["branch_cost"]
 
     assert cost(4) - cost(3) >= 0.5 * load_model("skylake").load_latency
+
+
+def price(instruction, cpu="skylake"):
+    head = "define void @f(i1 %c, i64 %a, i64 %b, float %x, float %y)"
+    module = read_module(f"{head} {{\n%r = {instruction}\nret void\n}}")
+    values = Values(module, module.functions[0])
+    return Prices(values, load_model(cpu)).of(values.instructions["%r"])
+
+
+def test_x86_selects_a_float_by_way_of_the_integer_registers():
+    choice = "select i1 %c, float %x, float %y"
+    assert price(choice, "znver3").latency >= 7 > 3 >= price(choice, "neoverse-v2").latency
+
+
+def test_only_the_condition_of_a_select_waits_for_its_test():
+    latency, _, test = price("select i1 %c, i64 %a, i64 %b")
+    assert (latency - test, test) == (1, 1)
+
+
+@pytest.mark.parametrize(("factor", "cycles"), [(10, 2), (31, 2), (33, 2), (1003, 3)])
+def test_a_shift_and_an_add_are_quicker_than_a_multiply(factor, cycles):
+    assert price(f"mul i64 %a, {factor}").latency == cycles
