@@ -219,7 +219,7 @@ class Slices:
     """The contests of all the sites of some functions, and the edits that come of them."""
 
     def __init__(self, bench: Bench, tools: Tools, works: Sequence[Work]) -> None:
-        self.bench, self.tools, self._works = bench, tools, works
+        self.bench, self.tools = bench, tools
         self.proofs: dict[object, Program | None] = {}
         self.undecided: set[Slice] = set()
         self.subjects: dict[tuple[Work, Site], SliceSubject] = {}
