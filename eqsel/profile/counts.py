@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from operator import add
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from eqsel.ir.text.locations import Location
+if TYPE_CHECKING:
+    from eqsel.ir.text.locations import Location
 
 LEAST_RUNS = 100  # of a condition, for its counts to mean anything
 # Of a branch, against all the branches that the program ran, to act on. Fewer cost under 0.1% of

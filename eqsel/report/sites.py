@@ -8,7 +8,7 @@ from typing import Any
 
 from eqsel.profile.counts import Tested
 from eqsel.report.names import brief, demangled, place_text
-from eqsel.rewrite.regions.decisions import Why
+from eqsel.rewrite.regions.reasons import Why
 
 Site = Mapping[str, Any]
 

@@ -18,7 +18,7 @@ from eqsel.profile.counts import Condition, Shape
 from eqsel.profile.reader import Profile
 from eqsel.report.document import VERSION
 from eqsel.report.sites import Site, advice, costs, verdict, was_jump
-from eqsel.rewrite.regions.decisions import Why
+from eqsel.rewrite.regions.reasons import Why
 
 Json = dict[str, Any]
 

@@ -18,9 +18,10 @@ from eqsel.rewrite.regions.converter import (
     Converter,
     RegionSubject,
 )
-from eqsel.rewrite.regions.decisions import Decision, Why
+from eqsel.rewrite.regions.decisions import Decision
 from eqsel.rewrite.regions.evidence import Evidence, Source
 from eqsel.rewrite.regions.outlines import outlines_under, why_it_stays, with_own_operands
+from eqsel.rewrite.regions.reasons import Why
 from eqsel.rewrite.regions.timing import scope_around
 from eqsel.rewrite.regions.unfolding import guard_of, unfoldings_at
 

@@ -22,9 +22,10 @@ from eqsel.rewrite.budget import RIVALS
 from eqsel.rewrite.loop import Contest, choose
 from eqsel.rewrite.regions.aliases import runs_are_chained
 from eqsel.rewrite.regions.candidates import Candidate, Candidates
-from eqsel.rewrite.regions.decisions import Decision, Kind, Note, Why
+from eqsel.rewrite.regions.decisions import Decision, Kind
 from eqsel.rewrite.regions.evidence import Evidence, Source
 from eqsel.rewrite.regions.prices import Prices
+from eqsel.rewrite.regions.reasons import Note, Why
 from eqsel.rewrite.regions.timing import Scope, ScopeTiming, Timer, scope_around
 from eqsel.targets.model import CpuModel
 

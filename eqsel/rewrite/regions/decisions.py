@@ -1,11 +1,10 @@
-"""What was decided about one branch or group of selects, why, and how a report gives it."""
+"""What was decided about one branch or group of selects, and how a report gives it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import Enum
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from eqsel.egraph.conversions import Conversion
 from eqsel.ir.regions.forms import Odds, walk
@@ -13,49 +12,9 @@ from eqsel.ir.regions.region import Region
 from eqsel.ir.terms import Term
 from eqsel.ir.text.locations import source_line
 from eqsel.ir.text.module import Instruction, Module
+from eqsel.rewrite.regions.reasons import Note
 
 Kind = Literal["branch", "switch", "select", "and-or"]
-
-
-class Why(Enum):
-    # It is not looked into.
-    PREDICTABLE = "predicted well"
-    MOVES = "its mispredicts would only move to a later branch"
-    SELDOM = "it runs too seldom to matter"
-    CFG_KEPT = "the CFG is kept"
-    REWRITE_LIMIT = "beyond the rewrite limit"
-    FOLLOWS = "it changed with the branch before it"
-    MASK = "a mask may guard a secret"
-    BARRIER = "the function has a value barrier, so it may gain no jump"
-    # An arm cannot be part of a region.
-    CALL = "the arm calls `{}`"
-    INDIRECT_CALL = "the arm makes an indirect call"
-    VOLATILE = "the arm makes a volatile or atomic access"
-    BACK_EDGE = "the arm repeats the loop"
-    LOOP_EXIT = "the arm leaves the loop"
-    INNER_LOOP = "the arm holds a loop"
-    SHARED_ARM = "the arm is shared with other paths"
-    RETURN = "the arm returns"
-    LONG_ARM = "the arm is too long"
-    LARGE_COPY = "the arm copies {} bytes"
-    UNMODELLED = "the arm {}"
-    # It has no other form, or that one lost.
-    NO_RULE = "no rule removes it within the size limits"
-    NO_SLOT = "it needs a stack slot, which {} rules out"
-    SLOWER = "the {} form would be slower"
-    SMALL_GAIN = "the {} form would gain too little"
-    TIMED = "the {} form timed no faster"
-    UNPROVED = "the {} form was not proved"
-    OVERRULED = "the back end would not keep the other form"
-    TUNED_PLAIN = "`eqsel tune` measured no gain"
-
-    def __call__(self, detail: object = "") -> Note:
-        return Note(self, self.value.format(detail))
-
-
-class Note(NamedTuple):
-    why: Why
-    text: str
 
 
 @dataclass(eq=False)

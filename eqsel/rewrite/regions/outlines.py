@@ -28,7 +28,7 @@ from eqsel.ir.regions.picks import condition_of, pick_of
 from eqsel.ir.regions.region import Outline
 from eqsel.ir.text.module import Instruction
 from eqsel.ir.types import Type
-from eqsel.rewrite.regions.decisions import Note, Why
+from eqsel.rewrite.regions.reasons import Note, Why
 
 MOST_BLOCKS, MOST_INSTRUCTIONS, MOST_ACCESSES = 14, 90, 16
 LARGEST_ACCESS, _LARGEST_LOCAL = 64, 256  # bytes

@@ -14,9 +14,10 @@ from eqsel.rewrite.regions.converter import (
     Converter,
     choice_in,
 )
-from eqsel.rewrite.regions.decisions import Decision, Note, Why
+from eqsel.rewrite.regions.decisions import Decision
 from eqsel.rewrite.regions.evidence import Source
 from eqsel.rewrite.regions.outlines import with_own_operands
+from eqsel.rewrite.regions.reasons import Note, Why
 
 _LONGEST_BLOCK = 1000
 _AT_ENTRY = ("localescape", "gcroot", "experimental.convergence.entry", "stackprotector")
