@@ -180,6 +180,7 @@ def _plugin_settings(settings: Settings) -> bytes:
         ("configure-probes", CONFIGURE_PROBES),
         ("patience", round(_PATIENCE * max(settings.limits.seconds, Limits.seconds))),
         ("strict", settings.is_strict),
+        ("instruments", settings.instruments),
         ("uses-profile", settings.uses_profile),
         ("sends-all", bool(checks_all)),
         ("answers", settings.stores_answers and answers_folder()),

@@ -264,6 +264,20 @@ def test_a_cached_answer_starts_no_python_unless_it_is_damaged(tmp_path, with_wo
     assert compiled() == (improved, 2)
 
 
+@pytest.mark.parametrize(("eqsel_flags", "starts"), [((), 1), (("--instrument",), 2)])
+def test_checkouts_share_answers_but_no_paths(tmp_path, with_worker, eqsel_flags, starts):
+    flags = with_worker(f'echo >> {tmp_path}/started; exec "$@"', *eqsel_flags)
+    listings = []
+    for checkout in (tmp_path / "one-checkout", tmp_path / "two-checkout"):
+        write_files(checkout, {"pad.c": PAD})
+        command = "clang-22", "-O2", "-g", "-S", "-emit-llvm", "-o-", checkout / "pad.c", *flags
+        listings.append(run(*command, cwd=checkout, env={"EQSEL_NO_SERVER": 1}, check=0).out)
+    assert len((tmp_path / "started").read_text()) == starts
+    assert "one-checkout" in listings[0] and "one-checkout" not in listings[1]
+    assert eqsel_flags or listings[0].replace("one-checkout", "two-checkout") == listings[1]
+    assert eqsel_flags or "select" not in listings[1]
+
+
 def answering(text):
     message = f"\\0\\0\\0%s\\0{text}"
     return f"""printf '\\0'; read size; head -c $size > /dev/null

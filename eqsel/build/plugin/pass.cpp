@@ -98,6 +98,21 @@ bool isBarrierOf(const SmallPtrSetImpl<const Function *> &Callers, const Functio
          any_of(F.users(), IsCaller);
 }
 
+/// For a key that other checkouts share. A path changes no optimized code, and the metadata that
+/// holds it is never taken from an answer.
+std::string withoutPaths(StringRef Text) {
+  std::string Kept;
+  for (StringRef Line : split(Text, '\n')) {
+    const auto [Name, Value] = Line.split(" = ");
+    if (Name == "source_filename")
+      Line = Value.substr(Value.rfind('/') + 1).ltrim('"');
+    else if (Name.starts_with("!") && Value.starts_with("!DIFile("))
+      Line = Name;
+    Kept.append(Line.begin(), Line.end()).push_back('\n');
+  }
+  return Kept;
+}
+
 /// Past the compiler's diagnostics, so that -Werror cannot fail a build for it.
 void print(const Twine &Text) {
   const std::string Whole = Text.str(); // one write, since ThinLTO has many threads
@@ -175,7 +190,8 @@ private:
     const std::string Text = Sent.text();
     if (Text.size() > LongestExcerpt)
       return failure("its functions take over 256 MiB as text");
-    const std::string Key = digestOf({Set.Folder, utostr(Level), Cold, Text});
+    const std::string Key = digestOf(
+        {Set.Folder, utostr(Level), Cold, Set.has("instruments") ? Text : withoutPaths(Text)});
     std::string Answer = stored(Key);
     if (Answer.empty())
       if (Error E = ask(Key, Cold, Text).moveInto(Answer))
