@@ -37,7 +37,7 @@ build clang clang-22
 EQSEL_FLAGS=--instrument EQSEL_PROFILE_FILE=$PWD/lua.eqprof build training "eqsel cc clang-22"
 EQSEL_FLAGS="--profile '$PWD/lua.eqprof'" build profiled "eqsel cc clang-22"
 EQSEL_FLAGS="--profile '$PWD/lua.eqprof'" build profiled-cached "eqsel cc clang-22"
-build printed-flags-cached "clang-22 $(eqsel flags clang-22 --profile lua.eqprof)"
+build printed-flags-cached "clang-22 $(eqsel flags clang-22 --profile "$PWD/lua.eqprof")"
 rm -rf cache/slices
 build eqsel "eqsel cc clang-22"
 
