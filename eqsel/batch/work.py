@@ -14,7 +14,7 @@ from eqsel.errors import InputError
 from eqsel.ir.text.dialects import LLVM_MAJOR, from_dialect, to_dialect
 from eqsel.ir.text.module import Module
 from eqsel.ir.text.reader import normalize, parse
-from eqsel.pipeline.driver import without_culprits
+from eqsel.pipeline.recovery import without_culprits
 from eqsel.rewrite.results import ModuleResult
 
 _check_once = cache(check_options)

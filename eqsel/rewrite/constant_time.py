@@ -7,23 +7,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from eqsel.backend.tracing import jumps_of
-from eqsel.ir.flow.values import Values
-from eqsel.ir.instructions import Branch, Load, Operand, Switch
-from eqsel.ir.regions.picks import condition_of
+from eqsel.ir.instructions import Branch, Load, Switch
 from eqsel.ir.slices import HIDDEN_SELECTS, Site, without_flags
-from eqsel.ir.terms import Term, inputs_of, negation, postorder, variable
-from eqsel.ir.text.constants import parse_constant
-from eqsel.ir.text.module import Function, Instruction, Module
-from eqsel.ir.types import I1
+from eqsel.ir.terms import Term, inputs_of, postorder
+from eqsel.ir.text.module import Function
 from eqsel.lower.rewrite import question_of
 from eqsel.rewrite.budget import THOROUGH, function_budget
 from eqsel.rewrite.work import count_instructions
-from eqsel.targets.model import CpuModel
-from eqsel.verify.prover import Prover
 
 if TYPE_CHECKING:
     from eqsel.backend.measure import Measurement
@@ -35,10 +28,6 @@ _STRAIGHT = {
     "ptradd",
 }
 _STRAIGHT_BY_A_CONSTANT = {"shl", "lshr", "ashr", "fshl", "fshr", "extractelement", "insertelement"}
-_DEEPEST = 8
-_EFFORT = 0.25
-
-Jump = tuple[str, Term | None]  # its block, and what it tests if that is known
 
 
 def gain_in_code(before: Measurement, after: Measurement) -> str:
@@ -67,7 +56,7 @@ def _jump_alike(before: Measurement, after: Measurement) -> bool:
     old, new = before.function, after.function
     if not (before.module and old and new) or function_budget(count_instructions(old)) < THOROUGH:
         return False
-    from eqsel.rewrite.constant_time import jump_alike
+    from eqsel.rewrite.jump_conditions import jump_alike
 
     return jump_alike(before.module, before.model, old, new)
 
@@ -167,52 +156,3 @@ def selects_between_loads(site: Site, program: Sequence[Term], function: Functio
         return False
     loads = {each.name for each in function.instructions() if isinstance(each.parsed, Load)}
     return any(all(site.operands[arm] in loads for arm in pair) for pair in new)
-
-
-def jump_alike(module: Module, model: CpuModel, old: Function, new: Function) -> bool:
-    """Each jump of `new` must be proved to test what one of `old` does, or its opposite."""
-    prover, left = Prover(module.big_endian), list(_jumps(module, model, old))
-
-    def agree(first: Jump, second: Jump) -> bool:
-        (block, before), (other, after) = first, second
-        if block != other or not before or not after:
-            return False
-        ways = after, negation(after)
-        return any(prover.refines(before, way, effort=_EFFORT).proved for way in ways)
-
-    for jump in _jumps(module, model, new):
-        if not (twin := next((each for each in left if agree(each, jump)), None)):
-            return False
-        left.remove(twin)
-    return True
-
-
-def _jumps(module: Module, model: CpuModel, function: Function) -> Iterator[Jump]:
-    values = Values(module, function)
-
-    @cache
-    def term(operand: Operand, depth: int) -> Term:
-        """Without flags, so that it says what the machine computes for any input."""
-        type, text = operand
-        maker = values.instructions.get(text)
-        if maker and maker.operation and maker.opcode == "freeze":
-            return term(maker.operation.operands[0], depth)
-        if depth and (operation := values.operation(text)):
-            args = tuple(term(each, depth - 1) for each in operation.operands)
-            return operation.term(args).with_flags(0)
-        return parse_constant(type, text) or variable(text, type, True)
-
-    def tests(origin: Instruction) -> Term | None:
-        operation = origin.operation
-        tested: Operand | None = (I1, name) if (name := condition_of(origin)) else None
-        if operation and operation.op == "select":
-            tested = operation.operands[0]
-        return term(tested, _DEEPEST) if tested and tested[0] is I1 else None
-
-    jumps = jumps_of(module, function, model)
-    if jumps is None:
-        yield "", None
-    for origin, count in (jumps or {}).items():
-        # One condition that became two jumps shows its parts.
-        is_known = count == 1 and origin in values.block_at
-        yield from [(values.block_at[origin], tests(origin)) if is_known else ("", None)] * count

@@ -153,7 +153,7 @@ class Candidates:
     def simplified(self, candidate: Candidate) -> Iterator[Candidate]:
         """With its values put through the rules for expressions. Those hold for defined inputs, so
         each is repaired as a slice's forms are, if it comes to lead."""
-        from eqsel.rewrite.regions.lowering import simplified
+        from eqsel.rewrite.regions.values import simplified
 
         def repaired(repair: Callable[[], Term | None]) -> Candidate | None:
             return (
