@@ -115,10 +115,8 @@ def _flatten_unfolded(converter: Converter, decision: Decision, head: str, misse
     if _MERGING in mechanisms and (guard := guard_of(editor, evidence, head)):
         # With its guard the loop takes a turn more, so that form has to outdo the other.
         unfolds(head, [_MERGING], rival=inf)
-        follower, outdoes = (
-            _decision_at(converter, guard),
-            partial(unfolds, names=[_MERGING], rival=max(savings)),
-        )
+        outdoes = partial(unfolds, names=[_MERGING], rival=max(savings))
+        follower = _decision_at(converter, guard)
         if candidates.with_one_test(guard, head, outdoes):
             _follow(follower, decision, is_kept=False)
             return True
