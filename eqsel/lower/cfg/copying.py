@@ -10,7 +10,7 @@ from eqsel.ir.regions.picks import condition_of
 from eqsel.ir.regions.reading import live_in
 from eqsel.ir.text.module import Block, Instruction
 from eqsel.ir.types import I1, Type
-from eqsel.lower.cfg.editor import Editor, location_of
+from eqsel.lower.cfg.editor import Editor, jump_in_place_of, location_of
 from eqsel.lower.cfg.splice import edges_into, replace_value
 
 
@@ -90,8 +90,7 @@ def share_branch(editor: Editor, ways: Sequence[str]) -> str:
     last = Instruction.of("", branch, location_of(jumps[-1]))
     editor.add(Block(shared, [*phis, last]), ways[0], None)
     for way, old in zip(ways, jumps, strict=True):
-        jump = Instruction.of("", Branch((shared,)), location_of(old)).with_records(old.records)
-        editor.put(way, [*editor.blocks[way].instructions[:-1], jump])
+        editor.put(way, [*editor.blocks[way].instructions[:-1], jump_in_place_of(old, shared)])
     return shared
 
 

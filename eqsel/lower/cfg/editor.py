@@ -87,6 +87,11 @@ def location_of(origin: Instruction) -> dict[str, str]:
     return {kind: node for kind, node in origin.attachments.items() if kind == "dbg"}
 
 
+def jump_in_place_of(terminator: Instruction, target: str) -> Instruction:
+    jump = Instruction.of("", Branch((target,)), location_of(terminator))
+    return jump.with_records(terminator.records)
+
+
 def finish(editor: Editor, prologue: Sequence[Instruction]) -> Function:
     """Merge the blocks that edits left in a row, and put `prologue` first. No edit may follow."""
     blocks, followers = editor.ordered_blocks(), _followers(editor)

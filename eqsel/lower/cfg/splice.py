@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from eqsel.ir.flow.loops import Loop
-from eqsel.ir.instructions import Branch, Operand, Phi
+from eqsel.ir.instructions import Operand, Phi
 from eqsel.ir.regions.region import Region
 from eqsel.ir.regions.spelling import Spelling
 from eqsel.ir.text.module import Block, Instruction
 from eqsel.ir.text.weights import empty_node, weights_node
-from eqsel.lower.cfg.editor import Editor, location_of
+from eqsel.lower.cfg.editor import Editor, jump_in_place_of, location_of
 
 Edge = tuple[str, str]
 
@@ -52,8 +52,7 @@ def splice(editor: Editor, region: Region, spelling: Spelling) -> dict[str, dict
     """
     head, taken, blocks = region.outline
     old = editor.blocks[head].instructions
-    jump = Instruction.of("", Branch((spelling.blocks[0].name,)), location_of(old[-1]))
-    jump = jump.with_records(old[-1].records)
+    jump = jump_in_place_of(old[-1], spelling.blocks[0].name)
     editor.put(head, [*(each for each in old[:-1] if each not in taken), jump])
     for name in blocks:
         editor.put(name, [])
