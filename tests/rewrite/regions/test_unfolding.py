@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 import re
-from itertools import combinations
 from random import Random
 
 import pytest
@@ -11,21 +10,13 @@ from commands import needs, run
 from hot_loops import choose
 from jit import Jit
 from profiles import Counts
-from random_cfg import random_module
+from short_loops import SHORT_SUM, records, scoped, words
 
 from eqsel.extract.regions import extract_forms
 from eqsel.ir.flow.values import Values
-from eqsel.ir.regions.picks import condition_of
 from eqsel.ir.terms import constant
-from eqsel.ir.text.module import Instruction
-from eqsel.ir.text.reader import normalize, read_module
+from eqsel.ir.text.reader import read_module
 from eqsel.ir.types import int_type
-from eqsel.lower.cfg.copying import duplicate_tail, share_branch
-from eqsel.lower.cfg.editor import Editor, finish
-from eqsel.lower.cfg.print import LoopPrinter
-from eqsel.rewrite.regions.outlines import obstacle
-from eqsel.verify.edits.proof import Proof
-from eqsel.verify.prover import Prover
 
 COIN, NEVER, LAST = Counts(100000, 50000, 45000), Counts(50000, 5, 5), Counts(50000, 1, 1)
 BARRIER = '%hidden = call i64 asm sideeffect "", "=r,0"(i64 %n)'
@@ -66,87 +57,6 @@ latch:
 exit:
   ret void
 }"""
-
-
-def records(fold="add", start="0", skips=False, counts_turns=False):
-    """Folds each run of bytes that ends in a negative one into a word of the output."""
-    way_in = "br i1 %empty, label %close, label %inner" if skips else "br label %inner"
-    passed = ", [ %first, %outer ]" * skips, ", [ 7, %outer ]" * skips
-    return f"""
-define i64 @f(ptr %in, ptr %end, ptr %out) {{
-entry:
-  br label %outer
-outer:
-  %from = phi ptr [ %in, %entry ], [ %stop, %close ]
-  %count = phi i64 [ 0, %entry ], [ %more, %close ]
-  %first = getelementptr i8, ptr %from, i64 1
-  {"%tag = load i8, ptr %from" * skips}
-  {"%empty = icmp eq i8 %tag, -1" * skips}
-  {way_in}
-inner:
-  %at = phi ptr [ %from, %outer ], [ %after, %inner ]
-  %sum = phi i64 [ {start}, %outer ], [ %folded, %inner ]
-  %byte = load i8, ptr %at
-  %wide = zext i8 %byte to i64
-  %folded = {fold} i64 %sum, {"1" if counts_turns else "%wide"}
-  %after = getelementptr i8, ptr %at, i64 1
-  %ends = icmp slt i8 %byte, 0
-  br i1 %ends, label %close, label %inner, !llvm.loop !0
-close:
-  %stop = phi ptr [ %after, %inner ]{passed[0]}
-  %word = phi i64 [ %folded, %inner ]{passed[1]}
-  %to = getelementptr i64, ptr %out, i64 %count
-  store i64 %word, ptr %to
-  %more = add i64 %count, 1
-  %last = icmp eq ptr %stop, %end
-  br i1 %last, label %exit, label %outer, !llvm.loop !1
-exit:
-  ret i64 %more
-}}
-!0 = distinct !{{!0, !2}}
-!1 = distinct !{{!1}}
-!2 = !{{!"llvm.loop.mustprogress"}}"""
-
-
-def words(start="0", fold="add"):
-    """A `while` loop as LLVM rotates it. It folds each run of bytes over 32, up to a zero."""
-    return f"""
-define i64 @f(ptr %in, ptr %end, ptr %out) {{
-entry:
-  %first = load i8, ptr %in
-  br label %outer
-outer:
-  %from = phi ptr [ %in, %entry ], [ %on, %close ]
-  %count = phi i64 [ 0, %entry ], [ %more, %close ]
-  %lead = phi i8 [ %first, %entry ], [ %then, %close ]
-  %enters = icmp ugt i8 %lead, 32
-  br i1 %enters, label %inner, label %close
-inner:
-  %at = phi ptr [ %from, %outer ], [ %after, %inner ]
-  %sum = phi i64 [ {start}, %outer ], [ %folded, %inner ]
-  %byte = phi i8 [ %lead, %outer ], [ %next, %inner ]
-  %wide = zext i8 %byte to i64
-  %folded = {fold} i64 %sum, %wide
-  %after = getelementptr i8, ptr %at, i64 1
-  %next = load i8, ptr %after
-  %stays = icmp ugt i8 %next, 32
-  br i1 %stays, label %inner, label %close, !llvm.loop !0
-close:
-  %stop = phi ptr [ %from, %outer ], [ %after, %inner ]
-  %word = phi i64 [ 0, %outer ], [ %folded, %inner ]
-  %to = getelementptr i64, ptr %out, i64 %count
-  store i64 %word, ptr %to
-  %more = add i64 %count, 1
-  %on = getelementptr i8, ptr %stop, i64 1
-  %then = load i8, ptr %on
-  %last = icmp eq i8 %then, 0
-  br i1 %last, label %exit, label %outer, !llvm.loop !1
-exit:
-  ret i64 %more
-}}
-!0 = distinct !{{!0, !2}}
-!1 = distinct !{{!1}}
-!2 = !{{!"llvm.loop.mustprogress"}}"""
 
 
 WORDS = COIN, COIN, LAST
@@ -203,6 +113,14 @@ def between_guard_pages(content, at_the_end):
     return base + offset, pages
 
 
+def folded(version, data, count, at_the_end):
+    """The result and the `count` words of output, with a page that faults beside each buffer."""
+    source, _kept = between_guard_pages(data, at_the_end)
+    target, _also_kept = between_guard_pages(bytes(8 * count), at_the_end)
+    arguments = [constant(int_type(64), n) for n in (source, source + len(data), target)]
+    return version.run("f", arguments), ctypes.string_at(target, 8 * count)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_merged_loops_compute_the_same_and_touch_nothing_more(seed):
     random, skips = Random(seed), bool(seed % 2)
@@ -216,12 +134,8 @@ def test_merged_loops_compute_the_same_and_touch_nothing_more(seed):
             [*random.choices(range(128), k=random.randrange(4)), random.choice((128, 200, 255))]
             for _ in range(random.randint(1, 9))
         ]
-        data, seen = bytes(byte for each in runs for byte in each), []
-        for version in versions:
-            source, _kept = between_guard_pages(data, trial % 2)
-            target, _also_kept = between_guard_pages(bytes(8 * len(runs)), trial % 2)
-            arguments = [constant(int_type(64), n) for n in (source, source + len(data), target)]
-            seen.append((version.run("f", arguments), ctypes.string_at(target, 8 * len(runs))))
+        data = bytes(byte for each in runs for byte in each)
+        seen = [folded(version, data, len(runs), trial % 2) for version in versions]
         assert seen[0] == seen[1]
 
 
@@ -240,32 +154,9 @@ def test_a_while_loop_merges_with_its_guard_and_reads_one_byte_a_turn(start, fol
     for trial in range(40):
         lengths = random.choices(range(4), k=random.randint(1, 9))
         data = b"".join(bytes(random.choices(range(33, 256), k=n)) + b" " for n in lengths) + b"\0"
-        seen = []
-        for version in versions:
-            source, _kept = between_guard_pages(data, trial % 2)
-            target, _also_kept = between_guard_pages(bytes(8 * len(lengths)), trial % 2)
-            arguments = [constant(int_type(64), n) for n in (source, 0, target)]
-            seen.append((version.run("f", arguments), ctypes.string_at(target, 8 * len(lengths))))
+        seen = [folded(version, data, len(lengths), trial % 2) for version in versions]
         assert seen[0] == seen[1]
 
-
-SHORT_SUM = """
-define i64 @f(ptr %words, i64 %n) {
-entry:
-  br label %loop
-loop:
-  %i = phi i64 [ 0, %entry ], [ %next, %loop ]
-  %sum = phi i64 [ 0, %entry ], [ %more, %loop ]
-  %at = getelementptr i8, ptr %words, i64 %i
-  %byte = load i8, ptr %at
-  %wide = zext i8 %byte to i64
-  %more = add i64 %sum, %wide
-  %next = add i64 %i, 1
-  %last = icmp eq i64 %next, %n
-  br i1 %last, label %exit, label %loop
-exit:
-  ret i64 %more
-}"""
 
 TAGGED = """
 define i64 @f(ptr %at, i64 %left) {
@@ -314,35 +205,11 @@ def test_a_peeled_loop_reads_no_further_and_still_runs_to_its_end():
     assert not unfoldings(choose(SHORT_SUM, Counts(100000, 10000, 10000))[1])
 
 
-def scoped(text):
-    """Each turn's load and store are apart, which says nothing of those of two turns."""
-    load = "%byte = load i8, ptr %at"
-    turn = f"""call void @llvm.experimental.noalias.scope.decl(metadata !12)
-      {load}, !alias.scope !12, !llvm.access.group !13
-      store i8 %byte, ptr @last, !noalias !12"""
-    return f"""@last = global i8 0
-      {text.replace(load, turn)}
-      !10 = distinct !{{!10}}
-      !11 = distinct !{{!11, !10}}
-      !12 = !{{!11}}
-      !13 = distinct !{{}}"""
-
-
 @pytest.mark.parametrize(("text", "counts"), [(SHORT_SUM, [COIN]), (records(), [COIN, LAST])])
 def test_what_held_within_one_turn_is_not_promised_of_several(text, counts):
     module, result = choose(scoped(text), *counts)
     assert unfoldings(result)
     assert not re.search(r"!(alias.scope|noalias|llvm.access.group)", module.functions[0].source)
-
-
-def test_the_prover_refuses_a_peeled_turn_that_keeps_its_scopes():
-    module = read_module(scoped(SHORT_SUM))
-    editor = Editor(module, module.functions[0])
-    origins = duplicate_tail(editor, ["%entry", "%loop"])
-    changes = editor.changes_since(0)
-    assert not is_proved(module, changes, origins)
-    bare = {name: [each.with_attachments({}) for each in new] for name, new in changes.items()}
-    assert is_proved(module, bare, origins)
 
 
 def test_tests_for_errors_keep_their_branches_between_the_loads(monkeypatch):
@@ -357,54 +224,6 @@ def test_tests_for_errors_keep_their_branches_between_the_loads(monkeypatch):
     inputs = [[5], [200], [200, 0], [200, 1], [200, 2, 9], [7, 0]]
     assert results(module.text(), inputs) == results(TAGGED, inputs)
     assert not choose(TAGGED, COIN, NEVER, NEVER, rules=("-rare-exits",))[1].functions[0].changed
-
-
-def copied_at_random(seed):
-    """None for a function with dead code. The walk may go round loops, and out of them."""
-    module, random = random_module(seed), Random(seed)
-    before, old = module.text(), module.functions[0]
-    editor, proof = Editor(module, old), Proof(Prover(), module, old)
-    if len(editor.cfg.order) < len(editor.blocks):
-        return None
-    for _ in range(3):
-        blocks, mark = [random.choice(editor.cfg.order)], editor.mark()
-        while len(blocks) < 5 and (onward := editor.cfg.successors[blocks[-1]]):
-            body = editor.blocks[to := random.choice(onward)].instructions
-            if to in blocks or any(obstacle(editor, each) for each in body):
-                break
-            blocks.append(to)
-        for name in editor.cfg.order:
-            *body, last = editor.blocks[name].instructions
-            editor.put(name, [*body, last.with_attachments({})])
-        origins = duplicate_tail(editor, blocks)
-        verdict = proof.copy_blocks(editor.changes_since(mark), origins)
-        assert verdict.proved, (seed, verdict.reason)
-        editor.set_loops()
-    for pair in combinations(editor.cfg.order, 2):
-        first, second = (editor.blocks[name] for name in pair)
-        is_twofold = all(condition_of(block.terminator) for block in (first, second))
-        if is_twofold and first.successors == second.successors and len({*first.successors}) == 2:
-            mark, shared = editor.mark(), share_branch(editor, pair)
-            verdict = proof.share_branch(editor.changes_since(mark), shared)
-            assert verdict.proved, (seed, verdict.reason)
-            editor.set_loops()
-    module.functions[0] = finish(editor, [])
-    return before, module, editor
-
-
-@needs("opt-22")
-def test_random_copies_are_proved_and_keep_the_results_and_the_loops():
-    edits = list(filter(None, map(copied_at_random, range(60))))
-    assert sum("copy" in module.text() for _, module, _ in edits) > 15
-    assert sum("test" in module.text() for _, module, _ in edits) > 5
-    for before, module, editor in edits:
-        text, random = normalize(module.text()), Random(0)
-        versions = Jit(before, optimize=0), Jit(text, optimize=0)
-        for _ in range(20):
-            arguments = [constant(int_type(32), random.getrandbits(32)) for _ in "abc"]
-            assert versions[0].run("f", arguments) is versions[1].run("f", arguments)
-        theirs = run("opt-22", "-disable-output", "-passes=print<loops>", stdin=text, check=0).err
-        assert LoopPrinter(module).describe(module.functions[0], editor) == theirs
 
 
 @needs("opt-22")
@@ -435,76 +254,3 @@ def test_debug_information_changes_no_unfolding(text, counts):
     assert [e.spelling() for e in plain.instructions()] == [
         e.spelling() for e in stripped.instructions()
     ]
-
-
-def merged_by_hand(strips=True):
-    module = read_module(records(skips=True))
-    editor = Editor(module, module.functions[0])
-    for name in ("%inner", "%close") if strips else ():
-        *body, last = editor.blocks[name].instructions
-        editor.put(name, [*body, last.with_attachments({})])
-    origins = duplicate_tail(editor, ["%inner", "%close", "%outer"])
-    return module, editor.changes_since(0), origins
-
-
-def is_proved(module, changes, origins):
-    return Proof(Prover(), module, module.functions[0]).copy_blocks(changes, origins).proved
-
-
-def test_the_prover_refuses_every_wrong_operand_and_every_lost_instruction():
-    module, changes, origins = merged_by_hand()
-    assert is_proved(module, changes, origins)
-    tried = 0
-    for block, instructions in changes.items():
-        for index, each in enumerate(instructions):
-            wrong = [[]] * (index < len(instructions) - 1)
-            for used in each.uses:
-                old = origins.get(used, used)
-                versions = {old, *(new for new in origins if origins[new] == old)}
-                for other in (versions | {"%in"} if old != "%in" else versions) - {used}:
-                    wrong.append([each.renamed({used: other})])
-            for replacement in wrong:
-                edited = [*instructions[:index], *replacement, *instructions[index + 1 :]]
-                assert not is_proved(module, changes | {block: edited}, origins), replacement
-                tried += 1
-    assert tried > 100
-
-
-def shared_by_hand():
-    module = read_module(words())
-    editor = Editor(module, module.functions[0])
-    shared = share_branch(editor, ["%outer", "%inner"])
-    changes = editor.changes_since(0)
-
-    def is_proved_with(edits):
-        proof = Proof(Prover(), module, module.functions[0])
-        return proof.share_branch(changes | edits, shared).proved
-
-    return changes, is_proved_with
-
-
-def test_the_prover_refuses_every_slip_in_a_shared_branch():
-    changes, is_proved_with = shared_by_hand()
-    assert is_proved_with({})
-    names = {*changes, *(each.name for new in changes.values() for each in new if each.name)}
-    tried = 0
-    for block, instructions in changes.items():
-        for index, each in enumerate(instructions):
-            wrong = [
-                [each.renamed({used: other})] for used in each.uses for other in names - {used}
-            ]
-            for replacement in wrong + [[]] * (index < len(instructions) - 1):
-                edited = [*instructions[:index], *replacement, *instructions[index + 1 :]]
-                assert not is_proved_with({block: edited}), replacement
-                tried += 1
-    assert tried > 1000
-    old = {block.name: block for block in read_module(words()).functions[0].blocks}
-    assert not is_proved_with({"%close": old["%close"].instructions})
-
-
-def test_the_prover_refuses_a_new_store_and_a_promise_that_no_longer_holds():
-    module, changes, origins = merged_by_hand()
-    *body, last = changes["%close"]
-    more = [*body, Instruction("", "store i64 0, ptr %to, align 8"), last]
-    assert not is_proved(module, changes | {"%close": more}, origins)
-    assert not is_proved(*merged_by_hand(strips=False))
